@@ -1,0 +1,49 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.NOTPARALLEL:
+.PHONY: demo test lint unit e2e soak up down binary manifests
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+SCRIPTS := .ci/run e2e/cluster e2e/demo e2e/suite e2e/tools e2e/lib/*.sh
+RENDER := helm template csi-cm install/chart --namespace csi-cm --kube-version 1.34.0 --set createNamespace=true
+# Runs the rest of the line with a program on PATH, fetching it first if need be.
+with = tools=$$(e2e/tools $(1)); PATH=$$tools:$$PATH;
+
+demo: up
+	@e2e/cluster exec e2e/demo
+
+test: lint unit e2e
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets --test e2e -- -D warnings
+	$(call with,shellcheck) shellcheck --external-sources $(SCRIPTS)
+	$(call with,helm) helm lint --quiet --strict install/chart
+	$(call with,helm) $(RENDER) | diff --ignore-blank-lines -u install/csi-cm.yaml - || \
+	  { echo "install/csi-cm.yaml differs from the chart: run 'make manifests'" >&2; exit 1; }
+
+unit:
+	cargo test --locked
+
+# ONLY=name runs the tests whose name contains it.
+e2e: up
+	@e2e/suite $(ONLY)
+
+soak: up
+	@SOAK=full e2e/suite faults::soak --nocapture
+
+up: binary
+	@e2e/cluster up
+	@e2e/cluster install $(TARGET)/csi-cm-static
+
+down:
+	@e2e/cluster down
+
+# Only the last link is static, so every dependency is shared with the build for the tests.
+binary:
+	@echo "==> Building csi-cm (a few minutes the first time)" >&2
+	@cargo rustc --locked --bin csi-cm -- -C target-feature=+crt-static
+	@cp $(TARGET)/debug/csi-cm $(TARGET)/csi-cm-static
+
+manifests:
+	$(call with,helm) $(RENDER) >install/csi-cm.yaml

@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Builds images without a daemon, a registry or the user's own image store.
+
+build_image() { # name:tag, archive to write, arguments of "buildah bud"...
+  local name=$1 archive=$2 scratch
+  shift 2
+  scratch=$(mktemp -d)
+  echo '{"default": [{"type": "insecureAcceptAnything"}]}' >"$scratch/policy.json"
+  local buildah=(buildah --root "$scratch/root" --runroot "$scratch/run" --storage-driver vfs)
+  local options=(--quiet --signature-policy "$scratch/policy.json")
+  rm -f "$archive"
+  "${buildah[@]}" bud "${options[@]}" --isolation chroot --pull-never --tag "$name" "$@" >/dev/null
+  "${buildah[@]}" push "${options[@]}" "$name" "docker-archive:$archive:docker.io/library/$name"
+  rm -rf "$scratch"
+}
+
+# For test pods, and as the sandbox image, which is why it sleeps by default.
+build_busybox_image() { # archive to write
+  local context
+  context=$(mktemp -d)
+  mkdir -p "$context"/root/{bin,tmp}
+  chmod 755 "$context"/root/bin
+  chmod 1777 "$context/root/tmp"
+  install "$(command -v busybox)" "$context/root/bin/"
+  for applet in $(busybox --list | grep -vx busybox); do ln -s busybox "$context/root/bin/$applet"; done
+  printf '%s\n' 'FROM scratch' 'COPY root/ /' 'ENV PATH=/bin' 'CMD ["sleep", "2147483647"]' >"$context/Dockerfile"
+  build_image busybox:1 "$1" "$context"
+  rm -rf "$context"
+}
+
+# The shipped Dockerfile, with its compile stage replaced by a binary that is already built.
+build_driver_image() { # archive to write, Dockerfile, binary
+  local context
+  context=$(mktemp -d)
+  strip -o "$context/csi-cm" "$3"
+  build_image csi-cm:dev "$1" --build-context "build=$context" --file "$2" "$context"
+  rm -rf "$context"
+}

@@ -1,0 +1,166 @@
+# shellcheck shell=bash
+# What runs inside the cluster's namespaces. The current folder is the cluster's state folder.
+
+node_ip=10.88.0.1
+
+isolate() {
+  echo node1 >/proc/sys/kernel/hostname
+  # There is no route out, so nothing in the cluster can reach another machine.
+  ip link set lo up
+  ip link add br0 type bridge
+  ip addr add $node_ip/16 dev br0
+  ip link set br0 up
+  ip route add 10.96.0.0/16 dev br0 # Lets the node itself reach Services.
+  mount -t tmpfs tmpfs /run
+  for folder in /var/log/pods /var/log/containers /var/lib/cni; do mount --mkdir -t tmpfs tmpfs $folder; done
+  mount --mkdir --bind kubelet /var/lib/kubelet
+  # The kubelet rewrites these host-wide settings unless it already reads the values it wants.
+  for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    local stand_in=sysctl/${setting//[\/=]/_} real=/proc/sys/${setting%=*}
+    echo "${setting#*=}" >"$stand_in"
+    if [[ -e $real ]]; then mount --bind "$stand_in" "$real"; fi
+  done
+  mount --make-rshared / # Bidirectional mount propagation needs it.
+}
+
+issue_certificate() { # name, subject
+  openssl req -newkey rsa:2048 -nodes -keyout "pki/$1.key" -subj "$2" |
+    openssl x509 -req -CA pki/ca.crt -CAkey pki/ca.key -days 365 -out "pki/$1.crt" \
+      -extfile <(echo "subjectAltName=IP:127.0.0.1,IP:$node_ip,IP:10.96.0.1")
+}
+
+write_kubeconfig() { # name
+  cat >"$1.conf" <<END
+apiVersion: v1
+kind: Config
+current-context: local
+contexts: [{name: local, context: {cluster: local, user: user}}]
+clusters:
+  - name: local
+    cluster:
+      server: https://127.0.0.1:6443
+      certificate-authority-data: $(base64 -w0 pki/ca.crt)
+users:
+  - name: user
+    user:
+      client-certificate-data: $(base64 -w0 "pki/$1.crt")
+      client-key-data: $(base64 -w0 "pki/$1.key")
+END
+}
+
+configure() { # folder of the CNI plugins
+  openssl req -x509 -newkey rsa:2048 -nodes -keyout pki/ca.key -out pki/ca.crt -subj /CN=ca -days 365
+  openssl genrsa -out pki/accounts.key 2048
+  issue_certificate api /CN=api
+  issue_certificate admin /CN=admin/O=system:masters
+  issue_certificate node /CN=system:node:node1/O=system:nodes
+  write_kubeconfig admin
+  write_kubeconfig node
+  : >resolv.conf
+  cat >cni/10-pods.conflist <<END
+{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "br0", "isGateway": true,
+ "ipam": {"type": "host-local", "subnet": "10.88.0.0/16", "routes": [{"dst": "0.0.0.0/0"}]}}]}
+END
+  cat >containerd.toml <<END
+version = 2
+root = "$PWD/containerd"
+[plugins."io.containerd.internal.v1.opt"]
+  path = "$PWD/containerd/opt"
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "docker.io/library/busybox:1"
+  restrict_oom_score_adj = true # Without CAP_SYS_RESOURCE a negative score fails every pod.
+  disable_apparmor = true
+  disable_hugetlb_controller = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+  bin_dir = "$1"
+  conf_dir = "$PWD/cni"
+END
+  cat >kubelet.yaml <<END
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+authentication: {x509: {clientCAFile: $PWD/pki/ca.crt}}
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+cgroupDriver: cgroupfs
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+resolvConf: $PWD/resolv.conf
+imageGCHighThresholdPercent: 100 # An imported image cannot be pulled again.
+evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
+# The tests kill the driver often, and the usual back-off grows to five minutes.
+featureGates: {KubeletCrashLoopBackOffMax: true}
+crashLoopBackOff: {maxContainerRestartPeriod: 1s}
+END
+}
+
+component_running() { [[ -f pids/$1 ]] && grep -qs '^State:.[^Z]' "/proc/$(<"pids/$1")/status"; }
+
+component_stopped() { ! component_running "$1"; }
+
+start_component() { # name
+  local arguments
+  case $1 in
+    etcd)
+      # Without progress reports, etcd 3.4 makes a watch that names no resourceVersion fail with 504.
+      arguments=(--data-dir etcd "$(etcd --help 2>&1 | grep -om1 -- '--[a-z-]*watch-progress-notify-interval' ||
+        echo --experimental-watch-progress-notify-interval)" 200ms)
+      ;;
+    containerd) arguments=(--config containerd.toml) ;;
+    kube-apiserver)
+      arguments=(--etcd-servers http://127.0.0.1:2379 --advertise-address "$node_ip"
+        --client-ca-file pki/ca.crt --tls-cert-file pki/api.crt --tls-private-key-file pki/api.key
+        --service-account-key-file pki/accounts.key --service-account-signing-key-file pki/accounts.key
+        --service-account-issuer https://kubernetes.default.svc --service-cluster-ip-range 10.96.0.0/16
+        --authorization-mode "Node,RBAC" --allow-privileged --kubelet-preferred-address-types InternalIP
+        --kubelet-client-certificate pki/admin.crt --kubelet-client-key pki/admin.key)
+      ;;
+    kube-controller-manager)
+      arguments=(--kubeconfig admin.conf --leader-elect=false --root-ca-file pki/ca.crt
+        --service-account-private-key-file pki/accounts.key)
+      ;;
+    kube-scheduler) arguments=(--kubeconfig admin.conf --leader-elect=false) ;;
+    kubelet) arguments=(--config kubelet.yaml --kubeconfig node.conf --node-ip "$node_ip") ;;
+    kube-proxy)
+      arguments=(--kubeconfig admin.conf --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0
+        --conntrack-tcp-timeout-close-wait 0)
+      ;;
+    *) die "$1 is no part of the cluster" ;;
+  esac
+  if component_stopped "$1"; then
+    env -i PATH="$PATH" HOME="$PWD" setsid "$1" "${arguments[@]}" </dev/null >>"log/$1" 2>&1 &
+    echo $! >"pids/$1"
+  fi
+  case $1 in
+    containerd) await 60 containerd ctr version ;;
+    kube-apiserver) await 120 "the API server" kubectl get --raw /readyz ;;
+  esac
+}
+
+stop_component() { # name
+  if component_running "$1"; then kill -KILL "$(<"pids/$1")"; fi
+  await 30 "$1 to end" component_stopped "$1"
+}
+
+# What a power cut does to a node: containers and mounts go, the disk stays. Starting the kubelet powers it on.
+power_off() {
+  stop_component kubelet
+  for task in $(ctr -n k8s.io tasks list --quiet); do ctr -n k8s.io tasks kill --all --signal KILL "$task" || true; done
+  await 60 "the containers to end" no_containers
+  findmnt --raw --noheadings --output TARGET | { grep ^/var/lib/kubelet/ || true; } | tac | xargs -r -n1 umount --lazy
+}
+
+no_containers() { [[ -z $(ctr -n k8s.io tasks list --quiet) ]]; }
+
+boot() { # folder of the CNI plugins
+  isolate
+  configure "$1"
+  for component in etcd containerd kube-apiserver; do start_component $component; done
+  ctr -n k8s.io images import busybox.tar
+  for component in kube-controller-manager kube-scheduler kubelet kube-proxy; do start_component $component; done
+  await 120 "the node" kubectl wait --for=condition=ready node/node1
+  await 60 "the default service account" kubectl get serviceaccount default
+  touch ready
+  # As process 1 of the namespace, this shell collects every orphan.
+  while true; do sleep infinity || true; done
+}

@@ -1,0 +1,97 @@
+{{- $root := trimSuffix "/" .Values.node.kubeletRoot -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: csi-cm-node
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "csi-cm.nodeLabels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "csi-cm.nodeLabels" . | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      # The kubelet accepts one registration per driver name, so pods must not overlap.
+      maxSurge: 0
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        {{- include "csi-cm.nodeLabels" . | nindent 8 }}
+    spec:
+      serviceAccountName: csi-cm-node
+      priorityClassName: {{ .Values.node.priorityClassName | quote }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      nodeSelector:
+        {{- toYaml .Values.node.nodeSelector | nindent 8 }}
+      tolerations:
+        {{- toYaml .Values.node.tolerations | nindent 8 }}
+      containers:
+        - name: csi-cm
+          image: {{ include "csi-cm.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - node
+            - --authorization={{ .Values.node.authorization }}
+            - --serve-warm-metal-name={{ .Values.node.serveWarmMetalName }}
+            - --max-size-limit={{ .Values.node.maxSizeLimit }}
+            - --memory-budget={{ .Values.node.memoryBudget }}
+            - --rescue-max-age-days={{ .Values.node.rescue.maxAgeDays }}
+            - --rescue-max-size={{ .Values.node.rescue.maxSize }}
+            - --log-level={{ .Values.node.logLevel }}
+          env:
+            - name: CSI_CM_NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            # A variable, so that `csi-cm rescued` finds the same folder when run in this container.
+            - name: CSI_CM_KUBELET_ROOT
+              value: {{ $root | quote }}
+          ports:
+            - name: http
+              containerPort: 9808
+          startupProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 1
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            {{- toYaml .Values.node.resources | nindent 12 }}
+          securityContext:
+            # Bidirectional mount propagation needs it.
+            privileged: true
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: pods
+              mountPath: {{ $root }}/pods
+              mountPropagation: Bidirectional
+            - name: state
+              mountPath: {{ $root }}/plugins/csi-cm
+              mountPropagation: Bidirectional
+            - name: registry
+              mountPath: {{ $root }}/plugins_registry
+      volumes:
+        - name: pods
+          hostPath:
+            path: {{ $root }}/pods
+            type: Directory
+        - name: state
+          hostPath:
+            path: {{ $root }}/plugins/csi-cm
+            type: DirectoryOrCreate
+        - name: registry
+          hostPath:
+            path: {{ $root }}/plugins_registry
+            type: Directory

@@ -1,0 +1,190 @@
+---
+# Source: csi-cm/templates/namespace.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: csi-cm
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+
+---
+# Source: csi-cm/templates/node-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: csi-cm-node
+  namespace: csi-cm
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+---
+# Source: csi-cm/templates/node-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: csi-cm-node
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch, patch]
+  # Only the pod's spec tells whether a container mounts a key with its own subPath.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+# Source: csi-cm/templates/node-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: csi-cm-node
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: csi-cm-node
+subjects:
+  - kind: ServiceAccount
+    name: csi-cm-node
+    namespace: csi-cm
+
+---
+# Source: csi-cm/templates/node-daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: csi-cm-node
+  namespace: csi-cm
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: csi-cm
+      app.kubernetes.io/component: node
+  updateStrategy:
+    rollingUpdate:
+      # The kubelet accepts one registration per driver name, so pods must not overlap.
+      maxSurge: 0
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: csi-cm
+        app.kubernetes.io/component: node
+    spec:
+      serviceAccountName: csi-cm-node
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: csi-cm
+          image: "csi-cm:dev"
+          imagePullPolicy: IfNotPresent
+          args:
+            - node
+            - --authorization=rbac
+            - --serve-warm-metal-name=true
+            - --max-size-limit=64Mi
+            - --memory-budget=256Mi
+            - --rescue-max-age-days=14
+            - --rescue-max-size=256Mi
+            - --log-level=info
+          env:
+            - name: CSI_CM_NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            # A variable, so that `csi-cm rescued` finds the same folder when run in this container.
+            - name: CSI_CM_KUBELET_ROOT
+              value: "/var/lib/kubelet"
+          ports:
+            - name: http
+              containerPort: 9808
+          startupProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 1
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          securityContext:
+            # Bidirectional mount propagation needs it.
+            privileged: true
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: pods
+              mountPath: /var/lib/kubelet/pods
+              mountPropagation: Bidirectional
+            - name: state
+              mountPath: /var/lib/kubelet/plugins/csi-cm
+              mountPropagation: Bidirectional
+            - name: registry
+              mountPath: /var/lib/kubelet/plugins_registry
+      volumes:
+        - name: pods
+          hostPath:
+            path: /var/lib/kubelet/pods
+            type: Directory
+        - name: state
+          hostPath:
+            path: /var/lib/kubelet/plugins/csi-cm
+            type: DirectoryOrCreate
+        - name: registry
+          hostPath:
+            path: /var/lib/kubelet/plugins_registry
+            type: Directory
+
+---
+# Source: csi-cm/templates/csidriver.yaml
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: csi-cm
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  attachRequired: false
+  # The driver refuses every mount without it: this is how the kubelet vouches for a pod.
+  podInfoOnMount: true
+  volumeLifecycleModes: [Ephemeral]
+---
+# Source: csi-cm/templates/csidriver.yaml
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: csi-cm.warm-metal.tech
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  attachRequired: false
+  # The driver refuses every mount without it: this is how the kubelet vouches for a pod.
+  podInfoOnMount: true
+  volumeLifecycleModes: [Ephemeral]

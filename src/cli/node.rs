@@ -1,0 +1,167 @@
+//! `csi-cm node`.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{ArgAction, Args, ValueEnum};
+use futures::future::try_join_all;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+
+use super::{Failure, KubeletRoot};
+use crate::cluster::{Authorization, Cluster};
+use crate::content::quantity::{format_bytes, parse_bytes};
+use crate::content::text::with_causes;
+use crate::csi::Driver;
+use crate::telemetry::{Health, start_logging};
+use crate::volume::{Bounds, SMALLEST_SIZE_LIMIT, Settings, Volumes, state_folder};
+
+const WORKER_THREADS: usize = 2;
+const BLOCKING_THREADS: usize = 32;
+/// Lets a file that is being written in place be completed.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The name of this node
+    #[arg(long, env = "CSI_CM_NODE_NAME", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    node_name: String,
+    #[command(flatten)]
+    kubelet_root: KubeletRoot,
+    /// How a pod's access to a ConfigMap is checked
+    #[arg(long, value_enum, ignore_case = true, default_value = "rbac", value_name = "MODE")]
+    authorization: AuthorizationMode,
+    /// Also answer to the driver name csi-cm.warm-metal.tech
+    #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
+    serve_warm_metal_name: bool,
+    /// The largest sizeLimit that a volume may ask for
+    #[arg(long, value_parser = size, default_value = "64Mi", value_name = "SIZE")]
+    max_size_limit: u64,
+    /// What all volumes may cost the driver; keep it at about half of the container's memory limit
+    #[arg(long, value_parser = size, default_value = "256Mi", value_name = "SIZE")]
+    memory_budget: u64,
+    /// How long a rescued edit is kept
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=3650), default_value_t = 14, value_name = "DAYS")]
+    rescue_max_age_days: u64,
+    /// How much disk the rescued edits may take
+    #[arg(long, value_parser = size, default_value = "256Mi", value_name = "SIZE")]
+    rescue_max_size: u64,
+    /// The port of /healthz and /readyz
+    #[arg(long, default_value_t = 9808, value_name = "PORT")]
+    http_port: u16,
+    /// error, warn, info or debug
+    #[arg(long, default_value = "info", value_name = "LEVEL")]
+    log_level: Level,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum AuthorizationMode {
+    /// Ask RBAC about the pod's service account
+    Rbac,
+    /// Let every pod read and overwrite every ConfigMap
+    None,
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    parse_bytes(text)
+        .filter(|&size| size >= SMALLEST_SIZE_LIMIT)
+        .ok_or_else(|| format!("write a size like 64Mi, of {} or more", format_bytes(SMALLEST_SIZE_LIMIT)))
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    start_logging(arguments.log_level);
+    let _sole_driver = lock_state_folder(&arguments.kubelet_root.path)?;
+    // Each volume keeps two folders open.
+    if let Err(error) =
+        getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
+    {
+        tracing::warn!(%error, "the limit on open files could not be raised");
+    }
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(WORKER_THREADS).max_blocking_threads(BLOCKING_THREADS).enable_all().build();
+    let runtime = runtime.map_err(|error| format!("cannot start threads: {error}"))?;
+    let result = runtime.block_on(async {
+        tokio::select! {
+            stopped = stop_signal() => stopped.map_err(|error| format!("cannot listen for signals: {error}")),
+            served = serve(arguments) => served,
+        }
+    });
+    runtime.shutdown_timeout(SHUTDOWN_PATIENCE);
+    result
+}
+
+async fn serve(arguments: Arguments) -> Result<(), Failure> {
+    let (node, root, port) = (&arguments.node_name, &arguments.kubelet_root.path, arguments.http_port);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), node, "starting");
+    let authorization = match arguments.authorization {
+        AuthorizationMode::Rbac => Authorization::Rbac,
+        AuthorizationMode::None => {
+            tracing::warn!("--authorization=none: every pod can read and overwrite every ConfigMap of the cluster");
+            Authorization::None
+        }
+    };
+    let cluster = Cluster::new(node, authorization).await;
+    let cluster = cluster.map_err(|error| {
+        format!("cannot find the API server; run in a pod, or set KUBECONFIG: {}", with_causes(&error))
+    })?;
+    let settings = Settings {
+        kubelet_root: root.clone(),
+        max_size_limit: arguments.max_size_limit,
+        memory_budget: arguments.memory_budget,
+        rescue: Bounds {
+            max_age: Duration::from_secs(arguments.rescue_max_age_days * 86_400),
+            max_bytes: arguments.rescue_max_size,
+        },
+    };
+    let volumes = Volumes::start(settings, Arc::new(cluster)).await;
+    let volumes =
+        volumes.map_err(|error| format!("cannot take up the volumes in {}: {error}", state_folder(root).display()))?;
+
+    let mut health = Health::default();
+    let drivers =
+        [Some(Driver::NATIVE), arguments.serve_warm_metal_name.then_some(Driver::WARM_METAL)].into_iter().flatten();
+    let serving = try_join_all(drivers.map(|driver| {
+        driver.serve(
+            root,
+            node,
+            volumes.clone(),
+            health.require(format!("{} is not registered with the kubelet", driver.name)),
+        )
+    }));
+    tokio::select! {
+        served = serving => served.map(drop).map_err(|error| error.to_string()),
+        served = health.serve(port) => served.map_err(|error| format!("cannot serve port {port}: {error}; choose another with --http-port")),
+    }
+}
+
+async fn stop_signal() -> io::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping; pods keep their files");
+    Ok(())
+}
+
+/// Two drivers would each take the other's writes for a pod's edits.
+fn lock_state_folder(kubelet_root: &Path) -> Result<File, Failure> {
+    if !kubelet_root.is_absolute() || !kubelet_root.join("plugins_registry").is_dir() {
+        return Err(format!(
+            "{} is not the absolute path of the kubelet's root folder; set --kubelet-root",
+            kubelet_root.display()
+        ));
+    }
+    let path = state_folder(kubelet_root);
+    let failed = |error: io::Error| format!("cannot use {}: {error}; the driver must run as root", path.display());
+    let folder = fs::create_dir_all(&path).and_then(|()| File::open(&path)).map_err(failed)?;
+    match folder.try_lock() {
+        Ok(()) => Ok(folder),
+        Err(TryLockError::WouldBlock) => Err(format!("another csi-cm node is using {}; stop it first", path.display())),
+        Err(TryLockError::Error(error)) => Err(failed(error)),
+    }
+}

@@ -1,0 +1,102 @@
+//! Asks RBAC what a pod's service account may do with a ConfigMap.
+
+use std::time::Instant;
+
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use kube::Api;
+use kube::api::PostParams;
+
+use super::ApiError;
+use super::coalesce::Coalesced;
+use super::error::timed;
+use crate::content::{ConfigMapRef, PodRef};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Authorization {
+    Rbac,
+    None,
+}
+
+/// How much of what a volume asks for is granted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rights {
+    Nothing,
+    /// It asks to commit, and may only read.
+    ReadOnly,
+    All,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Question {
+    user: String,
+    user_namespace: String,
+    config_map: ConfigMapRef,
+    commits: bool,
+}
+
+impl Question {
+    /// Reading in one's own namespace needs no right, as with the built-in volume.
+    pub fn new(pod: &PodRef, config_map: &ConfigMapRef, commits: bool) -> Option<Self> {
+        let question =
+            Self { user: pod.user(), user_namespace: pod.namespace.clone(), config_map: config_map.clone(), commits };
+        (commits || question.crosses_namespaces()).then_some(question)
+    }
+
+    fn crosses_namespaces(&self) -> bool {
+        self.user_namespace != self.config_map.namespace
+    }
+}
+
+/// One question, shared by all volumes that have it.
+pub struct Review {
+    api: Api<SubjectAccessReview>,
+    question: Question,
+    last: Coalesced<Rights>,
+}
+
+impl Review {
+    pub(super) fn new(client: kube::Client, question: Question) -> Self {
+        Self { api: Api::all(client), question, last: Coalesced::default() }
+    }
+
+    /// The rights as they were at `since` or later, and when they were asked for.
+    pub async fn rights(&self, since: Instant) -> Result<(Rights, Instant), ApiError> {
+        self.last.ask(since, self.ask()).await
+    }
+
+    async fn ask(&self) -> Result<Rights, ApiError> {
+        if self.question.crosses_namespaces() && !self.allowed("get", None).await? {
+            return Ok(Rights::Nothing);
+        }
+        let granted = !self.question.commits
+            || self.allowed("update", Some("commit")).await?
+            || self.allowed("update", None).await?;
+        Ok(if granted { Rights::All } else { Rights::ReadOnly })
+    }
+
+    async fn allowed(&self, verb: &str, subresource: Option<&str>) -> Result<bool, ApiError> {
+        let Question { user, user_namespace, config_map, .. } = &self.question;
+        let spec = SubjectAccessReviewSpec {
+            user: Some(user.clone()),
+            // A review knows only the groups that it is told.
+            groups: Some(vec![
+                "system:authenticated".into(),
+                "system:serviceaccounts".into(),
+                format!("system:serviceaccounts:{user_namespace}"),
+            ]),
+            resource_attributes: Some(ResourceAttributes {
+                verb: Some(verb.into()),
+                version: Some("v1".into()),
+                resource: Some("configmaps".into()),
+                subresource: subresource.map(Into::into),
+                namespace: Some(config_map.namespace.clone()),
+                name: Some(config_map.name.clone()),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        let review =
+            timed(self.api.create(&PostParams::default(), &SubjectAccessReview { spec, ..Default::default() })).await?;
+        Ok(review.status.is_some_and(|status| status.allowed))
+    }
+}

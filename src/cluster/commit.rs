@@ -1,0 +1,49 @@
+//! Sends a commit, and sorts its failures by what the caller must do next.
+
+use std::time::Instant;
+
+use kube::api::{Patch, PatchParams};
+
+use super::error::timed;
+use super::{ApiError, Source};
+use crate::content::{Commit, PodRef};
+
+#[derive(Debug)]
+pub enum CommitFailure {
+    /// The ConfigMap has moved on. The source now shows its newer state.
+    Outdated,
+    /// Sending it again would not help.
+    Refused(ApiError),
+    /// It may have landed, may still land, or may need sending again.
+    Uncertain(ApiError),
+}
+
+impl Source {
+    /// Returns the new version. From then on the source shows nothing older.
+    pub async fn commit(&self, commit: &Commit, author: &PodRef) -> Result<String, CommitFailure> {
+        let options = PatchParams { field_manager: Some("csi-cm".into()), ..PatchParams::default() };
+        let patch = Patch::Merge(commit.merge_patch(author));
+        match timed(self.api.patch(&self.name.name, &options, &patch)).await {
+            Ok(config_map) => Ok(self.offer(config_map)),
+            Err(error) => Err(match error.code {
+                Some(404 | 409) => match self.refresh(Instant::now()).await {
+                    Ok(_) => CommitFailure::Outdated,
+                    Err(error) => CommitFailure::Uncertain(error),
+                },
+                Some(401 | 408 | 429) => CommitFailure::Uncertain(error),
+                Some(400..500) => CommitFailure::Refused(error),
+                _ if error.exceeds_storage() => CommitFailure::Refused(error),
+                _ => CommitFailure::Uncertain(error),
+            }),
+        }
+    }
+}
+
+impl ApiError {
+    /// The API server reports an object that is too large for etcd as its own failure.
+    fn exceeds_storage(&self) -> bool {
+        let message = self.to_string();
+        self.code == Some(500)
+            && ["request is too large", "larger than max"].iter().any(|words| message.contains(words))
+    }
+}

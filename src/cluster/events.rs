@@ -1,0 +1,169 @@
+//! Events on pods. Emitting one never waits; a repeat raises a count, and a flood is dropped.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::Api;
+use kube::api::{Patch, PatchParams, PostParams};
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::ApiError;
+use super::error::timed;
+use crate::content::PodRef;
+use crate::content::pace::{Backoff, RateLimit};
+use crate::shared::lock;
+
+const QUEUE_LENGTH: usize = 1024;
+/// For each pod and reason.
+const BURST: u32 = 20;
+const INTERVAL: Duration = Duration::from_secs(30);
+/// Long enough for a whole burst to be earned again.
+const MEMORY: Duration = INTERVAL.saturating_mul(BURST);
+const PATIENCE: Duration = Duration::from_secs(3600);
+const LONGEST_MESSAGE: usize = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+pub struct Events {
+    node: String,
+    history: Mutex<History>,
+    queue: mpsc::Sender<Box<Event>>,
+}
+
+impl Events {
+    pub(super) fn start(client: kube::Client, node: &str) -> Self {
+        let (queue, mut queued) = mpsc::channel::<Box<Event>>(QUEUE_LENGTH);
+        tokio::spawn(async move {
+            while let Some(event) = queued.recv().await {
+                deliver(&client, &event).await;
+            }
+        });
+        Self { node: node.into(), history: Mutex::default(), queue }
+    }
+
+    pub fn node(&self) -> &str {
+        &self.node
+    }
+
+    pub fn emit(&self, pod: &PodRef, severity: Severity, reason: &'static str, message: &str) {
+        let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
+        let Some(series) = lock(&self.history).admit(&pod.uid, reason, message, Instant::now()) else { return };
+        let now = Some(Time(Timestamp::now()));
+        let prefix = pod.name[..pod.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+        let event = Event {
+            metadata: ObjectMeta {
+                name: Some(format!("{prefix}.{:016x}", series.id)),
+                namespace: Some(pod.namespace.clone()),
+                ..Default::default()
+            },
+            involved_object: ObjectReference {
+                api_version: Some("v1".into()),
+                kind: Some("Pod".into()),
+                namespace: Some(pod.namespace.clone()),
+                name: Some(pod.name.clone()),
+                uid: Some(pod.uid.clone()),
+                ..Default::default()
+            },
+            type_: Some(format!("{severity:?}")),
+            reason: Some(reason.into()),
+            message: Some(message.into()),
+            source: Some(EventSource { component: Some("csi-cm".into()), host: Some(self.node.clone()) }),
+            count: Some(series.count),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            ..Default::default()
+        };
+        if self.queue.try_send(Box::new(event)).is_err() {
+            tracing::warn!(%pod, reason, "an event was dropped, because too many wait for the API server");
+        }
+    }
+}
+
+async fn deliver(client: &kube::Client, event: &Event) {
+    let api = Api::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
+    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+    let started = Instant::now();
+    while let Err(error) = write(&api, event).await {
+        if !matches!(error.code, None | Some(401 | 429 | 500..)) || started.elapsed() > PATIENCE {
+            tracing::warn!(event = event.metadata.name, %error, "an event could not be written");
+            return;
+        }
+        tokio::time::sleep(backoff.next_delay().max(error.retry_after)).await;
+    }
+}
+
+async fn write(api: &Api<Event>, event: &Event) -> Result<(), ApiError> {
+    match timed(api.create(&PostParams::default(), event)).await {
+        Err(error) if error.code == Some(409) => {
+            let repeat = Patch::Merge(json!({"count": event.count, "lastTimestamp": event.last_timestamp}));
+            let name = event.metadata.name.as_deref().unwrap_or_default();
+            timed(api.patch(name, &PatchParams::default(), &repeat)).await.map(drop)
+        }
+        other => other.map(drop),
+    }
+}
+
+#[derive(Default)]
+struct History(HashMap<(String, &'static str), Topic>);
+
+struct Topic {
+    limit: RateLimit,
+    last_used: Instant,
+    /// The latest messages, newest last.
+    series: Vec<(String, Series)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Series {
+    id: u64,
+    count: i32,
+}
+
+impl History {
+    fn admit(&mut self, pod_uid: &str, reason: &'static str, message: &str, now: Instant) -> Option<Series> {
+        self.0.retain(|_, topic| now.duration_since(topic.last_used) < MEMORY);
+        let new_topic = || Topic { limit: RateLimit::new(BURST, INTERVAL, now), last_used: now, series: Vec::new() };
+        let topic = self.0.entry((pod_uid.into(), reason)).or_insert_with(new_topic);
+        topic.last_used = now;
+        let known = topic.series.iter().position(|(earlier, _)| earlier == message);
+        // Repeats leave half of the burst to messages that are new.
+        let reserve = if known.is_some() { INTERVAL * (BURST / 2) } else { Duration::ZERO };
+        if !topic.limit.allows_with_reserve(now, reserve) {
+            return None;
+        }
+        topic.limit.spend(now);
+        let mut series = known.map_or(Series { id: fastrand::u64(..), count: 0 }, |index| topic.series.remove(index).1);
+        series.count = series.count.saturating_add(1);
+        if topic.series.len() >= BURST as usize {
+            topic.series.remove(0);
+        }
+        topic.series.push((message.into(), series));
+        Some(series)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeat_counts_up_and_a_flood_silences_nothing_else() {
+        let (mut history, now) = (History::default(), Instant::now());
+        let first = history.admit("pod", "Reason", "same", now).unwrap();
+        assert_eq!(history.admit("pod", "Reason", "same", now), Some(Series { id: first.id, count: 2 }));
+        assert_eq!((0..100).filter_map(|_| history.admit("pod", "Reason", "same", now)).count(), 8);
+        assert_eq!((0..100).filter_map(|n| history.admit("pod", "Reason", &n.to_string(), now)).count(), 10);
+        assert!(history.admit("pod", "Other", "same", now).is_some());
+        assert!(history.admit("other", "Reason", "same", now).is_some());
+        assert!(history.admit("pod", "Reason", "later", now + INTERVAL).is_some());
+    }
+}

@@ -1,0 +1,145 @@
+//! A conditional change to a ConfigMap, and the receipt by which its writer can tell later that it landed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json, json};
+
+use super::{Key, PodRef, Snapshot, Value};
+
+const ACCOUNT_ANNOTATION: &str = "csi-cm/committed-by";
+const POD_ANNOTATION: &str = "csi-cm/committed-from";
+const REMEMBERED_WRITERS: usize = 128;
+
+/// Names one commit of one writer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub writer: u32,
+    pub commit: u32,
+}
+
+/// The last commit of each recent writer, newest first.
+///
+/// A writer whose reply was lost cannot tell from the values whether its commit landed, because someone may have
+/// changed them since. Every commit carries the list forward, and is conditional, so none is missed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Receipts(Vec<Receipt>);
+
+impl Receipts {
+    pub const ANNOTATION: &str = "csi-cm/receipts";
+
+    pub fn parse(annotation: &str) -> Self {
+        let receipt = |entry: &str| {
+            let (writer, commit) = entry.split_once(':')?;
+            Some(Receipt {
+                writer: u32::from_str_radix(writer, 16).ok()?,
+                commit: u32::from_str_radix(commit, 16).ok()?,
+            })
+        };
+        Self(annotation.split(',').filter_map(receipt).take(REMEMBERED_WRITERS).collect())
+    }
+
+    pub fn contains(&self, receipt: Receipt) -> bool {
+        self.0.contains(&receipt)
+    }
+
+    pub fn with(&self, receipt: Receipt) -> Self {
+        let others = self.0.iter().copied().filter(|other| other.writer != receipt.writer);
+        Self(std::iter::once(receipt).chain(others).take(REMEMBERED_WRITERS).collect())
+    }
+
+    fn annotation(&self) -> String {
+        self.0.iter().map(|receipt| format!("{:x}:{:x}", receipt.writer, receipt.commit)).collect::<Vec<_>>().join(",")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Commit {
+    /// The commit lands only while the ConfigMap is still at this version.
+    pub onto: Arc<Snapshot>,
+    /// `None` removes the key.
+    pub writes: BTreeMap<Key, Option<Value>>,
+    pub receipt: Receipt,
+}
+
+impl Commit {
+    /// A JSON merge patch that names nothing but the written keys and the `csi-cm/` annotations.
+    pub fn merge_patch(&self, author: &PodRef) -> Json {
+        let (mut data, mut binary_data) = (Map::new(), Map::new());
+        for (key, value) in &self.writes {
+            if self.onto.values.contains_key(key) {
+                let former_map = if self.onto.binary.contains(key) { &mut binary_data } else { &mut data };
+                former_map.insert(key.to_string(), Json::Null);
+            }
+            if let Some(value) = value {
+                match self.onto.as_text(key, value) {
+                    Some(text) => data.insert(key.to_string(), text.into()),
+                    None => binary_data.insert(key.to_string(), BASE64.encode(value.bytes()).into()),
+                };
+            }
+        }
+        let annotations = json!({
+            ACCOUNT_ANNOTATION: author.user(),
+            POD_ANNOTATION: author.to_string(),
+            Receipts::ANNOTATION: self.onto.receipts.with(self.receipt).annotation(),
+        });
+        let mut patch = json!({"metadata": {"resourceVersion": self.onto.version, "annotations": annotations}});
+        for (field, map) in [("data", data), ("binaryData", binary_data)] {
+            if !map.is_empty() {
+                patch[field] = map.into();
+            }
+        }
+        patch
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::content::testing::{key, snapshot, value};
+
+    #[test]
+    fn a_key_stays_in_its_map_unless_its_bytes_are_not_text() {
+        let mut onto = snapshot(&[("text", "a"), ("blob", "b"), ("turns", "c"), ("gone", "d"), ("other", "e")]);
+        onto.binary.insert(key("blob"));
+        let writes = BTreeMap::from([
+            (key("text"), Some(value("A"))),
+            (key("blob"), Some(value("B"))),
+            (key("turns"), Some(Value::new(vec![0xff]))),
+            (key("gone"), None),
+            (key("new"), Some(value("N"))),
+        ]);
+        let commit = Commit { onto: Arc::new(onto), writes, receipt: Receipt { writer: 10, commit: 11 } };
+        let author = PodRef { namespace: "n".into(), name: "p".into(), uid: "u".into(), account: "s".into() };
+        assert_eq!(
+            commit.merge_patch(&author),
+            json!({
+                "metadata": {"resourceVersion": "1", "annotations": {
+                    "csi-cm/committed-by": "system:serviceaccount:n:s",
+                    "csi-cm/committed-from": "n/p",
+                    "csi-cm/receipts": "a:b",
+                }},
+                "data": {"text": "A", "turns": null, "gone": null, "new": "N"},
+                "binaryData": {"blob": "Qg==", "turns": "/w=="},
+            })
+        );
+    }
+
+    #[test]
+    fn a_receipt_outlasts_any_number_of_commits_by_few_writers() {
+        let mine = Receipt { writer: 1, commit: 7 };
+        let busy =
+            (0..1000).fold(Receipts::default().with(mine), |list, commit| list.with(Receipt { writer: 2, commit }));
+        assert!(Receipts::parse(&busy.annotation()).contains(mine));
+        let crowded = (2..1000).fold(busy, |list, writer| list.with(Receipt { writer, commit: 0 }));
+        assert_eq!(crowded.0.len(), REMEMBERED_WRITERS);
+    }
+
+    #[test]
+    fn nonsense_in_the_annotation_is_skipped() {
+        assert_eq!(Receipts::parse("x,,1:2,3:,:é").0, [Receipt { writer: 1, commit: 2 }]);
+    }
+}

@@ -1,0 +1,123 @@
+//! Names of keys and of Kubernetes objects.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A valid ConfigMap key. It is safe to use as a file name: it has no `/`, and is neither `.` nor starts with `..`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Key(Arc<str>);
+
+impl Key {
+    pub fn new(name: &str) -> Option<Self> {
+        let valid = (1..=253).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+            && name != "."
+            && !name.starts_with("..");
+        valid.then(|| Self(name.into()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Key {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        Self::new(&name).ok_or("not a valid key")
+    }
+}
+
+impl AsRef<str> for Key {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ConfigMapRef {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for ConfigMapRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodRef {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// The name of its service account.
+    pub account: String,
+}
+
+impl PodRef {
+    /// The service account as RBAC knows it.
+    pub fn user(&self) -> String {
+        format!("system:serviceaccount:{}:{}", self.namespace, self.account)
+    }
+}
+
+impl fmt::Display for PodRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+pub fn is_namespace(name: &str) -> bool {
+    name.len() <= 63 && is_dns_word(name)
+}
+
+pub fn is_object_name(name: &str) -> bool {
+    name.len() <= 253 && name.split('.').all(is_dns_word)
+}
+
+fn is_dns_word(word: &str) -> bool {
+    !word.is_empty()
+        && !word.starts_with('-')
+        && !word.ends_with('-')
+        && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_those_that_the_api_server_accepts() {
+        for name in ["a", ".a.swp", "4913", "A_b-c.d", "a..b", &"k".repeat(253)] {
+            assert!(Key::new(name).is_some(), "{name}");
+        }
+        for name in ["", ".", "..", "..data", "a/b", "a~", "#a#", "a b", "é", "a\0", &"k".repeat(254)] {
+            assert!(Key::new(name).is_none(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_stored_key_is_checked_again() {
+        assert!(serde_json::from_str::<Key>(r#""../x""#).is_err());
+    }
+
+    #[test]
+    fn object_names_cannot_alter_a_request_path_or_selector() {
+        assert!(is_object_name("kube-root-ca.crt") && is_namespace("team-1"));
+        for name in ["", "a/b", "..", "a,metadata.name=b", "a?b", "A", "-a", "a.", "a%2f"] {
+            assert!(!is_object_name(name) && !is_namespace(name), "{name}");
+        }
+        assert!(!is_namespace("a.b"));
+    }
+}

@@ -1,0 +1,90 @@
+//! Rate limits and retry delays. The caller supplies the time.
+
+use std::time::{Duration, Instant};
+
+/// Allows a burst, and then one action per interval.
+#[derive(Debug)]
+pub struct RateLimit {
+    interval: Duration,
+    allowance: Duration,
+    /// When all actions so far would have been done at the steady rate.
+    paid_until: Instant,
+}
+
+impl RateLimit {
+    pub fn new(burst: u32, interval: Duration, now: Instant) -> Self {
+        Self { interval, allowance: interval * burst.saturating_sub(1), paid_until: now }
+    }
+
+    /// How long until the next action is allowed.
+    pub fn wait(&self, now: Instant) -> Duration {
+        self.paid_until.saturating_duration_since(now).saturating_sub(self.allowance)
+    }
+
+    /// Whether an action is allowed even if this much of the burst is kept back.
+    pub fn allows_with_reserve(&self, now: Instant, reserve: Duration) -> bool {
+        self.paid_until.saturating_duration_since(now) + reserve <= self.allowance
+    }
+
+    pub fn spend(&mut self, now: Instant) {
+        self.paid_until = self.paid_until.max(now) + self.interval;
+    }
+}
+
+/// Delays that double up to a limit, with jitter so that nodes do not retry in step.
+#[derive(Debug)]
+pub struct Backoff {
+    first: Duration,
+    limit: Duration,
+    failures: u32,
+}
+
+impl Backoff {
+    pub const fn new(first: Duration, limit: Duration) -> Self {
+        Self { first, limit, failures: 0 }
+    }
+
+    pub fn next_delay(&mut self) -> Duration {
+        let delay = self.first.saturating_mul(1 << self.failures.min(20)).min(self.limit);
+        self.failures = self.failures.saturating_add(1);
+        between(delay / 2, delay)
+    }
+
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+pub fn between(shortest: Duration, longest: Duration) -> Duration {
+    shortest + longest.saturating_sub(shortest).mul_f64(fastrand::f64())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_passes_at_once_and_the_rest_at_the_steady_rate() {
+        let start = Instant::now();
+        let mut limit = RateLimit::new(3, Duration::from_millis(500), start);
+        let mut now = start;
+        let mut act = |now: &mut Instant| {
+            *now += limit.wait(*now);
+            limit.spend(*now);
+            (*now - start).as_millis()
+        };
+        assert_eq!([(); 5].map(|()| act(&mut now)), [0, 0, 0, 500, 1000]);
+        now += Duration::from_secs(59);
+        assert_eq!([(); 4].map(|()| act(&mut now)), [60_000, 60_000, 60_000, 60_500]);
+    }
+
+    #[test]
+    fn delays_grow_to_their_limit_and_start_over() {
+        let (first, limit) = (Duration::from_millis(100), Duration::from_secs(4));
+        let mut backoff = Backoff::new(first, limit);
+        let last = (0..100).map(|_| backoff.next_delay()).last().unwrap();
+        assert!((limit / 2..=limit).contains(&last));
+        backoff.reset();
+        assert!(backoff.next_delay() <= first);
+    }
+}

@@ -1,0 +1,72 @@
+//! Sizes written as Kubernetes quantities.
+
+const UNITS: [(&str, u128); 10] = [
+    ("", 1),
+    ("k", 1_000),
+    ("K", 1_000),
+    ("M", 1_000_000),
+    ("G", 1_000_000_000),
+    ("T", 1_000_000_000_000),
+    ("Ki", 1 << 10),
+    ("Mi", 1 << 20),
+    ("Gi", 1 << 30),
+    ("Ti", 1 << 40),
+];
+
+/// Reads `16Mi`, `1.5G`, `1e6` or `4096`, rounding up to whole bytes.
+pub fn parse_bytes(text: &str) -> Option<u64> {
+    let text = text.trim();
+    let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let scale = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
+    digits.checked_mul(unit(suffix.trim_start())?)?.div_ceil(scale).try_into().ok()
+}
+
+fn unit(suffix: &str) -> Option<u128> {
+    if let Some(exponent) = suffix.strip_prefix(['e', 'E']) {
+        return 10u128.checked_pow(exponent.parse().ok()?);
+    }
+    // A lone `m` means a thousandth, so only the two-letter units can forgive their letter case.
+    let matches = |name: &str| name == suffix || (name.len() == 2 && name.eq_ignore_ascii_case(suffix));
+    UNITS.iter().find(|(name, _)| matches(name)).map(|&(_, unit)| unit)
+}
+
+/// The shortest exact spelling with a binary unit.
+pub fn format_bytes(bytes: u64) -> String {
+    let exact =
+        [("Gi", 30), ("Mi", 20), ("Ki", 10)].into_iter().find(|&(_, bits)| bytes > 0 && bytes.trailing_zeros() >= bits);
+    exact.map_or_else(|| bytes.to_string(), |(name, bits)| format!("{}{name}", bytes >> bits))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::content::testing::seeded;
+
+    #[test]
+    fn sizes_are_exact() {
+        for (text, bytes) in
+            [("16Mi", 16 << 20), (" 16 mi ", 16 << 20), ("1.5G", 1_500_000_000), ("0.1Ki", 103), ("1e6", 1_000_000)]
+        {
+            assert_eq!(parse_bytes(text), Some(bytes), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_size_is_refused() {
+        for text in ["", "Mi", "-1", "16m", "16MB", "1.2.3", "1e99", "99999999999Ti", ".", "1,5Mi"] {
+            assert_eq!(parse_bytes(text), None, "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+        #[test]
+        fn a_formatted_size_reads_back(number in 0u64..1 << 30, shift in 0u32..34) {
+            prop_assert_eq!(parse_bytes(&format_bytes(number << shift)), Some(number << shift));
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The gRPC edge: the CSI Identity and Node services, and registration with the kubelet.
+
+mod registration;
+mod service;
+mod status;
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::net::UnixListener;
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::transport::Server;
+
+use self::proto::csi::identity_server::IdentityServer;
+use self::proto::csi::node_server::NodeServer;
+use crate::telemetry::Condition;
+use crate::volume::{Dialect, Volumes, state_folder};
+
+mod proto {
+    #![allow(clippy::all, dead_code, reason = "generated")]
+
+    pub mod csi {
+        tonic::include_proto!("csi.v1");
+    }
+
+    pub mod registration {
+        tonic::include_proto!("pluginregistration");
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Driver {
+    pub name: &'static str,
+    socket: &'static str,
+    dialect: Dialect,
+}
+
+impl Driver {
+    pub const NATIVE: Self = Self { name: "csi-cm", socket: "csi.sock", dialect: Dialect::Native };
+    pub const WARM_METAL: Self =
+        Self { name: "csi-cm.warm-metal.tech", socket: "warm-metal.sock", dialect: Dialect::WarmMetal };
+
+    /// Serves under this name until it is dropped or fails.
+    pub async fn serve(
+        self,
+        kubelet_root: &Path,
+        node: &str,
+        volumes: Arc<Volumes>,
+        registered: Condition,
+    ) -> io::Result<()> {
+        let endpoint = state_folder(kubelet_root).join(self.socket);
+        // The kubelet calls the CSI socket while it registers, so that one comes first.
+        let (_socket, connections) = listen(&endpoint)?;
+        let service = Arc::new(service::Service { driver: self, node: node.into(), volumes });
+        let router = Server::builder()
+            .add_service(IdentityServer::from_arc(service.clone()))
+            .add_service(NodeServer::from_arc(service));
+        tokio::select! {
+            served = router.serve_with_incoming(connections) => served.map_err(io::Error::other),
+            served = registration::serve(self.name, kubelet_root, &endpoint, registered) => served,
+        }
+    }
+}
+
+/// Removes the socket's file when dropped, which tells the kubelet that the driver is gone.
+struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        drop(fs::remove_file(&self.0));
+    }
+}
+
+fn listen(path: &Path) -> io::Result<(SocketFile, UnixListenerStream)> {
+    drop(SocketFile(path.into()));
+    let listener = UnixListener::bind(path)
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {}: {error}", path.display())))?;
+    Ok((SocketFile(path.into()), UnixListenerStream::new(listener)))
+}

@@ -1,0 +1,115 @@
+//! The CSI handlers: decode, call, encode.
+
+use std::sync::Arc;
+
+use tonic::{Request, Response, Status};
+
+use super::Driver;
+use super::proto::csi::identity_server::Identity;
+use super::proto::csi::node_server::Node;
+use super::proto::csi::node_service_capability::{Rpc, rpc};
+use super::proto::csi::volume_capability::AccessType;
+use super::proto::csi::*;
+use super::status::status;
+use crate::content::text::quoted;
+use crate::shared::uninterrupted;
+use crate::volume::{self, Volumes};
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub struct Service {
+    pub driver: Driver,
+    pub node: String,
+    pub volumes: Arc<Volumes>,
+}
+
+#[tonic::async_trait]
+impl Identity for Service {
+    async fn get_plugin_info(&self, _: Request<GetPluginInfoRequest>) -> Reply<GetPluginInfoResponse> {
+        Ok(Response::new(GetPluginInfoResponse {
+            name: self.driver.name.into(),
+            vendor_version: env!("CARGO_PKG_VERSION").into(),
+        }))
+    }
+
+    async fn get_plugin_capabilities(
+        &self,
+        _: Request<GetPluginCapabilitiesRequest>,
+    ) -> Reply<GetPluginCapabilitiesResponse> {
+        Ok(Response::new(GetPluginCapabilitiesResponse {}))
+    }
+
+    async fn probe(&self, _: Request<ProbeRequest>) -> Reply<ProbeResponse> {
+        Ok(Response::new(ProbeResponse {}))
+    }
+}
+
+#[tonic::async_trait]
+impl Node for Service {
+    async fn node_publish_volume(
+        &self,
+        request: Request<NodePublishVolumeRequest>,
+    ) -> Reply<NodePublishVolumeResponse> {
+        let request = request.into_inner();
+        require_volume(&request.volume_id, &request.target_path)?;
+        let target = request.target_path.clone();
+        let request = volume::Request {
+            group: mount_group(request.volume_capability)?,
+            volume_id: request.volume_id,
+            target_path: request.target_path,
+            context: request.volume_context,
+            read_only: request.readonly,
+            dialect: self.driver.dialect,
+        };
+        let published = uninterrupted(self.volumes.clone().publish(request)).await;
+        published.inspect_err(|error| tracing::warn!(target, %error, "publish failed")).map_err(status)?;
+        Ok(Response::new(NodePublishVolumeResponse {}))
+    }
+
+    async fn node_unpublish_volume(
+        &self,
+        request: Request<NodeUnpublishVolumeRequest>,
+    ) -> Reply<NodeUnpublishVolumeResponse> {
+        let NodeUnpublishVolumeRequest { volume_id, target_path: target } = request.into_inner();
+        require_volume(&volume_id, &target)?;
+        let unpublished = uninterrupted(self.volumes.clone().unpublish(target.clone())).await;
+        unpublished.inspect_err(|error| tracing::warn!(target, %error, "unpublish failed")).map_err(status)?;
+        Ok(Response::new(NodeUnpublishVolumeResponse {}))
+    }
+
+    /// With the group left to the driver, the kubelet does not change modes behind its back.
+    async fn node_get_capabilities(
+        &self,
+        _: Request<NodeGetCapabilitiesRequest>,
+    ) -> Reply<NodeGetCapabilitiesResponse> {
+        let mount_group = NodeServiceCapability { rpc: Some(Rpc { r#type: rpc::Type::VolumeMountGroup.into() }) };
+        Ok(Response::new(NodeGetCapabilitiesResponse { capabilities: vec![mount_group] }))
+    }
+
+    async fn node_get_info(&self, _: Request<NodeGetInfoRequest>) -> Reply<NodeGetInfoResponse> {
+        Ok(Response::new(NodeGetInfoResponse { node_id: self.node.clone() }))
+    }
+}
+
+fn require_volume(id: &str, target_path: &str) -> Result<(), Status> {
+    if id.is_empty() || target_path.is_empty() {
+        Err(Status::invalid_argument("volume_id and target_path are required"))
+    } else {
+        Ok(())
+    }
+}
+
+fn mount_group(capability: Option<VolumeCapability>) -> Result<Option<u32>, Status> {
+    match capability.and_then(|capability| capability.access_type) {
+        None => Err(Status::invalid_argument("volume_capability is required")),
+        Some(AccessType::Block(_)) => {
+            Err(Status::invalid_argument("a ConfigMap cannot be a block device; remove fsType from the volume"))
+        }
+        Some(AccessType::Mount(mount)) => match mount.volume_mount_group.as_str() {
+            "" => Ok(None),
+            group => group.parse().map(Some).map_err(|_| {
+                Status::invalid_argument(format!("fsGroup {} is not a group id; use a number", quoted(group)))
+            }),
+        },
+    }
+}

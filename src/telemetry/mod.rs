@@ -1,0 +1,7 @@
+//! Logs and health.
+
+mod health;
+mod logs;
+
+pub use health::{Condition, Health};
+pub use logs::start_logging;

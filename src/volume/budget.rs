@@ -1,0 +1,102 @@
+//! The memory that all volumes of a node may cost the driver.
+//!
+//! Pages that the driver writes to a tmpfs count against its own memory limit, so without this one tenant could get
+//! it killed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::content::Value;
+
+const PAGE: u64 = 4096;
+/// The kernel's inode and name, and the driver's bookkeeping.
+const PER_FILE: u64 = 1024;
+/// The mounts, the task and the first small edits.
+const PER_VOLUME: u64 = 64 << 10;
+
+/// What these files occupy.
+pub fn footprint<'a>(values: impl IntoIterator<Item = &'a Value>) -> u64 {
+    values.into_iter().map(|value| value.size().next_multiple_of(PAGE) + PER_FILE).sum()
+}
+
+/// The cost of a volume whose files never change.
+pub fn fixed_cost(content: u64) -> u64 {
+    PER_VOLUME + content
+}
+
+/// The cost of a volume that syncs: its files, their copy in memory, and room for one more version of them. So a
+/// volume that is admitted can always go on syncing at its size. Only `versions` beyond that room cost more.
+pub fn synced_cost(content: u64, versions: u64) -> u64 {
+    PER_VOLUME + 3 * content + versions.saturating_sub(content + PER_VOLUME / 2)
+}
+
+pub struct Budget {
+    limit: u64,
+    used: AtomicU64,
+}
+
+impl Budget {
+    pub fn new(limit: u64) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicU64::new(0) })
+    }
+
+    pub fn charge(self: &Arc<Self>) -> Charge {
+        Charge { budget: self.clone(), bytes: 0 }
+    }
+}
+
+/// One volume's part of the budget, given back when dropped.
+pub struct Charge {
+    budget: Arc<Budget>,
+    bytes: u64,
+}
+
+impl Charge {
+    /// Grows to `bytes` if the budget has room. It never shrinks.
+    pub fn try_grow(&mut self, bytes: u64) -> bool {
+        self.try_grow_within(bytes, self.budget.limit)
+    }
+
+    /// For what is merely nice to keep, and must not take the room that publishes need.
+    pub fn try_grow_with_spare(&mut self, bytes: u64) -> bool {
+        self.try_grow_within(bytes, self.budget.limit / 2)
+    }
+
+    fn try_grow_within(&mut self, bytes: u64, limit: u64) -> bool {
+        let growth = bytes.saturating_sub(self.bytes);
+        let grow = |used: u64| used.checked_add(growth).filter(|&total| growth == 0 || total <= limit);
+        let granted = self.budget.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow).is_ok();
+        if granted {
+            self.bytes += growth;
+        }
+        granted
+    }
+
+    /// For memory that is in use already, whether or not it fits.
+    pub fn set(&mut self, bytes: u64) {
+        self.budget.used.fetch_add(bytes.wrapping_sub(self.bytes), Ordering::Relaxed);
+        self.bytes = bytes;
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn room_is_refused_past_the_limit_and_returns_with_its_holder() {
+        let budget = Budget::new(100);
+        let (mut first, mut second) = (budget.charge(), budget.charge());
+        assert!(first.try_grow(60) && !second.try_grow(41) && !second.try_grow_with_spare(1) && second.try_grow(40));
+        first.set(500);
+        assert!(second.try_grow(40), "what a volume has, it keeps");
+        drop(first);
+        assert!(second.try_grow(100));
+    }
+}

@@ -1,0 +1,154 @@
+//! An open folder. Every operation takes one name in it, follows no link and never blocks.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{PermissionsExt, fchown};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{self, AtFlags, OFlag, RenameFlags};
+use nix::libc;
+use nix::sys::stat::{self, Mode};
+use nix::unistd::{self, UnlinkatFlags};
+
+use super::interruption;
+
+const GUARDS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
+
+pub struct Dir(OwnedFd);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    File,
+    Folder,
+    /// A link, pipe, socket or device.
+    Special,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Entry {
+    pub kind: Kind,
+    pub device: u64,
+    pub inode: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Permissions {
+    pub file_mode: u32,
+    pub folder_mode: u32,
+    pub group: Option<u32>,
+}
+
+impl Dir {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self(fcntl::open(path, GUARDS | OFlag::O_DIRECTORY, Mode::empty())?))
+    }
+
+    pub fn folder(&self, name: &str) -> io::Result<Self> {
+        Ok(Self(fcntl::openat(&self.0, name, GUARDS | OFlag::O_DIRECTORY, Mode::empty())?))
+    }
+
+    /// Opens a folder of the driver's own, and makes it first if need be.
+    pub fn private_folder(&self, name: &str) -> io::Result<Self> {
+        match stat::mkdirat(&self.0, name, Mode::S_IRWXU) {
+            Ok(()) | Err(Errno::EEXIST) => self.folder(name),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Replaces whatever had this name.
+    pub fn create_folder(&self, name: &str, permissions: Permissions) -> io::Result<Self> {
+        self.remove_all(name)?;
+        let folder = self.private_folder(name)?;
+        fchown(&folder.0, None, permissions.group)?;
+        stat::fchmod(&folder.0, Mode::from_bits_truncate(permissions.folder_mode))?;
+        Ok(folder)
+    }
+
+    /// Returns the inode number. A failure leaves no part of the file.
+    pub fn create_file(&self, name: &str, bytes: &[u8], permissions: Permissions) -> io::Result<u64> {
+        interruption::point()?;
+        let flags = GUARDS | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
+        let mut file = File::from(fcntl::openat(&self.0, name, flags, Mode::S_IRUSR)?);
+        let mut fill = || {
+            file.write_all(bytes)?;
+            if permissions.group.is_some() {
+                fchown(&file, None, permissions.group)?;
+            }
+            file.set_permissions(PermissionsExt::from_mode(permissions.file_mode))?;
+            Ok(stat::fstat(&file)?.st_ino)
+        };
+        fill().inspect_err(|_| drop(self.remove(name)))
+    }
+
+    /// The caller checks what kind of file it got.
+    pub(super) fn open_file(&self, name: &str, access: OFlag) -> nix::Result<File> {
+        fcntl::openat(&self.0, name, GUARDS | access, Mode::empty()).map(File::from)
+    }
+
+    pub fn entry(&self, name: &str) -> io::Result<Option<Entry>> {
+        let status = match stat::fstatat(&self.0, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+            Err(Errno::ENOENT) => return Ok(None),
+            other => other?,
+        };
+        let kind = match status.st_mode & libc::S_IFMT {
+            libc::S_IFREG => Kind::File,
+            libc::S_IFDIR => Kind::Folder,
+            _ => Kind::Special,
+        };
+        Ok(Some(Entry { kind, device: status.st_dev, inode: status.st_ino }))
+    }
+
+    pub fn kind(&self, name: &str) -> io::Result<Option<Kind>> {
+        Ok(self.entry(name)?.map(|entry| entry.kind))
+    }
+
+    /// Names that are not UTF-8 are left out: they can be neither keys nor the driver's.
+    pub fn names(&self) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in nix::dir::Dir::from_fd(self.folder(".")?.0)? {
+            names
+                .extend(entry?.file_name().to_str().ok().filter(|name| !matches!(*name, "." | "..")).map(String::from));
+        }
+        Ok(names)
+    }
+
+    pub fn rename(&self, name: &str, to: &Self, new_name: &str, flags: RenameFlags) -> io::Result<()> {
+        interruption::point()?;
+        Ok(fcntl::renameat2(&self.0, name, &to.0, new_name, flags)?)
+    }
+
+    pub fn hard_link(&self, name: &str, to: &Self) -> io::Result<()> {
+        Ok(unistd::linkat(&self.0, name, &to.0, name, AtFlags::empty())?)
+    }
+
+    pub fn symlink(&self, name: &str, target: &str) -> io::Result<()> {
+        Ok(unistd::symlinkat(target, &self.0, name)?)
+    }
+
+    pub fn link_target(&self, name: &str) -> Option<String> {
+        fcntl::readlinkat(&self.0, name).ok()?.into_string().ok()
+    }
+
+    /// Removes anything but a folder, which stays. It is no error if nothing is there.
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        interruption::point()?;
+        match unistd::unlinkat(&self.0, name, UnlinkatFlags::NoRemoveDir) {
+            Ok(()) | Err(Errno::ENOENT | Errno::EISDIR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Also removes a folder of files. One in which the pod made further folders stays, as it may be of any depth.
+    pub fn remove_all(&self, name: &str) -> io::Result<()> {
+        let Ok(folder) = self.folder(name) else { return self.remove(name) };
+        for inner in folder.names()? {
+            folder.remove(&inner)?;
+        }
+        match unistd::unlinkat(&self.0, name, UnlinkatFlags::RemoveDir) {
+            Ok(()) | Err(Errno::ENOENT | Errno::ENOTEMPTY | Errno::ENOTDIR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

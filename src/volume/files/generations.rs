@@ -1,0 +1,118 @@
+//! The kubelet's `..data` layout, in which all keys switch in one rename.
+//!
+//! Each key is a link to `..data/<key>`, and `..data` is a link to the folder of the current generation. A reader
+//! that has just resolved `..data` may be paused before it opens its file, so earlier generations stay for a moment.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+use nix::fcntl::RenameFlags;
+
+use super::{Dir, Tree};
+use crate::content::{Key, Values};
+
+const CURRENT: &str = "..data";
+const GRACE: Duration = Duration::from_secs(2);
+const MOST_RETIRED: usize = 64;
+/// What the kernel keeps for each name in a folder.
+const NAME_COST: u64 = 256;
+
+#[derive(Default)]
+pub struct Generations {
+    /// Oldest first.
+    retired: VecDeque<Retired>,
+}
+
+struct Retired {
+    name: String,
+    since: Instant,
+    cost: u64,
+}
+
+/// The folder that `..data` points to, if that is a generation: the pod can point it anywhere.
+pub fn current_generation(data: &Dir) -> Option<(String, Dir)> {
+    let name = data.link_target(CURRENT).filter(|name| is_generation(name))?;
+    data.folder(&name).ok().map(|folder| (name, folder))
+}
+
+fn is_generation(name: &str) -> bool {
+    name.strip_prefix("..").is_some_and(|stamp| {
+        stamp.starts_with('2') && stamp.bytes().all(|byte| byte.is_ascii_digit() || b"_.".contains(&byte))
+    })
+}
+
+impl Generations {
+    /// Takes over what an earlier process left.
+    pub fn recover(tree: &Tree, now: Instant) -> io::Result<Self> {
+        let current = tree.data.link_target(CURRENT);
+        let names = tree.data.names()?.into_iter().filter(|name| is_generation(name) && Some(name) != current.as_ref());
+        Ok(Self { retired: names.map(|name| Retired { name, since: now, cost: 0 }).collect() })
+    }
+
+    /// Shows `values`. Only the `changed` keys are written or removed; the others keep their inodes.
+    pub fn switch(&mut self, tree: &Tree, values: &Values, changed: &[&Key], now: Instant) -> io::Result<()> {
+        // 1. Complete the next generation out of sight.
+        let previous = current_generation(&tree.data);
+        let next = tree.work.create_folder("next", tree.permissions)?;
+        let mut cost = 0;
+        for (key, value) in values {
+            let unchanged = previous.as_ref().filter(|_| changed.binary_search(&key).is_err());
+            if unchanged.is_none_or(|(_, previous)| previous.hard_link(key.as_str(), &next).is_err()) {
+                next.create_file(key.as_str(), value.bytes(), tree.permissions)?;
+                cost += value.size();
+            }
+            cost += NAME_COST;
+        }
+
+        // 2. Move it in, and point `..data` at it. That rename is the moment of the update.
+        let name = format!("..{}.{}", Timestamp::now().strftime("%Y_%m_%d_%H_%M_%S"), fastrand::u32(..));
+        tree.work.rename("next", &tree.data, &name, RenameFlags::RENAME_NOREPLACE)?;
+        let switched = link(tree, CURRENT, &name);
+        let left_over = if switched.is_ok() { previous.map(|(name, _)| name) } else { Some(name) };
+        self.retired.extend(left_over.map(|name| Retired { name, since: now, cost }));
+        switched?;
+
+        // 3. Add and remove the keys' links. One that the pod replaced is mended when its key changes.
+        for &key in changed {
+            let target = format!("{CURRENT}/{key}");
+            if !values.contains_key(key) {
+                tree.data.remove(key.as_str())?;
+            } else if tree.data.link_target(key.as_str()).as_ref() != Some(&target) {
+                match link(tree, key.as_str(), &target) {
+                    Err(error) if error.kind() == io::ErrorKind::IsADirectory => {}
+                    other => other?,
+                }
+            }
+        }
+        self.prune(tree, MOST_RETIRED, now)
+    }
+
+    /// Removes the generations whose time is up, and all but the newest `kept`.
+    pub fn prune(&mut self, tree: &Tree, kept: usize, now: Instant) -> io::Result<()> {
+        while let Some(oldest) = self.retired.front() {
+            if self.retired.len() <= kept && now < oldest.since + GRACE {
+                break;
+            }
+            tree.data.remove_all(&oldest.name)?;
+            self.retired.pop_front();
+        }
+        Ok(())
+    }
+
+    pub fn next_prune(&self) -> Option<Instant> {
+        self.retired.front().map(|oldest| oldest.since + GRACE)
+    }
+
+    /// Roughly what the generations before the previous one occupy.
+    pub fn spare_bytes(&self) -> u64 {
+        self.retired.iter().rev().skip(1).map(|retired| retired.cost).sum()
+    }
+}
+
+fn link(tree: &Tree, name: &str, target: &str) -> io::Result<()> {
+    tree.work.remove("link")?;
+    tree.work.symlink("link", target)?;
+    tree.work.rename("link", &tree.data, name, RenameFlags::empty())
+}

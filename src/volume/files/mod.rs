@@ -1,0 +1,13 @@
+//! A volume's files. The pod is untrusted and may change anything in its folder at any moment.
+
+mod dir;
+mod generations;
+pub mod interruption;
+mod lease;
+mod read;
+mod tree;
+
+pub use dir::{Dir, Kind, Permissions};
+pub use generations::{Generations, current_generation};
+pub use read::Found;
+pub use tree::{Expected, Tree};

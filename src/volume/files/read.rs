@@ -1,0 +1,121 @@
+//! Reads a file of the pod's, whole or not at all.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+
+use super::lease::Lease;
+use super::{Dir, Kind};
+use crate::content::Value;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Found {
+    File(Value),
+    Missing,
+    Folder,
+    /// A link, pipe, socket or device.
+    Special,
+    /// Open for writing.
+    Busy,
+    /// The caller would not admit a file of this size.
+    TooLarge(u64),
+}
+
+impl Dir {
+    /// Reads a regular file that no one is writing, if `admit` accepts its size.
+    pub fn read(&self, name: &str, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
+        Ok(self.read_and_hold(name, Lease::NoWriters, admit)?.0)
+    }
+
+    /// Also returns the open file, which keeps the lease.
+    pub(super) fn read_and_hold(
+        &self,
+        name: &str,
+        lease: Lease,
+        admit: impl FnOnce(u64) -> bool,
+    ) -> io::Result<(Found, Option<File>)> {
+        let access = if matches!(lease, Lease::Exclusive) { OFlag::O_RDWR } else { OFlag::O_RDONLY };
+        let file = match self.open_regular(name, access)? {
+            Ok(file) => file,
+            Err(other) => return Ok((other, None)),
+        };
+        if !lease.take(&file)? {
+            return Ok((Found::Busy, None));
+        }
+        Ok((read_whole(&file, admit)?, Some(file)))
+    }
+
+    /// For files that are about to vanish, when what is there now is better than nothing.
+    pub fn read_unguarded(&self, name: &str, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
+        self.open_regular(name, OFlag::O_RDONLY)?.map_or_else(Ok, |file| read_whole(&file, admit))
+    }
+
+    /// The open file, or what is there in its place.
+    pub(super) fn open_regular(&self, name: &str, access: OFlag) -> io::Result<Result<File, Found>> {
+        // Merely opening a pipe would disturb whoever waits at its other end.
+        match self.kind(name)? {
+            None => return Ok(Err(Found::Missing)),
+            Some(Kind::Folder) => return Ok(Err(Found::Folder)),
+            Some(Kind::Special) => return Ok(Err(Found::Special)),
+            Some(Kind::File) => {}
+        }
+        match self.open_file(name, access) {
+            Ok(file) if file.metadata()?.is_file() => Ok(Ok(file)),
+            Err(Errno::ENOENT) => Ok(Err(Found::Missing)),
+            // The pod has just put something else there, or holds a lease of its own.
+            Ok(_)
+            | Err(Errno::ELOOP | Errno::ENXIO | Errno::EISDIR | Errno::EACCES | Errno::EAGAIN | Errno::ETXTBSY) => {
+                Ok(Err(Found::Busy))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn read_whole(file: &File, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
+    let size = file.metadata()?.len();
+    if !admit(size) {
+        return Ok(Found::TooLarge(size));
+    }
+    let mut bytes = Vec::with_capacity(size.try_into().unwrap_or(0));
+    file.take(size).read_to_end(&mut bytes)?;
+    Ok(Found::File(Value::new(bytes)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::content::testing::value;
+
+    #[test]
+    fn only_a_regular_file_that_no_one_writes_is_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, dir) = (folder.path(), Dir::open(folder.path()).unwrap());
+        fs::write(path.join("file"), "whole").unwrap();
+        fs::create_dir(path.join("folder")).unwrap();
+        dir.symlink("link", "file").unwrap();
+        nix::unistd::mkfifo(&path.join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        File::create(path.join("sparse")).unwrap().set_len(1 << 40).unwrap();
+        let writer = File::create(path.join("open")).unwrap();
+
+        let read = |name| dir.read(name, |size| size < 100).unwrap();
+        assert_eq!(
+            ["file", "folder", "link", "pipe", "sparse", "open", "none"].map(read),
+            [
+                Found::File(value("whole")),
+                Found::Folder,
+                Found::Special,
+                Found::Special,
+                Found::TooLarge(1 << 40),
+                Found::Busy,
+                Found::Missing
+            ]
+        );
+        drop(writer);
+        assert_eq!(read("open"), Found::File(value("")));
+    }
+}

@@ -1,0 +1,18 @@
+//! Volumes: their attributes, their files, their sync decisions and their records on disk.
+
+mod attributes;
+mod budget;
+mod files;
+mod hints;
+mod mounts;
+mod node;
+mod notice;
+mod options;
+mod owner;
+mod store;
+mod sync;
+mod target;
+
+pub use attributes::{Dialect, SMALLEST_SIZE_LIMIT};
+pub use node::{Error, Request, Settings, Volumes};
+pub use store::{Bounds, Rescue, state_folder};

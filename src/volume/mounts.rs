@@ -1,0 +1,98 @@
+//! Mounting and unmounting.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sys::statvfs::{FsFlags, statvfs};
+
+const SAFE: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+const NONE: Option<&str> = None;
+/// The runtime does not relabel a read-only volume, nor files that arrive later, so the whole mount gets a label
+/// that every container may use.
+const SELINUX_LABEL: &str = "context=\"system_u:object_r:container_file_t:s0\"";
+
+static HAS_SELINUX: LazyLock<bool> =
+    LazyLock::new(|| fs::read_to_string("/proc/filesystems").is_ok_and(|list| list.contains("selinuxfs")));
+
+pub fn mount_tmpfs(path: &Path, size: u64) -> io::Result<()> {
+    let options = format!("mode=700,size={size},nr_inodes={}", (size / 1024).max(256));
+    let mount_with = |options: &str| mount(Some("csi-cm"), path, Some("tmpfs"), SAFE, Some(options));
+    // The kernel refuses the label if no policy is loaded.
+    if *HAS_SELINUX && mount_with(&format!("{options},{SELINUX_LABEL}")).is_ok() {
+        return Ok(());
+    }
+    Ok(mount_with(&options)?)
+}
+
+pub fn bind(source: &Path, target: &Path) -> io::Result<()> {
+    Ok(mount(Some(source), target, NONE, MsFlags::MS_BIND, NONE)?)
+}
+
+/// A remount does not propagate out of the driver's container, so the target is bound from a mount that is
+/// read-only already. That one lives at `scratch` for a moment.
+pub fn bind_read_only(source: &Path, scratch: &Path, target: &Path) -> io::Result<()> {
+    unmount(scratch)?;
+    create_mount_point(scratch, source.is_dir())?;
+    bind(source, scratch)?;
+    let bound = mount(NONE, scratch, NONE, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | SAFE, NONE)
+        .map_err(io::Error::from)
+        .and_then(|()| bind(scratch, target));
+    unmount(scratch).and(bound)
+}
+
+pub fn create_mount_point(path: &Path, folder: bool) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(existing) if existing.is_dir() == folder => Ok(()),
+        _ => {
+            remove_mount_point(path)?;
+            if folder { fs::create_dir(path) } else { File::create_new(path).map(drop) }
+        }
+    }
+}
+
+/// Removes a file or an empty folder.
+pub fn remove_mount_point(path: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(existing) if existing.is_dir() => fs::remove_dir(path),
+        Ok(_) => fs::remove_file(path),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Unmounts all that is mounted at the path. Those who have files open keep them.
+pub fn unmount(path: &Path) -> io::Result<()> {
+    loop {
+        match umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW) {
+            Ok(()) => {}
+            Err(Errno::EINVAL | Errno::ENOENT) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// Compares mount ids, because device numbers miss a bind mount from the same filesystem.
+pub fn is_mounted(path: &Path) -> io::Result<bool> {
+    match mount_id(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        id => Ok(id? != mount_id(path.parent().unwrap_or(path))?),
+    }
+}
+
+pub fn is_read_only(path: &Path) -> io::Result<bool> {
+    Ok(statvfs(path)?.flags().contains(FsFlags::ST_RDONLY))
+}
+
+fn mount_id(path: &Path) -> io::Result<String> {
+    let handle = File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)?;
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", handle.as_raw_fd())).map_err(io::Error::other)?;
+    let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"));
+    id.map(String::from).ok_or_else(|| io::Error::other("the kernel does not tell mount ids"))
+}

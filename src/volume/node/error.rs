@@ -1,0 +1,59 @@
+//! Why a publish or an unpublish failed. The kubelet puts the sentence in the pod's events.
+
+use std::io;
+use std::path::Path;
+
+use crate::cluster::ApiError;
+use crate::content::ConfigMapRef;
+use crate::content::text::quoted;
+use crate::volume::attributes::BadAttribute;
+use crate::volume::notice::SyncError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Attribute(#[from] BadAttribute),
+    #[error(
+        "the path {path} is not that of a pod's volume below {root}; set the chart value node.kubeletRoot to the kubelet's root folder"
+    )]
+    ForeignPath { path: String, root: String },
+    #[error(
+        "the kubelet did not vouch for the pod's identity; use an inline csi volume, and set podInfoOnMount: true on the CSIDriver"
+    )]
+    Unvouched,
+    #[error("{0}")]
+    Denied(String),
+    #[error("ConfigMap {0} does not exist; create it, or correct the attributes configMap and namespace")]
+    MissingConfigMap(ConfigMapRef),
+    #[error("ConfigMap {config_map} has no key \"{key}\"; add it, or correct subPath{}", nearest.as_ref().map(|key| format!(" (the nearest key is \"{key}\")")).unwrap_or_default())]
+    MissingKey { config_map: ConfigMapRef, key: String, nearest: Option<String> },
+    #[error(
+        "ConfigMap {config_map} does not fit in the volume's sizeLimit of {limit}, where each file takes whole pages; raise sizeLimit"
+    )]
+    TooLarge { config_map: ConfigMapRef, limit: String },
+    #[error("{doing} failed, because {cause}; the kubelet will try again")]
+    Api { doing: String, cause: ApiError },
+    #[error(transparent)]
+    Node(#[from] SyncError),
+    #[error("{doing} failed on the node: {cause}; see the driver's log")]
+    Mount { doing: &'static str, cause: io::Error },
+    /// The kubelet may think that the volume is mounted, as after a reboot, and must not be told that it is not.
+    #[error(transparent)]
+    Repeated(Box<Error>),
+}
+
+impl Error {
+    pub(super) fn foreign_path(path: &str, root: &Path) -> Self {
+        Self::ForeignPath { path: quoted(path), root: root.display().to_string() }
+    }
+
+    pub(super) fn mount(doing: &'static str) -> impl Fn(io::Error) -> Self {
+        move |cause| {
+            if cause.kind() == io::ErrorKind::StorageFull {
+                SyncError::Disk(cause).into()
+            } else {
+                Self::Mount { doing, cause }
+            }
+        }
+    }
+}

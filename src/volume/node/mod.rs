@@ -1,0 +1,147 @@
+//! All volumes of a node.
+//!
+//! Publish and unpublish converge from any partial state, and each holds only its own volume's lock.
+
+mod error;
+mod publish;
+mod recover;
+mod salvage;
+mod unpublish;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+use std::{fs, io};
+
+pub use error::Error;
+pub use publish::Request;
+use tokio::sync::{OwnedMutexGuard, watch};
+use tracing::Instrument;
+
+use super::budget::Budget;
+use super::files::Tree;
+use super::hints::Hints;
+use super::mounts;
+use super::owner::{Engine, Link, Owner, Reporter, Stage};
+use super::store::{Bounds, Places, Record, Rescue};
+use super::sync::Parts;
+use super::target::Target;
+use crate::cluster::Cluster;
+use crate::shared::{Shared, blocking, lock};
+
+pub struct Settings {
+    pub kubelet_root: PathBuf,
+    pub max_size_limit: u64,
+    pub memory_budget: u64,
+    pub rescue: Bounds,
+}
+
+pub struct Volumes {
+    settings: Settings,
+    cluster: Arc<Cluster>,
+    budget: Arc<Budget>,
+    hints: Arc<Hints>,
+    rescue: Arc<Rescue>,
+    locks: Shared<String, tokio::sync::Mutex<()>>,
+    running: Mutex<HashMap<String, Arc<Running>>>,
+}
+
+/// A volume that has an owner.
+struct Running {
+    target: Target,
+    record: Arc<Record>,
+    /// Closes when the volume is gone from the node.
+    stage: watch::Sender<Stage>,
+}
+
+impl Volumes {
+    fn places(&self, id: &str) -> Places {
+        Places::of(&self.settings.kubelet_root, id)
+    }
+
+    fn target(&self, path: &str) -> Result<Target, Error> {
+        Target::parse(&self.settings.kubelet_root, path)
+            .ok_or_else(|| Error::foreign_path(path, &self.settings.kubelet_root))
+    }
+
+    fn parts(&self, target: &Target, record: &Arc<Record>) -> Parts {
+        Parts {
+            record: record.clone(),
+            places: self.places(&target.id),
+            sub_path_mounts: target.sub_path_mounts(),
+            charge: self.budget.charge(),
+        }
+    }
+
+    fn reporter(&self, record: &Arc<Record>) -> Reporter {
+        Reporter { cluster: self.cluster.clone(), record: record.clone() }
+    }
+
+    async fn lock(&self, id: &str) -> OwnedMutexGuard<()> {
+        self.locks.get(id.into(), Default::default).lock_owned().await
+    }
+
+    fn running(&self, id: &str) -> Option<Arc<Running>> {
+        lock(&self.running).get(id).cloned()
+    }
+
+    /// What was read or reviewed at `since` or later is not asked for again.
+    fn start_owner(
+        self: &Arc<Self>,
+        target: Target,
+        record: Arc<Record>,
+        engine: Engine,
+        stage: Stage,
+        since: Instant,
+    ) {
+        let span = tracing::error_span!(parent: None, "volume", pod = %record.pod, name = record.name);
+        let _entered = span.enter();
+        let (id, options) = (target.id.clone(), &record.options);
+        let review = self.cluster.review(&record.pod, &options.config_map, options.commit.is_some());
+        let link = Link::new(self.reporter(&record), self.cluster.source(&options.config_map), review, since);
+        let hints = options.commit.as_ref().and_then(|_| {
+            let watch = self.hints.watch(&Tree::data_path(&self.places(&id).tmpfs));
+            watch
+                .inspect_err(|error| tracing::warn!(%error, "edits are polled for; raise fs.inotify.max_user_watches"))
+                .ok()
+        });
+        let (sender, stage) = watch::channel(stage);
+        lock(&self.running).insert(id.clone(), Arc::new(Running { target, record, stage: sender }));
+        tokio::spawn(self.clone().supervise(id, Owner { link, stage, hints }, engine).instrument(span.clone()));
+    }
+
+    async fn supervise(self: Arc<Self>, id: String, mut owner: Owner, mut engine: Engine) {
+        let _guard = loop {
+            engine = owner.run(engine).await;
+            let guard = self.lock(&id).await;
+            // Otherwise it was published again in the meantime.
+            if !owner.stage.has_changed().unwrap_or(false) {
+                break guard;
+            }
+        };
+        drop(engine);
+        let places = self.places(&id);
+        if let Err(error) = blocking(move || discard(&places)).await {
+            tracing::warn!(%error, "the state of an unpublished volume could not be removed");
+        }
+        lock(&self.running).remove(&id);
+    }
+}
+
+fn mount_tmpfs(places: &Places, record: &Record) -> io::Result<()> {
+    mounts::unmount(&places.tmpfs)?;
+    fs::create_dir_all(&places.tmpfs)?;
+    mounts::mount_tmpfs(&places.tmpfs, record.options.size_limit)
+}
+
+/// Removes a volume's state. Edits in the journal are taken for undelivered, so that goes before all else.
+fn discard(places: &Places) -> io::Result<()> {
+    let removed = |result: io::Result<()>| {
+        result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    };
+    removed(fs::remove_file(places.journal()))?;
+    removed(fs::remove_file(places.record()))?;
+    mounts::unmount(&places.tmpfs)?;
+    removed(fs::remove_dir_all(&places.folder))
+}

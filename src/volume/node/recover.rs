@@ -1,0 +1,142 @@
+//! Takes up the volumes that an earlier process left, whether it was stopped, killed or lost with the node's power.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::sys::statvfs::statvfs;
+
+use super::{Error, Settings, Volumes, discard, mount_tmpfs};
+use crate::cluster::Cluster;
+use crate::content::pace::Backoff;
+use crate::shared::{blocking, lock};
+use crate::volume::budget::Budget;
+use crate::volume::files::Tree;
+use crate::volume::hints::Hints;
+use crate::volume::mounts;
+use crate::volume::notice::{Notice, SyncError};
+use crate::volume::owner::{Engine, Stage};
+use crate::volume::store::{Journal, Places, Record, Rescue};
+use crate::volume::sync::{Mirror, WriteBack};
+use crate::volume::target::Target;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+impl Volumes {
+    /// A volume that cannot be taken up costs only its own sync.
+    pub async fn start(settings: Settings, cluster: Arc<Cluster>) -> io::Result<Arc<Self>> {
+        let folder = Places::all(&settings.kubelet_root);
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let volumes = Arc::new(Self {
+            budget: Budget::new(settings.memory_budget),
+            hints: Hints::start()?,
+            rescue: Arc::new(Rescue::open(&settings.kubelet_root, settings.rescue)?),
+            locks: Default::default(),
+            running: Default::default(),
+            settings,
+            cluster,
+        });
+        let started = Instant::now();
+        for entry in fs::read_dir(folder)? {
+            let (id, volumes) = (entry?.file_name().to_string_lossy().into_owned(), volumes.clone());
+            blocking(move || volumes.recover(&id, started)).await;
+        }
+        tracing::info!(volumes = lock(&volumes.running).len(), "took up the recorded volumes");
+        tokio::spawn(sweep(Arc::downgrade(&volumes)));
+        Ok(volumes)
+    }
+
+    fn recover(self: &Arc<Self>, id: &str, started: Instant) {
+        let places = self.places(id);
+        let recorded = Record::load(&places).and_then(|record| {
+            let target = Target::new(&self.settings.kubelet_root, &record.pod.uid, &record.name)
+                .filter(|target| target.id == id);
+            Ok((target.ok_or_else(|| io::Error::other("it belongs to another volume"))?, Arc::new(record)))
+        });
+        let salvaged = match recorded {
+            Ok((target, record)) => self.take_up(&target, &record, started).or_else(|cause| {
+                self.reporter(&record).report(&Notice::Unmanaged(cause));
+                if target.path.exists() {
+                    self.salvage_journal(&places, Some(&target))
+                } else {
+                    self.salvage_state(&places, Some(&target))
+                }
+            }),
+            // A publish or a removal was interrupted.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.salvage_state(&places, None),
+            Err(error) => {
+                tracing::error!(record = %places.record().display(), %error, "a volume's record is damaged; the volume keeps its files but no longer syncs, so re-create its pod");
+                self.salvage_journal(&places, None)
+            }
+        };
+        if let Err(error) = salvaged {
+            tracing::error!(id, %error, "a volume's edits could not be rescued yet");
+        }
+    }
+
+    /// The error completes the sentence "it no longer syncs, because".
+    fn take_up(self: &Arc<Self>, target: &Target, record: &Arc<Record>, started: Instant) -> Result<(), String> {
+        let (places, parts) = (self.places(&target.id), self.parts(target, record));
+        let published = mounts::is_mounted(&target.path)
+            .map_err(|error| Error::mount("inspecting the mount point")(error).to_string())?;
+        let has_files = Tree::data_path(&places.tmpfs).exists();
+        if published && !has_files {
+            return Err("its tmpfs was unmounted behind the driver's back".into());
+        }
+        let loaded = record.options.commit.clone().map(|policy| (policy, Journal::load(places.journal())));
+        let engine = match loaded {
+            Some((policy, Ok(loaded))) if has_files && !loaded.damaged => {
+                WriteBack::open(parts, policy, self.rescue.clone(), loaded)
+                    .map(|volume| Engine::WriteBack(volume.into()))
+            }
+            // An old state beside newer files would turn updates into edits.
+            Some((_, Ok(_))) if has_files => return Err("its journal on the node is damaged".into()),
+            // A power cut can garble what was not synced, and that holds no edit. The file is kept all the same.
+            Some((policy, Ok(loaded))) => {
+                if loaded.damaged {
+                    self.salvage_journal(&places, Some(target)).map_err(|error| error.to_string())?;
+                }
+                let restored = mount_tmpfs(&places, record).map_err(SyncError::Files);
+                restored
+                    .and_then(|()| WriteBack::restore(parts, policy, self.rescue.clone(), loaded))
+                    .map(|volume| Engine::WriteBack(volume.into()))
+            }
+            Some((_, Err(error))) if published || error.kind() != io::ErrorKind::NotFound => {
+                return Err(format!("its journal on the node is damaged ({error})"));
+            }
+            None if published => {
+                let occupied = statvfs(&places.tmpfs)
+                    .map_or(0, |tmpfs| (tmpfs.blocks() - tmpfs.blocks_free()) * tmpfs.fragment_size());
+                Mirror::open(parts, occupied, started).map(|volume| Engine::Mirror(volume.into()))
+            }
+            // It holds no edit, and its pod gets a new volume if it returns.
+            Some(_) | None => return discard(&places).map_err(|error| error.to_string()),
+        };
+        let stage = match (published, target.path.exists()) {
+            (true, _) => Stage::Published,
+            (false, true) => Stage::Waiting,
+            (false, false) => Stage::Released { at: started, overdue: started },
+        };
+        self.start_owner(target.clone(), record.clone(), engine.map_err(|error| error.to_string())?, stage, started);
+        Ok(())
+    }
+}
+
+/// Releases the volumes whose pods the kubelet removed without a word, and ages rescued edits.
+async fn sweep(volumes: Weak<Volumes>) {
+    // The kubelet clears out pods soon after a boot, so the first sweeps come early.
+    let mut pauses = Backoff::new(Duration::from_secs(1), SWEEP_INTERVAL);
+    while let Some(volumes) = volumes.upgrade() {
+        let all: Vec<_> = lock(&volumes.running).values().cloned().collect();
+        for running in all {
+            let _guard = volumes.lock(&running.target.id).await;
+            if matches!(running.target.path.try_exists(), Ok(false)) {
+                running.release(Instant::now());
+            }
+        }
+        blocking(move || volumes.rescue.enforce_bounds(SystemTime::now())).await;
+        tokio::time::sleep(pauses.next_delay()).await;
+    }
+}

@@ -1,0 +1,116 @@
+//! Rescues what a volume holds when the driver cannot make sense of it.
+
+use std::path::Path;
+use std::{fs, io};
+
+use super::{Error, Volumes, discard};
+use crate::content::Value;
+use crate::volume::files::{Dir, Found, current_generation};
+use crate::volume::mounts;
+use crate::volume::notice::SyncError;
+use crate::volume::store::{Journal, Label, Loaded, Places, Record};
+use crate::volume::sync::State;
+use crate::volume::target::Target;
+
+const MOST_FILES: usize = 2000;
+
+impl Volumes {
+    /// Rescues the files of an unknown volume, unless the pod could not have changed them.
+    pub(super) fn salvage_files(&self, places: &Places, target: &Target) -> Result<(), Error> {
+        let inspecting = Error::mount("reading the files of an unknown volume");
+        if !target.path.exists() || mounts::is_read_only(&target.path).map_err(&inspecting)? {
+            return Ok(());
+        }
+        let mounted = mounts::is_mounted(&target.path).map_err(&inspecting)?;
+        let label = label(places, Some(target));
+        let mut room = self.settings.max_size_limit;
+        for (folder, names) in files_at(&target.path, mounted).map_err(&inspecting)? {
+            if names.len() > MOST_FILES {
+                tracing::warn!(
+                    pod_uid = label.pod_uid,
+                    volume = label.volume,
+                    "only {MOST_FILES} of its {} files are rescued",
+                    names.len()
+                );
+            }
+            for name in names.into_iter().take(MOST_FILES) {
+                match folder.read_unguarded(&name, |size| size <= room).map_err(&inspecting)? {
+                    Found::File(value) => {
+                        room -= value.size();
+                        self.keep(Label { file: name, ..label.clone() }, &value)?;
+                    }
+                    Found::TooLarge(size) => tracing::warn!(
+                        pod_uid = label.pod_uid,
+                        volume = label.volume,
+                        file = name,
+                        size,
+                        "too large to rescue"
+                    ),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Rescues the edits in a journal that no owner has, and then removes the volume's state.
+    pub(super) fn salvage_state(&self, places: &Places, target: Option<&Target>) -> Result<(), Error> {
+        if !places.folder.exists() {
+            return Ok(());
+        }
+        self.salvage_journal(places, target)?;
+        discard(places).map_err(Error::mount("removing the volume's state"))
+    }
+
+    pub(super) fn salvage_journal(&self, places: &Places, target: Option<&Target>) -> Result<(), Error> {
+        let label = label(places, target);
+        let loaded = match Journal::<State>::load(places.journal()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            other => other.ok(),
+        };
+        for (key, value) in loaded.iter().flat_map(|loaded| loaded.state.undelivered()) {
+            self.keep(Label { file: key.to_string(), ..label.clone() }, value)?;
+        }
+        if !matches!(loaded, Some(Loaded { damaged: false, .. })) {
+            // Later edits are in it as plain bytes, for a person to find. No key can have this name.
+            let journal = fs::read(places.journal()).map_err(Error::mount("reading a damaged journal"))?;
+            self.keep(Label { file: "..journal".into(), ..label }, &Value::new(journal))?;
+        }
+        Ok(())
+    }
+
+    fn keep(&self, label: Label, value: &Value) -> Result<(), SyncError> {
+        let id = self.rescue.keep(label.clone(), value).map_err(SyncError::Disk)?;
+        tracing::warn!(
+            id,
+            pod_uid = label.pod_uid,
+            volume = label.volume,
+            file = label.file,
+            "rescued a file of a volume that does not sync"
+        );
+        Ok(())
+    }
+}
+
+fn label(places: &Places, target: Option<&Target>) -> Label {
+    const REASON: &str = "unmanaged";
+    Record::load(places).map(|record| Label::of(&record, "", REASON)).unwrap_or_else(|_| Label {
+        pod: None,
+        pod_uid: target.map(|target| target.pod_uid.clone()).unwrap_or_default(),
+        volume: target.map(|target| target.name.clone()).unwrap_or_default(),
+        config_map: None,
+        file: String::new(),
+        reason: REASON.into(),
+    })
+}
+
+/// A volume is one file, a folder of files, or a folder whose files are behind `..data`.
+fn files_at(path: &Path, mounted: bool) -> io::Result<Vec<(Dir, Vec<String>)>> {
+    if !path.is_dir() {
+        let names = path.file_name().filter(|_| mounted).map(|name| name.to_string_lossy().into_owned());
+        return Ok(vec![(Dir::open(path.parent().unwrap_or(path))?, names.into_iter().collect())]);
+    }
+    let top = Dir::open(path)?;
+    let generation = current_generation(&top).map(|(_, folder)| folder);
+    std::iter::once(top).chain(generation).map(|folder| folder.names().map(|names| (folder, names))).collect()
+}

@@ -1,0 +1,147 @@
+//! What a volume was asked to do. These types are stored in its record.
+
+use globset::{Glob, GlobSet, GlobSetBuilder};
+use serde::{Deserialize, Serialize};
+
+use crate::content::oversize::Truncation;
+use crate::content::text::quoted;
+use crate::content::{ConfigMapRef, Key, Snapshot, Values};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Options {
+    pub config_map: ConfigMapRef,
+    /// The volume is this key alone, as a file.
+    pub single_key: Option<Key>,
+    pub follows: bool,
+    pub commit: Option<CommitPolicy>,
+    pub update_mode: UpdateMode,
+    pub size_limit: u64,
+}
+
+impl Options {
+    pub fn shows(&self, key: &Key) -> bool {
+        self.single_key.as_ref().is_none_or(|single| single == key)
+    }
+
+    /// The part of the ConfigMap that the volume shows.
+    pub fn project(&self, snapshot: &Snapshot) -> Values {
+        snapshot
+            .values
+            .iter()
+            .filter(|(key, _)| self.shows(key))
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
+    }
+
+    /// Whether the volume needs to hear of changes while it is mounted.
+    pub fn watches(&self) -> bool {
+        self.follows || self.commit.as_ref().is_some_and(|policy| policy.on == CommitOn::Modify)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CommitPolicy {
+    pub on: CommitOn,
+    pub conflict: ConflictPolicy,
+    pub truncation: Option<Truncation>,
+    pub pattern: Pattern,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CommitOn {
+    Unmount,
+    Modify,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ConflictPolicy {
+    Override,
+    Discard,
+    Merge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum UpdateMode {
+    Atomic,
+    Rename,
+    InPlace,
+}
+
+/// The files that may create and delete keys.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Pattern {
+    text: String,
+    visible: GlobSet,
+    /// As in a shell, a leading dot must be asked for, so that `*` leaves editors' swap files alone.
+    hidden: GlobSet,
+}
+
+impl Pattern {
+    pub fn matches(&self, key: &Key) -> bool {
+        let globs = if key.as_str().starts_with('.') { &self.hidden } else { &self.visible };
+        globs.is_match(key.as_str())
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (mut visible, mut hidden) = (GlobSetBuilder::new(), GlobSetBuilder::new());
+        let mut depth = 0;
+        let outside_braces = |c: char| {
+            depth += i32::from(c == '{') - i32::from(c == '}');
+            c == ',' && depth == 0
+        };
+        for glob in text.split(outside_braces).map(str::trim).filter(|glob| !glob.is_empty()) {
+            if let Some(odd) = glob.chars().find(|&c| !c.is_ascii_alphanumeric() && !"-._*?[]!^{},".contains(c)) {
+                return Err(format!("{} has {odd:?}, which no key can contain", quoted(glob)));
+            }
+            let parsed =
+                Glob::new(glob).map_err(|error| format!("{} is not a glob: {}", quoted(glob), error.kind()))?;
+            if glob.starts_with('.') { &mut hidden } else { &mut visible }.add(parsed);
+        }
+        let build = |globs: GlobSetBuilder| globs.build().map_err(|_| "it is too complex".to_owned());
+        Ok(Self { visible: build(visible)?, hidden: build(hidden)?, text })
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.text
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::content::testing::key;
+
+    #[test]
+    fn patterns_match_as_in_a_shell() {
+        let matches = |pattern: &str, name: &str| Pattern::try_from(pattern.to_owned()).unwrap().matches(&key(name));
+        assert!(
+            matches("*.conf , state-?,", "state-1") && matches("a,*.{json,yaml}", "b.yaml") && matches(".env*", ".env")
+        );
+        assert!(!matches("*", ".a.swp") && !matches("*.conf", "a.conf.tmp") && !matches("", "a"));
+    }
+
+    #[test]
+    fn a_pattern_that_can_match_nothing_is_refused() {
+        for pattern in ["conf/*", "[a", "*.a *.b", "{a"] {
+            assert!(Pattern::try_from(pattern.to_owned()).is_err(), "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! A volume's line to the cluster: what it may know of its ConfigMap, and where it reports.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::grant::{self, Grant, ago};
+use crate::cluster::{ApiError, Cluster, Observed, Review, Rights, Severity, Source, Subscription};
+use crate::content::text::listed;
+use crate::volume::notice::{Notice, SyncError};
+use crate::volume::store::Record;
+use crate::volume::sync::Remote;
+
+#[derive(Clone)]
+pub struct Reporter {
+    pub cluster: Arc<Cluster>,
+    pub record: Arc<Record>,
+}
+
+impl Reporter {
+    pub fn report(&self, notice: &Notice) {
+        let Record { pod, name: volume, options, .. } = &*self.record;
+        if let Notice::Committed { keys, from_version, to_version } = notice {
+            let keys = if keys.len() > 100 {
+                listed(keys)
+            } else {
+                keys.iter().map(|key| key.as_str()).collect::<Vec<_>>().join(",")
+            };
+            tracing::info!(parent: None, %pod, volume, account = pod.account, configmap = %options.config_map, keys, from_version, to_version, "committed");
+        }
+        if let Some((severity, reason, message)) = notice.event(&self.record, self.cluster.events.node()) {
+            match severity {
+                Severity::Normal => tracing::info!(parent: None, %pod, reason, "{message}"),
+                Severity::Warning => tracing::warn!(parent: None, %pod, reason, "{message}"),
+            }
+            self.cluster.events.emit(pod, severity, reason, &message);
+        }
+    }
+}
+
+pub struct Link {
+    pub reporter: Reporter,
+    pub source: Arc<Source>,
+    subscription: Option<Subscription>,
+    grant: Option<Grant>,
+    /// These are reported once each, and again only after they were over.
+    absence: Option<Notice>,
+    error: Option<String>,
+}
+
+impl Link {
+    /// What was read or reviewed at `since` or later is not asked for again.
+    pub fn new(reporter: Reporter, source: Arc<Source>, review: Option<Arc<Review>>, since: Instant) -> Self {
+        let subscription = reporter.record.options.watches().then(|| source.subscribe(since));
+        Self {
+            reporter,
+            source,
+            subscription,
+            grant: review.map(|review| Grant::new(review, since)),
+            absence: None,
+            error: None,
+        }
+    }
+
+    pub fn watches(&self) -> bool {
+        self.subscription.is_some()
+    }
+
+    /// The ConfigMap, as far as the pod may know it.
+    pub fn remote(&mut self) -> Remote {
+        let remote = match (self.rights_since(ago(grant::LIFETIME)), self.source.observed()) {
+            (Some(Rights::Nothing), _) => return Remote::Forbidden,
+            (None, _) | (_, Observed::Nothing) => return Remote::Unknown,
+            (_, Observed::Missing) => Remote::Missing,
+            (Some(Rights::ReadOnly), Observed::Present(snapshot)) => Remote::ReadOnly(snapshot),
+            (Some(Rights::All), Observed::Present(snapshot)) => Remote::Writable(snapshot),
+        };
+        let single_key = self.reporter.record.options.single_key.as_ref();
+        let absence = match &remote {
+            Remote::ReadOnly(snapshot) | Remote::Writable(snapshot) => {
+                single_key.filter(|key| !snapshot.values.contains_key(*key)).cloned().map(Notice::KeyRemoved)
+            }
+            _ => Some(Notice::ConfigMapDeleted),
+        };
+        if absence != self.absence && self.watches() {
+            absence.iter().for_each(|notice| self.reporter.report(notice));
+            self.absence = absence;
+        }
+        remote
+    }
+
+    pub fn rights_since(&self, since: Instant) -> Option<Rights> {
+        self.grant.as_ref().map_or(Some(Rights::All), |grant| grant.rights_since(since))
+    }
+
+    pub fn demand_rights(&mut self, since: Instant) {
+        self.grant.iter_mut().for_each(|grant| grant.demand(since));
+    }
+
+    pub fn review_failure(&self) -> Option<&ApiError> {
+        self.grant.as_ref()?.failure.as_ref()
+    }
+
+    pub fn report_error(&mut self, error: Option<&SyncError>) {
+        let error = error.map(ToString::to_string);
+        if error != self.error {
+            error.iter().for_each(|cause| self.reporter.report(&Notice::SyncFailed(cause.clone())));
+            self.error = error;
+        }
+    }
+
+    /// Waits until `remote` may have changed. Safe to cancel.
+    pub async fn changed(&mut self) {
+        let Self { subscription, grant, reporter, .. } = self;
+        tokio::select! {
+            Some(()) = async { subscription.as_mut()?.changed().await; Some(()) } => {}
+            Some(rights) = async { Some(grant.as_mut()?.next().await) } => {
+                rights.into_iter().for_each(|rights| reporter.report(&Notice::Access(rights)));
+            }
+            else => std::future::pending().await,
+        }
+    }
+}

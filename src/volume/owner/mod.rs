@@ -1,0 +1,60 @@
+//! The task that owns one volume. It waits for news, and hands it to the volume's sync rules.
+//!
+//! Owners share no lock, and their file work runs on blocking threads, so a slow volume delays no other.
+
+mod committing;
+mod following;
+mod grant;
+mod link;
+
+use std::time::{Duration, Instant};
+
+pub use link::{Link, Reporter};
+use tokio::sync::watch;
+
+use super::hints::FolderWatch;
+use super::sync::{Mirror, WriteBack};
+
+/// How long an unpublish waits for the last commit.
+pub const UNPUBLISH_PATIENCE: Duration = Duration::from_secs(10);
+
+/// What the kubelet last said of a volume.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Published,
+    /// Nothing since the node booted.
+    Waiting,
+    Released {
+        at: Instant,
+        overdue: Instant,
+    },
+}
+
+pub enum Engine {
+    Mirror(Box<Mirror>),
+    WriteBack(Box<WriteBack>),
+}
+
+pub struct Owner {
+    pub link: Link,
+    pub stage: watch::Receiver<Stage>,
+    /// Without one, a committing volume polls.
+    pub hints: Option<FolderWatch>,
+}
+
+impl Owner {
+    /// Returns when the volume is released and owes nothing.
+    pub async fn run(&mut self, engine: Engine) -> Engine {
+        match engine {
+            Engine::Mirror(volume) => Engine::Mirror(following::run(self, volume).await),
+            Engine::WriteBack(volume) => Engine::WriteBack(committing::run(self, volume).await),
+        }
+    }
+}
+
+async fn sleep_until(time: Option<Instant>) {
+    match time {
+        Some(time) => tokio::time::sleep_until(time.into()).await,
+        None => std::future::pending().await,
+    }
+}

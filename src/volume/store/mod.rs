@@ -1,0 +1,103 @@
+//! What the driver keeps on the node, below the kubelet's `plugins/csi-cm/`.
+//!
+//! Every file starts with its format version. A later release must open all that an earlier one wrote.
+
+mod journal;
+mod record;
+mod rescue;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+pub use journal::{Journal, Journaled, Loaded};
+pub use record::Record;
+pub use rescue::{Bounds, Label, Rescue};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::files::interruption;
+
+const FORMAT: u32 = 1;
+
+pub fn state_folder(kubelet_root: &Path) -> PathBuf {
+    kubelet_root.join("plugins/csi-cm")
+}
+
+/// The places of one volume's state.
+#[derive(Clone)]
+pub struct Places {
+    /// On disk. It holds the record, and the journal of a volume that commits.
+    pub folder: PathBuf,
+    /// Where the volume's tmpfs is mounted.
+    pub tmpfs: PathBuf,
+}
+
+impl Places {
+    pub fn all(kubelet_root: &Path) -> PathBuf {
+        state_folder(kubelet_root).join("volumes")
+    }
+
+    pub fn of(kubelet_root: &Path, id: &str) -> Self {
+        let folder = Self::all(kubelet_root).join(id);
+        Self { tmpfs: folder.join("tmpfs"), folder }
+    }
+
+    pub fn record(&self) -> PathBuf {
+        self.folder.join("record.json")
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.folder.join("journal")
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Durability {
+    /// Survives a power cut.
+    Synced,
+    /// Survives the driver.
+    Cached,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// One line of JSON.
+fn encode(content: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(&Versioned { format: FORMAT, content })?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+fn decode<T: DeserializeOwned>(line: &[u8]) -> io::Result<T> {
+    match serde_json::from_slice::<Versioned<()>>(line)?.format {
+        FORMAT => Ok(serde_json::from_slice::<Versioned<T>>(line)?.content),
+        other => Err(io::Error::other(format!("it has format {other}, from a later release of csi-cm"))),
+    }
+}
+
+/// Replaces a file whole.
+fn write_file(path: &Path, parts: &[&[u8]], durability: Durability) -> io::Result<()> {
+    let unfinished = path.with_extension("unfinished");
+    let write = || {
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
+        parts.iter().try_for_each(|part| file.write_all(part))?;
+        if durability == Durability::Synced {
+            file.sync_data()?;
+        }
+        interruption::point()?;
+        fs::rename(&unfinished, path)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
+    if durability == Durability::Synced { sync_parent(path) } else { Ok(()) }
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}

@@ -1,0 +1,47 @@
+//! What a volume is. It is written once, at publish.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Durability, Places, decode, encode, sync_parent, write_file};
+use crate::content::PodRef;
+use crate::volume::files::Permissions;
+use crate::volume::options::Options;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub pod: PodRef,
+    /// The volume's name in the pod's spec.
+    pub name: String,
+    pub read_only: bool,
+    /// The pod's `fsGroup`.
+    pub group: Option<u32>,
+    pub options: Options,
+}
+
+impl Record {
+    pub fn load(places: &Places) -> io::Result<Self> {
+        decode(&std::fs::read(places.record())?)
+    }
+
+    /// A volume that never commits has nothing that could outlast a reboot, so its record need not either.
+    pub fn save(&self, places: &Places) -> io::Result<()> {
+        if self.options.commit.is_none() {
+            return write_file(&places.record(), &[&encode(self)?], Durability::Cached);
+        }
+        write_file(&places.record(), &[&encode(self)?], Durability::Synced)?;
+        sync_parent(&places.folder)
+    }
+
+    /// The driver is never told the pod's user, so without a group a committing volume is open to all of them.
+    pub fn permissions(&self) -> Permissions {
+        let (file_mode, folder_mode) = match (&self.options.commit, self.group) {
+            (None, _) => (0o644, 0o755),
+            (Some(_), Some(_)) => (0o664, 0o2775),
+            (Some(_), None) => (0o666, 0o777),
+        };
+        Permissions { file_mode, folder_mode, group: self.group }
+    }
+}

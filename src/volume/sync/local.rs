@@ -1,0 +1,225 @@
+//! Finds the pod's edits, and tells them from saves that are still in progress.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::write_back::{Phase, WriteBack};
+use crate::content::merge::stale_ancestor;
+use crate::content::{Key, Value};
+use crate::volume::budget::{footprint, synced_cost};
+use crate::volume::files::{Found, Kind};
+use crate::volume::hints::Touched;
+use crate::volume::notice::{Notice, Reason, SyncError};
+use crate::volume::options::ConflictPolicy;
+
+/// A new file exists for an instant before it counts as open for writing.
+pub(super) const EMPTY_SETTLES: Duration = Duration::from_millis(200);
+/// An editor may move a file away before it writes the new one, and its temporary files come and go.
+const NAME_SETTLES: Duration = Duration::from_secs(2);
+const MOST_NEW_FILES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Condition {
+    /// It will be looked at again, and is left alone until then.
+    Unsettled(Doubt, Instant),
+    /// The pod has deleted it, and may not delete the key.
+    Gone,
+    Folder {
+        reported: bool,
+    },
+    TooLarge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Doubt {
+    Busy,
+    Empty,
+    Missing,
+    /// A file that is no key, and may be temporary.
+    New,
+}
+
+/// A lease can be refused just after the last close, and no event follows, so the first retries come quickly.
+pub(super) fn next_check(since: Instant, now: Instant) -> Instant {
+    now + (now - since).clamp(Duration::from_millis(5), Duration::from_secs(1))
+}
+
+/// Running totals, so that a scan does not add up all files for each one.
+struct Usage {
+    base: u64,
+    versions: u64,
+    edited_bytes: u64,
+}
+
+impl WriteBack {
+    pub(super) fn look(&mut self, hints: &Touched, phase: Phase, now: Instant) -> Result<(), SyncError> {
+        let mut touched = std::mem::take(&mut self.touched);
+        touched.add(hints.clone());
+        // A file that was touched again starts its wait again.
+        for (key, condition) in &mut self.conditions {
+            if let Condition::Unsettled(doubt, since) = condition
+                && match hints {
+                    Touched::These(keys) => keys.contains(key),
+                    Touched::Any => *doubt != Doubt::New,
+                }
+            {
+                *since = now;
+            }
+        }
+        let mut keys = match touched {
+            Touched::These(keys) => keys,
+            Touched::Any => {
+                let names = self.tree.data.names()?;
+                names
+                    .iter()
+                    .filter_map(|name| Key::new(name))
+                    .chain(self.state.keys().into_iter().cloned())
+                    .collect::<BTreeSet<_>>()
+            }
+        };
+        keys.extend(self.conditions.keys().cloned());
+
+        let edited_bytes = self.state.edited_values().map(Value::size).sum();
+        let mut usage = Usage { base: self.state.base_footprint(), versions: self.versions_footprint(), edited_bytes };
+        for key in keys {
+            let is_content =
+                self.state.is_key(&key) || self.state.edits.contains_key(&key) || self.policy.pattern.matches(&key);
+            let condition = if is_content {
+                self.look_at(&key, &mut usage, phase, now)?
+            } else {
+                self.look_at_new_file(&key, now)?
+            };
+            match condition {
+                Some(condition) => self.conditions.insert(key, condition),
+                None => self.conditions.remove(&key),
+            };
+        }
+        self.report_new_files(phase, now);
+        self.schedule_checks(now);
+        Ok(())
+    }
+
+    fn look_at(
+        &mut self,
+        key: &Key,
+        usage: &mut Usage,
+        phase: Phase,
+        now: Instant,
+    ) -> Result<Option<Condition>, SyncError> {
+        let earlier = self.state.edits.get(key).and_then(|edit| edit.value.clone());
+        // Sparse files and hard links can add up to far more than the tmpfs holds.
+        let room = self
+            .parts
+            .record
+            .options
+            .size_limit
+            .saturating_sub(usage.edited_bytes - earlier.as_ref().map_or(0, Value::size));
+        let other_versions = usage.versions - footprint(&earlier);
+        let known_size = self.state.local(key).map(Value::size);
+        let charge = &mut self.parts.charge;
+        let admit = |size| {
+            Some(size) == known_size
+                || (size <= room && charge.try_grow(synced_cost(usage.base, other_versions + size)))
+        };
+        let found = self.tree.data.read(key.as_str(), admit)?;
+
+        let previous = self.conditions.get(key).copied();
+        let wait = |doubt, patience| {
+            let since = self.doubted_since(key, doubt, now);
+            // Once the containers have stopped, no save is in progress.
+            (!phase.is_final() && now < since + patience).then_some(Condition::Unsettled(doubt, since))
+        };
+        let busy = Condition::Unsettled(Doubt::Busy, self.doubted_since(key, Doubt::Busy, now));
+        Ok(match found {
+            Found::File(value) if self.state.local(key) == Some(&value) => None,
+            Found::File(value) => {
+                let unsettled = wait(Doubt::Empty, EMPTY_SETTLES).filter(|_| value.size() == 0);
+                if unsettled.is_none() {
+                    usage.edited_bytes = usage.edited_bytes - earlier.as_ref().map_or(0, Value::size) + value.size();
+                    usage.versions = other_versions + footprint([&value]);
+                    self.note_edit(key, Some(value))?;
+                }
+                unsettled
+            }
+            Found::Missing if self.state.local(key).is_none() => None,
+            Found::Missing if previous == Some(Condition::Gone) => previous,
+            Found::Missing => {
+                let may_delete = self.policy.pattern.matches(key);
+                // A file that never became a key has nothing to lose, and is most likely a temporary one.
+                let unsettled = wait(Doubt::Missing, NAME_SETTLES).filter(|_| self.state.is_key(key) || !may_delete);
+                if unsettled.is_none() && may_delete {
+                    self.note_edit(key, None)?;
+                }
+                unsettled.or((!may_delete).then_some(Condition::Gone))
+            }
+            Found::Special => None,
+            Found::Folder => {
+                Some(Condition::Folder { reported: previous == Some(Condition::Folder { reported: true }) })
+            }
+            Found::Busy => Some(busy),
+            Found::TooLarge(size) if size <= room => {
+                self.outcome.error = Some(SyncError::Budget);
+                Some(busy)
+            }
+            Found::TooLarge(_) => {
+                if previous != Some(Condition::TooLarge) {
+                    self.outcome.notices.push(Notice::FileTooLarge(key.clone()));
+                }
+                Some(Condition::TooLarge)
+            }
+        })
+    }
+
+    fn note_edit(&mut self, key: &Key, value: Option<Value>) -> Result<(), SyncError> {
+        if let Some(ancestor) = value.as_ref().and_then(|value| self.stale_ancestor(key, value)) {
+            // In case the pod did mean to undo the update.
+            self.rescue_one(Reason::Stale, key, value.clone())?;
+            self.state.rebase(key, Some(ancestor), None);
+        }
+        self.state.edit(key, value);
+        self.unsynced = true;
+        Ok(())
+    }
+
+    fn stale_ancestor(&self, key: &Key, edit: &Value) -> Option<Value> {
+        let current = self.state.base_value(key).filter(|_| self.policy.conflict == ConflictPolicy::Merge)?;
+        let earlier = self.state.displaced.values().filter(|displaced| displaced.key == *key && displaced.undisturbed);
+        stale_ancestor(edit, current, earlier.flat_map(|displaced| &displaced.held)).cloned()
+    }
+
+    fn look_at_new_file(&self, key: &Key, now: Instant) -> Result<Option<Condition>, SyncError> {
+        let has_room = self.conditions.len() < MOST_NEW_FILES || self.conditions.contains_key(key);
+        let of_interest =
+            !self.state.new_files_reported && has_room && self.tree.data.kind(key.as_str())? == Some(Kind::File);
+        Ok(of_interest.then(|| Condition::Unsettled(Doubt::New, self.doubted_since(key, Doubt::New, now))))
+    }
+
+    fn report_new_files(&mut self, phase: Phase, now: Instant) {
+        let is_due = |condition: &Condition| matches!(condition, Condition::Unsettled(Doubt::New, since) if phase.is_final() || now >= *since + NAME_SETTLES);
+        if self.conditions.values().any(is_due) {
+            let new_files =
+                self.conditions.extract_if(.., |_, condition| matches!(condition, Condition::Unsettled(Doubt::New, _)));
+            self.outcome.notices.push(Notice::NotCommitted(new_files.map(|(key, _)| key).collect()));
+            self.state.new_files_reported = true;
+        }
+    }
+
+    fn schedule_checks(&mut self, now: Instant) {
+        for condition in self.conditions.values().copied().collect::<Vec<_>>() {
+            let Condition::Unsettled(doubt, since) = condition else { continue };
+            self.outcome.owes |= doubt != Doubt::New;
+            self.wake_at(match doubt {
+                Doubt::Busy => next_check(since, now),
+                Doubt::Empty => since + EMPTY_SETTLES,
+                Doubt::Missing | Doubt::New => since + NAME_SETTLES,
+            });
+        }
+    }
+
+    fn doubted_since(&self, key: &Key, doubt: Doubt, now: Instant) -> Instant {
+        match self.conditions.get(key) {
+            Some(&Condition::Unsettled(earlier, since)) if earlier == doubt => since,
+            _ => now,
+        }
+    }
+}

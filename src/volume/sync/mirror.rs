@@ -1,0 +1,156 @@
+//! A volume that never commits. Changes flow one way, and a pod's edit lasts until its key changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::Parts;
+use crate::content::{Digest, Key, Snapshot, Value, Values};
+use crate::volume::budget::{fixed_cost, footprint, synced_cost};
+use crate::volume::files::{Generations, Kind, Tree};
+use crate::volume::notice::{Notice, SyncError};
+use crate::volume::options::UpdateMode;
+use crate::volume::store::{Durability, Journal, Journaled};
+
+/// What the driver last wrote. It is kept on the tmpfs, so it lasts exactly as long as the files do.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Written {
+    keys: BTreeMap<Key, Digest>,
+    /// Keys whose write has begun, and may or may not have ended.
+    unsure: BTreeSet<Key>,
+}
+
+impl Journaled for Written {
+    const SLACK: u64 = 2048;
+    const DURABILITY: Durability = Durability::Cached;
+
+    fn values_mut(&mut self) -> Vec<&mut Value> {
+        Vec::new()
+    }
+}
+
+impl Written {
+    fn of(values: &Values) -> Self {
+        Self {
+            keys: values.iter().map(|(key, value)| (key.clone(), value.digest())).collect(),
+            unsure: BTreeSet::new(),
+        }
+    }
+
+    fn differing_keys(&self, values: &Values) -> BTreeSet<Key> {
+        let differs = |key: &&Key| self.keys.get(*key).copied() != values.get(*key).map(Value::digest);
+        self.keys.keys().chain(values.keys()).filter(differs).chain(&self.unsure).cloned().collect()
+    }
+}
+
+pub struct Mirror {
+    parts: Parts,
+    tree: Tree,
+    generations: Generations,
+    written: Written,
+    journal: Journal<Written>,
+    /// What the files occupy.
+    content: u64,
+}
+
+impl Mirror {
+    pub fn create(mut parts: Parts, values: &Values, now: Instant) -> Result<Self, SyncError> {
+        let options = &parts.record.options;
+        let content = footprint(values.values());
+        if !parts.charge.try_grow(if options.follows { synced_cost(content, 0) } else { fixed_cost(content) }) {
+            return Err(SyncError::Budget);
+        }
+        let (written, mut journal) = (Written::of(values), Journal::new(journal_path(&parts)));
+        let (tree, ()) =
+            Tree::create(&parts.places.tmpfs, parts.record.permissions(), parts.sub_path_mounts.clone(), |tree| {
+                match options.update_mode {
+                    UpdateMode::Atomic => {
+                        Generations::default().switch(tree, values, &values.keys().collect::<Vec<_>>(), now)?
+                    }
+                    _ => values.iter().try_for_each(|(key, value)| tree.add(key, value))?,
+                }
+                if options.follows { journal.save(&written, Durability::Cached) } else { Ok(()) }
+            })?;
+        Ok(Self { parts, tree, generations: Generations::default(), written, journal, content })
+    }
+
+    /// `occupied` is what the tmpfs holds.
+    pub fn open(mut parts: Parts, occupied: u64, now: Instant) -> Result<Self, SyncError> {
+        let tree = Tree::open(&parts.places.tmpfs, parts.record.permissions(), parts.sub_path_mounts.clone())?;
+        // Without its journal the volume writes every key again, which costs only the pod's scratch edits.
+        let (journal, written) = match Journal::load(journal_path(&parts)) {
+            Ok(loaded) if !loaded.damaged => (loaded.journal, loaded.state),
+            _ => (Journal::new(journal_path(&parts)), Written::default()),
+        };
+        parts.charge.set(fixed_cost(occupied));
+        Ok(Self { generations: Generations::recover(&tree, now)?, parts, tree, written, journal, content: occupied })
+    }
+
+    pub fn follow(&mut self, snapshot: &Snapshot, now: Instant) -> Result<Vec<Notice>, SyncError> {
+        let values = self.parts.record.options.project(snapshot);
+        // A mounted file cannot be taken away.
+        if self.parts.record.options.single_key.is_some() && values.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (content, changed) = (footprint(values.values()), self.written.differing_keys(&values));
+        if !changed.is_empty() {
+            if content > self.content && !self.parts.charge.try_grow(synced_cost(content, 0)) {
+                return Err(SyncError::Budget);
+            }
+            self.written.unsure.clone_from(&changed);
+            match self.write(&values, &changed, now) {
+                Err(SyncError::VolumeFull) if self.generations.spare_bytes() > 0 => {
+                    self.generations.prune(&self.tree, 1, now)?;
+                    self.write(&values, &changed, now)?;
+                }
+                other => other?,
+            }
+            self.written = Written::of(&values);
+        }
+        self.content = content;
+        self.journal.save(&self.written, Durability::Cached)?;
+        self.tidy(now)?;
+        let blocked = changed.into_iter().filter(|key| values.contains_key(key) && self.is_folder(key));
+        Ok(blocked.map(Notice::FolderInTheWay).collect())
+    }
+
+    /// Drops earlier generations, and says when there will be more to drop.
+    pub fn tidy(&mut self, now: Instant) -> Result<Option<Instant>, SyncError> {
+        if self.parts.record.options.follows {
+            let cost = |generations: &Generations| synced_cost(self.content, 0) + generations.spare_bytes();
+            let kept = if self.parts.charge.try_grow_with_spare(cost(&self.generations)) { usize::MAX } else { 1 };
+            self.generations.prune(&self.tree, kept, now)?;
+            self.parts.charge.set(cost(&self.generations));
+        }
+        Ok(self.generations.next_prune())
+    }
+
+    fn write(&mut self, values: &Values, changed: &BTreeSet<Key>, now: Instant) -> Result<(), SyncError> {
+        self.journal.save(&self.written, Durability::Cached)?;
+        let put = match self.parts.record.options.update_mode {
+            UpdateMode::Atomic => {
+                return Ok(self.generations.switch(&self.tree, values, &changed.iter().collect::<Vec<_>>(), now)?);
+            }
+            UpdateMode::Rename => Tree::put_by_rename,
+            UpdateMode::InPlace => Tree::put_in_place,
+        };
+        // Removals come first, because they make room.
+        let (kept, removed): (Vec<_>, Vec<_>) = changed.iter().partition(|key| values.contains_key(key));
+        for key in removed.into_iter().chain(kept) {
+            match put(&self.tree, key, values.get(key)) {
+                Err(_) if self.is_folder(key) => {}
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    fn is_folder(&self, key: &Key) -> bool {
+        matches!(self.tree.data.kind(key.as_str()), Ok(Some(Kind::Folder)))
+    }
+}
+
+fn journal_path(parts: &Parts) -> std::path::PathBuf {
+    Tree::work_path(&parts.places.tmpfs).join("journal")
+}

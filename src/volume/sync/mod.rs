@@ -1,0 +1,33 @@
+//! Keeps one volume and its ConfigMap in agreement.
+//!
+//! Nothing here talks to the API server or reads a clock. The volume's owner passes in what it knows, and sends the
+//! commits that come out.
+
+mod local;
+mod mirror;
+mod moves;
+mod plan;
+mod state;
+mod write_back;
+
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use mirror::Mirror;
+pub use state::State;
+pub use write_back::{Answer, Pass, Phase, Remote, WriteBack};
+
+use super::budget::Charge;
+use super::store::{Places, Record};
+
+/// What every kind of volume is made from.
+pub struct Parts {
+    pub record: Arc<Record>,
+    pub places: Places,
+    /// Where the kubelet keeps this volume's `subPath` mounts.
+    pub sub_path_mounts: PathBuf,
+    pub charge: Charge,
+}

@@ -1,0 +1,282 @@
+//! Changes the files of a committing volume without swallowing an edit.
+//!
+//! 1. The new file is staged in a numbered slot that the pod cannot see.
+//! 2. The move is saved in the journal, so that a crash cannot turn it into an edit.
+//! 3. If the pod's file is as expected and no one writes it, the two are exchanged. That makes the change visible.
+//! 4. The displaced file stays in the slot for a while. A change in it is an edit, and is carried over.
+//!
+//! In place there is no file in the slot, and step 3 writes over the pod's.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::local::{Condition, Doubt, EMPTY_SETTLES, next_check};
+use super::plan;
+use super::state::Move;
+use super::write_back::{Phase, WriteBack};
+use crate::content::merge::merge;
+use crate::content::{Key, Snapshot, Value};
+use crate::volume::budget::{footprint, synced_cost};
+use crate::volume::files::{Expected, Found};
+use crate::volume::hints::Touched;
+use crate::volume::notice::{Notice, Reason, SyncError};
+use crate::volume::options::{ConflictPolicy, UpdateMode};
+
+/// How long a displaced file is kept, to catch a late write and to recognise an edit that was made from it.
+const DISPLACED_LIFETIME: Duration = Duration::from_secs(5);
+const MOST_DISPLACED: usize = 64;
+const MOST_DISPLACED_BYTES: u64 = 2 << 20;
+/// The first look at a displaced file. A writer that was waiting on the lease is likely done by then.
+const FIRST_CHECK: Duration = Duration::from_millis(50);
+
+impl WriteBack {
+    pub(super) fn follow(&mut self, remote: &Snapshot, now: Instant) -> Result<(), SyncError> {
+        let behind = std::mem::take(&mut self.state.behind);
+        self.state.behind = behind.into_iter().filter(|key| self.state.changed_in(remote, key)).collect();
+
+        let mut moves = Vec::new();
+        for key in plan::keys_to_follow(&self.state, remote, &self.parts.record.options) {
+            let after = remote.values.get(&key).cloned();
+            match self.conditions.get_mut(&key) {
+                None | Some(Condition::Gone | Condition::Unsettled(Doubt::New, _)) => {}
+                Some(Condition::Folder { reported: reported @ false }) => {
+                    *reported = true;
+                    self.outcome.notices.push(Notice::FolderInTheWay(key));
+                    continue;
+                }
+                Some(_) => continue,
+            }
+            let before = match self.state.local(&key) {
+                Some(known) => Some(known.clone()),
+                None => match self.free_name(&key, after.as_ref(), now)? {
+                    Some(before) => before,
+                    None => continue,
+                },
+            };
+            moves.push(Move { key, before, after, staged: None, carries: None });
+        }
+
+        let growth = footprint(moves.iter().flat_map(|step| &step.after))
+            .saturating_sub(footprint(moves.iter().flat_map(|step| &step.before)));
+        if growth > 0
+            && !self.parts.charge.try_grow(synced_cost(self.state.base_footprint() + growth, self.versions_footprint()))
+        {
+            self.outcome.error = Some(SyncError::Budget);
+            return Ok(());
+        }
+        self.make_moves(moves, now)
+    }
+
+    /// What is under the name of a key that is new to the volume, or `None` if that cannot be replaced yet.
+    fn free_name(
+        &mut self,
+        key: &Key,
+        incoming: Option<&Value>,
+        now: Instant,
+    ) -> Result<Option<Option<Value>>, SyncError> {
+        match self.tree.data.read(key.as_str(), |size| size <= self.parts.record.options.size_limit)? {
+            Found::Missing | Found::Special => Ok(Some(None)),
+            Found::File(local) if Some(&local) == incoming => Ok(Some(Some(local))),
+            // It is an edit whose hint is still to come.
+            Found::File(_) if self.policy.pattern.matches(key) => {
+                self.look_again(key, now);
+                Ok(None)
+            }
+            Found::File(local) => {
+                self.rescue_one(Reason::NameTaken, key, Some(local.clone()))?;
+                Ok(Some(Some(local)))
+            }
+            Found::Folder => {
+                self.conditions.insert(key.clone(), Condition::Folder { reported: true });
+                self.outcome.notices.push(Notice::FolderInTheWay(key.clone()));
+                Ok(None)
+            }
+            Found::Busy | Found::TooLarge(_) => {
+                self.wake_at(now + Duration::from_secs(1));
+                Ok(None)
+            }
+        }
+    }
+
+    fn make_moves(&mut self, moves: Vec<Move>, now: Instant) -> Result<(), SyncError> {
+        if moves.is_empty() {
+            return Ok(());
+        }
+        let in_place = self.in_place();
+        self.crowded = false;
+        for mut step in moves {
+            let slot = self.state.next_slot;
+            if !in_place {
+                let staged = self.tree.stage(&slot.to_string(), step.after.as_ref());
+                let Some(staged) = self.unless_full(staged)? else { continue };
+                step.staged = staged;
+            }
+            self.state.next_slot += 1;
+            self.state.moves.insert(slot, step);
+        }
+        self.save()?;
+
+        for (slot, step) in self.state.moves.clone() {
+            let expected = Expected {
+                content: step.before.as_ref(),
+                may_be_missing: self.conditions.get(&step.key) == Some(&Condition::Gone),
+            };
+            let moved = match in_place {
+                true => self.tree.rewrite(&step.key, expected, step.after.as_ref()),
+                false => self.tree.exchange(&step.key, expected, &slot.to_string(), step.after.is_none()),
+            };
+            match self.unless_full(moved)? {
+                Some(true) => {
+                    self.conditions.remove(&step.key);
+                    self.unsynced |= step.carries.is_some();
+                    self.state.complete(slot);
+                    self.displaced_at.insert(slot, now);
+                    self.wake_at(now + FIRST_CHECK);
+                    continue;
+                }
+                Some(false) => self.look_again(&step.key, now),
+                None => {}
+            }
+            self.state.moves.remove(&slot);
+        }
+        self.save()?;
+        Ok(self.clear_unused_slots()?)
+    }
+
+    /// A full volume holds up only the files that do not fit, and no commit.
+    fn unless_full<T>(&mut self, result: io::Result<T>) -> Result<Option<T>, SyncError> {
+        match result.map_err(SyncError::from) {
+            Err(SyncError::VolumeFull) => {
+                (self.crowded, self.outcome.error) = (true, Some(SyncError::VolumeFull));
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    fn look_again(&mut self, key: &Key, now: Instant) {
+        self.touched.add(Touched::one(key.clone()));
+        self.wake_at(next_check(now, now));
+    }
+
+    /// Finds out which of the moves that a crash or an error interrupted have happened.
+    pub(super) fn resume_moves(&mut self) -> Result<(), SyncError> {
+        for (slot, step) in self.state.moves.clone() {
+            let happened = match self.in_place() {
+                true => self.finish_rewrite(&step)?,
+                false => self.tree.work.entry(&slot.to_string())?.map(|entry| entry.inode) != step.staged,
+            };
+            if happened {
+                self.unsynced |= step.carries.is_some();
+                self.state.complete(slot);
+            } else {
+                self.state.moves.remove(&slot);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish_rewrite(&mut self, step: &Move) -> Result<bool, SyncError> {
+        let largest = [&step.before, &step.after].into_iter().flatten().map(Value::size).max().unwrap_or(0);
+        Ok(
+            match (self.tree.data.read_unguarded(step.key.as_str(), |size| size <= largest)?, &step.before, &step.after)
+            {
+                (Found::Missing, _, None) => true,
+                (Found::File(found), _, Some(after)) if found == *after => true,
+                (Found::File(found), Some(before), Some(after))
+                    if found != *before && is_half_written(&found, before, after) =>
+                {
+                    self.tree.put_in_place(&step.key, Some(after))?;
+                    true
+                }
+                _ => false,
+            },
+        )
+    }
+
+    /// Only call this when the journal is saved: an empty slot would make an abandoned move look done.
+    pub(super) fn clear_unused_slots(&self) -> io::Result<()> {
+        let in_use = |slot: u64| self.state.moves.contains_key(&slot) || self.state.displaced.contains_key(&slot);
+        let mut unused =
+            self.tree.work.names()?.into_iter().filter(|name| name.parse().is_ok_and(|slot| !in_use(slot)));
+        unused.try_for_each(|name| self.tree.work.remove(&name))
+    }
+
+    /// Looks for late writes in the displaced files, and lets go of those that have none.
+    pub(super) fn tend_displaced(&mut self, phase: Phase, now: Instant) -> Result<(), SyncError> {
+        let (mut count, mut bytes) = (self.state.displaced.len(), self.state.displaced_footprint());
+        let most_bytes = MOST_DISPLACED_BYTES.min(self.parts.record.options.size_limit / 4);
+        for (slot, displaced) in self.state.displaced.clone() {
+            let since = *self.displaced_at.entry(slot).or_insert(now);
+            let settled = phase.is_final() || now >= since + EMPTY_SETTLES;
+            let surplus = count > MOST_DISPLACED || bytes > most_bytes;
+            let expired = phase.is_final()
+                || now >= since + DISPLACED_LIFETIME
+                || (settled && self.crowded)
+                || (surplus && now >= since + FIRST_CHECK);
+            match self.tree.work.read(&slot.to_string(), |size| size <= self.parts.record.options.size_limit)? {
+                Found::Busy => self.outcome.owes = true,
+                Found::File(value) if Some(&value) != displaced.held.as_ref() => match value.size() > 0 || settled {
+                    true => self.carry_over(slot, value, now)?,
+                    false => self.outcome.owes = true,
+                },
+                Found::Missing if displaced.late.is_some() => {
+                    displaced.late.into_iter().try_for_each(|late| self.carry_over(slot, late, now))?
+                }
+                _ if expired => {
+                    self.tree.work.remove(&slot.to_string())?;
+                    self.state.displaced.remove(&slot);
+                    (count, bytes) = (count - 1, bytes - footprint(&displaced.held));
+                }
+                _ => {}
+            }
+            if self.state.displaced.contains_key(&slot) {
+                self.wake_at(next_check(since, now).max(since + FIRST_CHECK));
+            }
+        }
+        self.displaced_at.retain(|slot, _| self.state.displaced.contains_key(slot));
+        Ok(())
+    }
+
+    /// A late write was made from what the slot held, so it conflicts with the update that displaced it.
+    fn carry_over(&mut self, slot: u64, late: Value, now: Instant) -> Result<(), SyncError> {
+        let Some(displaced) = self.state.displaced.get_mut(&slot) else { return Ok(()) };
+        self.unsynced |= displaced.late.replace(late.clone()).as_ref() != Some(&late);
+        let (key, held, undisturbed) = (displaced.key.clone(), displaced.held.clone(), displaced.undisturbed);
+        let before = self.state.local(&key).cloned();
+        let after = match self.policy.conflict {
+            ConflictPolicy::Merge => held.zip(before.as_ref()).and_then(|(held, current)| merge(&held, &late, current)),
+            ConflictPolicy::Override => undisturbed.then(|| late.clone()),
+            ConflictPolicy::Discard => None,
+        };
+        match (after, self.conditions.get(&key)) {
+            (Some(_), Some(Condition::Unsettled(Doubt::Busy | Doubt::Empty | Doubt::Missing, _))) => {}
+            (Some(after), None | Some(Condition::Gone)) => {
+                self.make_moves(
+                    vec![Move { key, before, after: Some(after), staged: None, carries: Some(slot) }],
+                    now,
+                )?;
+            }
+            _ => {
+                match self.policy.conflict {
+                    ConflictPolicy::Discard => self.outcome.notices.push(Notice::Discarded(vec![key])),
+                    _ => self.rescue_one(Reason::Displaced, &key, Some(late))?,
+                }
+                self.tree.work.remove(&slot.to_string())?;
+                self.state.displaced.remove(&slot);
+            }
+        }
+        self.outcome.owes |= self.state.displaced.contains_key(&slot);
+        Ok(())
+    }
+
+    fn in_place(&self) -> bool {
+        self.parts.record.options.update_mode == UpdateMode::InPlace
+    }
+}
+
+/// Whether `found` is the start of `after`, written over `before`.
+fn is_half_written(found: &Value, before: &Value, after: &Value) -> bool {
+    let written = found.bytes().iter().zip(after.bytes()).take_while(|(found, after)| found == after).count();
+    found.bytes()[written..] == *before.bytes().get(written..).unwrap_or_default()
+}

@@ -1,0 +1,153 @@
+//! Decides, from base, local and remote, what becomes of each edit and which files change.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::state::{Sent, State, Write};
+use crate::content::merge::merge;
+use crate::content::oversize::{self, CONFIG_MAP_LIMIT, Candidate, Fit};
+use crate::content::{Key, Snapshot, Value};
+use crate::volume::notice::Reason;
+use crate::volume::options::{CommitPolicy, ConflictPolicy, Options};
+
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub options: &'a Options,
+    pub policy: &'a CommitPolicy,
+    /// Otherwise edits wait for the unmount.
+    pub due: bool,
+    /// The pod has been gone for a while, so what it did not touch is no longer its to assert.
+    pub late: bool,
+    pub retry_refused: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    /// The ConfigMap holds these already.
+    pub settled: BTreeMap<Key, Write>,
+    /// These are dropped, and the volume is reset.
+    pub discarded: Vec<Key>,
+    /// These are rescued, and their files take the ConfigMap's value.
+    pub overlapping: Vec<Key>,
+    /// These are rescued, and stay as they are.
+    pub refused: Option<(Reason, Vec<Key>)>,
+    pub writes: BTreeMap<Key, Write>,
+}
+
+pub fn decide(state: &State, remote: &Snapshot, rules: Rules) -> Plan {
+    let mut plan = Plan::default();
+    for (key, edit) in &state.edits {
+        let list = if edit.value.as_ref() == remote.values.get(key) { &mut plan.settled } else { &mut plan.writes };
+        list.insert(key.clone(), plain(edit.value.as_ref()));
+    }
+    // A following volume is reset as soon as its edits are doomed, so that later ones are not.
+    if rules.policy.conflict == ConflictPolicy::Discard
+        && (rules.due || rules.options.follows)
+        && conflicts(state, remote, rules)
+    {
+        plan.discarded = std::mem::take(&mut plan.writes).into_keys().collect();
+    }
+    if !rules.due {
+        plan.writes.clear();
+    }
+    if rules.policy.conflict == ConflictPolicy::Merge {
+        merge_writes(&mut plan, state, remote);
+    }
+
+    // An edit that was refused goes on its own, so that it cannot hold up others.
+    let was_refused = |key: &Key| state.edits.get(key).is_some_and(|edit| edit.refused);
+    if !rules.retry_refused || !plan.writes.keys().all(was_refused) {
+        plan.writes.retain(|key, _| !was_refused(key));
+    }
+    if plan.writes.is_empty() {
+        return plan;
+    }
+    if rules.policy.conflict == ConflictPolicy::Override && !rules.options.follows && !rules.late {
+        plan.writes.extend(untouched_overrides(state, remote));
+    }
+    let (reason, left_out) = match remote.immutable {
+        true => (Reason::Immutable, std::mem::take(&mut plan.writes).into_keys().collect()),
+        false => (Reason::Oversize, fit_writes(&mut plan, remote, rules, was_refused)),
+    };
+    let refused: Vec<_> =
+        left_out.into_iter().filter(|key| state.edits.contains_key(key) && !was_refused(key)).collect();
+    plan.refused = (!refused.is_empty()).then_some((reason, refused));
+    plan.settled.extend(plan.writes.extract_if(.., |key, write| write.to.as_ref() == remote.values.get(key)));
+    if plan.writes.values().all(|write| write.untouched) {
+        plan.writes.clear();
+    }
+    plan
+}
+
+fn plain(value: Option<&Value>) -> Write {
+    Write { from: value.cloned(), to: value.cloned(), merged: false, uncut: None, untouched: false }
+}
+
+/// A key that is only waiting to take the ConfigMap's value is in no conflict.
+fn conflicts(state: &State, remote: &Snapshot, rules: Rules) -> bool {
+    state.keys().into_iter().any(|key| {
+        let catching_up = !state.edits.contains_key(key) && (rules.options.follows || state.behind.contains(key));
+        !catching_up && state.changed_in(remote, key) && state.local(key) != remote.values.get(key)
+    })
+}
+
+fn merge_writes(plan: &mut Plan, state: &State, remote: &Snapshot) {
+    for (key, mut write) in plan.writes.extract_if(.., |key, _| state.changed_in(remote, key)).collect::<Vec<_>>() {
+        let theirs = remote.values.get(&key);
+        let (Some(base), Some(ours), Some(theirs)) = (state.base_value(&key), &write.from, theirs) else {
+            plan.overlapping.push(key);
+            continue;
+        };
+        let Some(merged) = merge(base, ours, theirs) else {
+            plan.overlapping.push(key);
+            continue;
+        };
+        let list = if merged == *theirs { &mut plan.settled } else { &mut plan.writes };
+        (write.to, write.merged) = (Some(merged), true);
+        list.insert(key, write);
+    }
+}
+
+/// Keys that others changed and the pod did not. One that they deleted stays deleted.
+fn untouched_overrides<'a>(state: &'a State, remote: &'a Snapshot) -> impl Iterator<Item = (Key, Write)> {
+    let overridden =
+        |key: &Key| !state.edits.contains_key(key) && remote.values.contains_key(key) && state.changed_in(remote, key);
+    let bases = state.base.iter().filter(move |(key, _)| overridden(key));
+    bases.map(|(key, base)| (key.clone(), Write { untouched: true, ..plain(Some(&base.value)) }))
+}
+
+/// Returns the keys that do not fit.
+fn fit_writes(plan: &mut Plan, remote: &Snapshot, rules: Rules, was_refused: impl Fn(&Key) -> bool) -> Vec<Key> {
+    let candidates: Vec<_> = plan
+        .writes
+        .iter()
+        .map(|(key, write)| Candidate { key, value: write.to.as_ref(), may_cut: !write.untouched && !was_refused(key) })
+        .collect();
+    let fits = oversize::fit(remote, &candidates, rules.policy.truncation, CONFIG_MAP_LIMIT);
+    let mut left_out = Vec::new();
+    for ((key, write), fit) in plan.writes.iter_mut().zip(fits) {
+        match fit {
+            Fit::Whole => {}
+            Fit::Cut(part) => write.uncut = write.to.replace(part).map(|whole| whole.size()),
+            Fit::LeftOut => left_out.push(key.clone()),
+        }
+    }
+    plan.writes.retain(|key, _| left_out.binary_search(key).is_err());
+    left_out
+}
+
+/// The keys whose files should take the ConfigMap's value now.
+pub fn keys_to_follow(state: &State, remote: &Snapshot, options: &Options) -> BTreeSet<Key> {
+    let wanted = |key: &&Key| {
+        let waits = state.edits.contains_key(*key) || state.is_sent(key);
+        // A mounted file cannot be taken away.
+        let possible = options.shows(key) && (options.single_key.is_none() || remote.values.contains_key(*key));
+        (options.follows || state.behind.contains(*key)) && !waits && possible && state.changed_in(remote, key)
+    };
+    state.base.keys().chain(remote.values.keys()).filter(wanted).cloned().collect()
+}
+
+/// Whether a later version of the ConfigMap shows that the commit landed. The values tell if the receipt is gone.
+pub fn landed(sent: &Sent, remote: &Snapshot) -> bool {
+    let edited = || sent.writes.iter().filter(|(_, write)| !write.untouched);
+    remote.receipts.contains(sent.receipt) || edited().all(|(key, write)| write.to.as_ref() == remote.values.get(key))
+}

@@ -1,0 +1,228 @@
+//! What a committing volume knows. This is what its journal holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::content::{Digest, Key, Receipt, Snapshot, Value, Values};
+use crate::volume::budget::footprint;
+use crate::volume::store::{Durability, Journaled};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    /// Tells this volume's receipts from those of others.
+    pub writer: u32,
+    /// For each key, the content from which the file descends and which the ConfigMap has accounted for.
+    pub base: BTreeMap<Key, Base>,
+    /// The files that differ from their base.
+    pub edits: BTreeMap<Key, Edit>,
+    /// Keys whose files take the ConfigMap's value once, even if the volume does not follow.
+    pub behind: BTreeSet<Key>,
+    /// The one commit whose fate is not known yet.
+    pub sent: Option<Sent>,
+    /// Writes to the pod's files that have begun, by slot.
+    pub moves: BTreeMap<u64, Move>,
+    /// Files that were replaced a moment ago, by slot.
+    pub displaced: BTreeMap<u64, Displaced>,
+    pub next_slot: u64,
+    pub new_files_reported: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Base {
+    pub value: Value,
+    /// What the ConfigMap holds for it, if that was truncated.
+    pub cut: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    /// `None` if the file was deleted.
+    pub value: Option<Value>,
+    /// It was refused and is rescued. It still commits if the cause goes away.
+    pub refused: bool,
+    /// The rescued entry of this edit, or of one that it supersedes.
+    pub rescued: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sent {
+    pub receipt: Receipt,
+    /// The version on which it is conditional.
+    pub onto: String,
+    pub writes: BTreeMap<Key, Write>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Write {
+    /// The file's content.
+    pub from: Option<Value>,
+    /// The ConfigMap's next value.
+    pub to: Option<Value>,
+    /// `to` holds changes of others too.
+    pub merged: bool,
+    /// The size before truncation.
+    pub uncut: Option<u64>,
+    /// The pod did not edit this key.
+    pub untouched: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Move {
+    pub key: Key,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+    /// The inode of the staged file. Once the slot holds another, the move has happened.
+    pub staged: Option<u64>,
+    /// The slot whose late write this move carries over. Without one, `after` comes from the ConfigMap.
+    pub carries: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Displaced {
+    pub key: Key,
+    pub held: Option<Value>,
+    /// `held` was the key's base, and the pod has not edited the key since.
+    pub undisturbed: bool,
+    /// What a writer that slipped in has left in it.
+    pub late: Option<Value>,
+}
+
+impl State {
+    pub fn new(values: Values, writer: u32) -> Self {
+        Self {
+            writer,
+            base: values.into_iter().map(|(key, value)| (key, Base { value, cut: None })).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn base_value(&self, key: &Key) -> Option<&Value> {
+        self.base.get(key).map(|base| &base.value)
+    }
+
+    /// The file as it was last seen.
+    pub fn local(&self, key: &Key) -> Option<&Value> {
+        self.edits.get(key).map_or_else(|| self.base_value(key), |edit| edit.value.as_ref())
+    }
+
+    pub fn keys(&self) -> BTreeSet<&Key> {
+        self.base.keys().chain(self.edits.keys()).collect()
+    }
+
+    pub fn is_sent(&self, key: &Key) -> bool {
+        self.sent.as_ref().is_some_and(|sent| sent.writes.contains_key(key))
+    }
+
+    /// Whether the ConfigMap has the key, as far as the volume knows, or may be about to.
+    pub fn is_key(&self, key: &Key) -> bool {
+        self.base.contains_key(key) || self.is_sent(key)
+    }
+
+    /// Whether the ConfigMap's value is no longer the one that the volume agreed with.
+    pub fn changed_in(&self, remote: &Snapshot, key: &Key) -> bool {
+        remote.values.get(key).map(Value::digest)
+            != self.base.get(key).map(|base| base.cut.unwrap_or(base.value.digest()))
+    }
+
+    /// Notes that the pod has written this.
+    pub fn edit(&mut self, key: &Key, value: Option<Value>) {
+        self.displaced
+            .values_mut()
+            .filter(|displaced| displaced.key == *key)
+            .for_each(|displaced| displaced.undisturbed = false);
+        let rescued = self.edits.remove(key).and_then(|edit| edit.rescued);
+        if value.as_ref() != self.base_value(key) {
+            self.edits.insert(key.clone(), Edit { value, refused: false, rescued });
+        }
+    }
+
+    /// Changes the key's base. The file stays as it is, so it is an edit if it differs from the new base.
+    pub fn rebase(&mut self, key: &Key, value: Option<Value>, cut: Option<Digest>) {
+        let local = self.local(key).cloned();
+        if local == value {
+            self.edits.remove(key);
+        } else {
+            self.edits.entry(key.clone()).or_insert(Edit { value: local, refused: false, rescued: None });
+        }
+        match value {
+            Some(value) => self.base.insert(key.clone(), Base { value, cut }),
+            None => self.base.remove(key),
+        };
+    }
+
+    /// Notes that the ConfigMap holds this write.
+    pub fn settle(&mut self, key: &Key, write: Write) {
+        let cut = write.to.filter(|_| write.uncut.is_some() && !write.merged).map(|part| part.digest());
+        self.rebase(key, write.from, cut);
+        if write.merged {
+            self.behind.insert(key.clone());
+        }
+    }
+
+    /// Gives up the key's edit, if it has one, and has its file take the ConfigMap's value.
+    pub fn give_way(&mut self, key: &Key) {
+        if let Some(edit) = self.edits.get(key) {
+            self.rebase(key, edit.value.clone(), None);
+        }
+        self.behind.insert(key.clone());
+    }
+
+    /// Notes that the move in this slot has happened.
+    pub fn complete(&mut self, slot: u64) {
+        let Some(Move { key, before, after, carries, .. }) = self.moves.remove(&slot) else { return };
+        let undisturbed = carries.is_none() && before.as_ref() == self.base_value(&key);
+        if let Some(late_slot) = carries {
+            self.displaced.remove(&late_slot);
+            self.edit(&key, after);
+        } else {
+            self.rebase(&key, after, None);
+            self.edits.remove(&key);
+            self.behind.remove(&key);
+        }
+        self.displaced.insert(slot, Displaced { key, held: before, undisturbed, late: None });
+    }
+
+    /// The pod's writes that the ConfigMap is not known to hold.
+    pub fn undelivered(&self) -> impl Iterator<Item = (&Key, &Value)> {
+        let edits = self.edits.iter().map(|(key, edit)| (key, &edit.value));
+        let late = self.displaced.values().map(|displaced| (&displaced.key, &displaced.late));
+        edits.chain(late).filter_map(|(key, value)| Some((key, value.as_ref()?)))
+    }
+
+    pub fn base_footprint(&self) -> u64 {
+        footprint(self.base.values().map(|base| &base.value))
+    }
+
+    pub fn edited_values(&self) -> impl Iterator<Item = &Value> {
+        self.edits.values().flat_map(|edit| &edit.value)
+    }
+
+    pub fn displaced_footprint(&self) -> u64 {
+        footprint(self.displaced.values().flat_map(|displaced| [&displaced.held, &displaced.late]).flatten())
+    }
+}
+
+impl Journaled for State {
+    const SLACK: u64 = 1 << 20;
+    const DURABILITY: Durability = Durability::Synced;
+
+    fn values_mut(&mut self) -> Vec<&mut Value> {
+        let edits = self.edits.values_mut().map(|edit| &mut edit.value);
+        let sent = self
+            .sent
+            .iter_mut()
+            .flat_map(|sent| sent.writes.values_mut())
+            .flat_map(|write| [&mut write.from, &mut write.to]);
+        let moves = self.moves.values_mut().flat_map(|step| [&mut step.before, &mut step.after]);
+        let displaced = self.displaced.values_mut().flat_map(|displaced| [&mut displaced.held, &mut displaced.late]);
+        edits
+            .chain(sent)
+            .chain(moves)
+            .chain(displaced)
+            .flatten()
+            .chain(self.base.values_mut().map(|base| &mut base.value))
+            .collect()
+    }
+}

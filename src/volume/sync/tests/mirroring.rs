@@ -1,0 +1,98 @@
+//! Volumes that never commit.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+use super::rig::{Server, Site, die_after, replace_by_rename, texts};
+use crate::volume::files::interruption::during;
+use crate::volume::sync::Mirror;
+
+const MODES: [&str; 3] = ["atomic", "rename", "inPlace"];
+
+fn mirror(server: &Server, mode: &str) -> (Site, Mirror) {
+    let site = Site::new(&format!("keepCurrentAlways=true updateMode={mode}"));
+    let mirror = Mirror::create(site.parts(), &server.current.values, Instant::now()).unwrap();
+    (site, mirror)
+}
+
+#[test]
+fn an_update_touches_only_the_keys_that_changed_even_after_a_restart() {
+    for mode in MODES {
+        let mut server = Server::new(&[("same", "1"), ("changed", "1"), ("removed", "1")]);
+        let (site, _) = mirror(&server, mode);
+        site.write("same", "scratch");
+        site.write("own", "scratch");
+        replace_by_rename(&site.path("changed"), "scratch");
+        let inode = || fs::metadata(site.path("same")).unwrap().ino();
+        let before = inode();
+        server.set("changed", "2");
+        server.set("added", "2");
+        server.remove("removed");
+        Mirror::open(site.parts(), 0, Instant::now()).unwrap().follow(&server.current, Instant::now()).unwrap();
+        assert_eq!(
+            site.files(),
+            texts(&[("same", "scratch"), ("own", "scratch"), ("changed", "2"), ("added", "2")]),
+            "{mode}"
+        );
+        assert_eq!(inode(), before);
+    }
+}
+
+#[test]
+fn a_crash_at_any_point_is_made_good_even_if_the_config_map_went_back() {
+    for mode in MODES {
+        for points in 0.. {
+            let mut server = Server::new(&[("a", "old value"), ("b", "old value"), ("removed", "1")]);
+            let (site, mut volume) = mirror(&server, mode);
+            let original = server.current.clone();
+            ["a", "b", "added"].iter().for_each(|name| server.set(name, "new"));
+            server.remove("removed");
+            let survived = during(die_after(points), || volume.follow(&server.current, Instant::now())).is_ok();
+            assert!(mode != "atomic" || site.files()["a"] == site.files()["b"]);
+            Mirror::open(site.parts(), 0, Instant::now()).unwrap().follow(&original, Instant::now()).unwrap();
+            assert_eq!(
+                site.files(),
+                texts(&[("a", "old value"), ("b", "old value"), ("removed", "1")]),
+                "{mode}, after {points} points"
+            );
+            if survived {
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn earlier_generations_stay_briefly() {
+    let mut server = Server::new(&[("a", "first")]);
+    let (site, mut volume) = mirror(&server, "atomic");
+    let (resolved, now) = (fs::canonicalize(site.path("a")).unwrap(), Instant::now());
+    for text in ["second", "third", "fourth"] {
+        server.set("a", text);
+        volume.follow(&server.current, now).unwrap();
+    }
+    assert_eq!(fs::read_to_string(&resolved).unwrap(), "first");
+    assert_eq!(volume.tidy(now + Duration::from_secs(3)).unwrap(), None);
+    assert_eq!(fs::read_dir(site.path("")).unwrap().count(), 3, "the key, ..data and one generation");
+}
+
+#[test]
+fn links_that_the_pod_plants_lead_the_driver_nowhere() {
+    for mode in MODES {
+        let mut server = Server::new(&[("a", "1"), ("secret", "1")]);
+        let (site, mut volume) = mirror(&server, mode);
+        let outside = site.root.path().join("outside");
+        fs::create_dir(&outside).unwrap();
+        fs::write(outside.join("secret"), "of the node").unwrap();
+        for (name, target) in [("a", outside.join("secret")), ("..data", outside.clone())] {
+            drop(fs::remove_file(site.path(name)));
+            std::os::unix::fs::symlink(target, site.path(name)).unwrap();
+        }
+        server.set("a", "2");
+        volume.follow(&server.current, Instant::now()).unwrap();
+        volume.tidy(Instant::now() + Duration::from_secs(3)).unwrap();
+        assert_eq!(site.files(), server.texts());
+        assert_eq!(fs::read_to_string(outside.join("secret")).unwrap(), "of the node");
+    }
+}

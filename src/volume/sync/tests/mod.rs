@@ -1,0 +1,9 @@
+//! The real sync code on real folders. Only the ConfigMap, the clock and the delivery of news are played.
+
+mod editing;
+mod format;
+mod mirroring;
+mod model;
+mod policies;
+mod races;
+mod rig;

@@ -1,0 +1,174 @@
+//! Conflicts, sizes and refusals.
+
+use super::rig::{Rig, Server, texts};
+use crate::content::testing::key;
+use crate::volume::hints::Touched;
+use crate::volume::notice::Notice;
+use crate::volume::sync::{Answer, Phase, Remote};
+
+const MIB: usize = 1 << 20;
+
+#[test]
+fn a_volume_without_edits_writes_nothing() {
+    let mut server = Server::new(&[("a", "1")]);
+    let mut rig = Rig::new(&server, "commitChangesOn=modify conflictPolicy=override");
+    server.set("a", "theirs");
+    rig.write("a", "1");
+    rig.unmount(&mut server);
+    assert_eq!(server.commits, 0);
+}
+
+#[test]
+fn override_asserts_every_key_that_still_exists_unless_it_is_late() {
+    for (phase, untouched) in [(Phase::Unmounted, "1"), (Phase::Overdue, "theirs")] {
+        let mut server = Server::new(&[("edited", "1"), ("untouched", "1"), ("deleted", "1"), ("returns", "1")]);
+        let mut rig = Rig::new(&server, "commitChangesOn=unmount conflictPolicy=override");
+        ["edited", "untouched", "added"].iter().for_each(|name| server.set(name, "theirs"));
+        ["deleted", "returns"].iter().for_each(|name| server.remove(name));
+        ["edited", "returns"].iter().for_each(|name| rig.write(name, "ours"));
+        rig.sync(&mut server);
+        assert_eq!(server.commits, 0);
+        rig.phase = phase;
+        rig.sync(&mut server);
+        assert_eq!(
+            server.texts(),
+            texts(&[("edited", "ours"), ("untouched", untouched), ("added", "theirs"), ("returns", "ours")])
+        );
+    }
+}
+
+#[test]
+fn a_commit_that_is_repeated_late_drops_its_untouched_keys() {
+    let mut server = Server::new(&[("a", "1"), ("b", "1")]);
+    let mut rig = Rig::new(&server, "commitChangesOn=unmount conflictPolicy=override");
+    server.set("b", "theirs");
+    rig.write("a", "ours");
+    rig.phase = Phase::Unmounted;
+    assert_eq!(rig.pass(server.remote(), Touched::Any).commit.unwrap().writes.len(), 2);
+    rig.phase = Phase::Overdue;
+    rig.sync(&mut server);
+    assert_eq!(server.texts(), texts(&[("a", "ours"), ("b", "theirs")]));
+}
+
+#[test]
+fn discard_resets_the_volume_so_that_later_edits_commit() {
+    let mut server = Server::new(&[("a", "1"), ("b", "1"), ("c", "1")]);
+    let mut rig = Rig::new(&server, "commitChangesOn=modify conflictPolicy=discard");
+    server.set("added", "theirs");
+    rig.write("a", "no conflict");
+    rig.sync(&mut server);
+    server.set("b", "theirs");
+    server.remove("c");
+    rig.write("a", "dropped");
+    rig.sync(&mut server);
+    assert_eq!(rig.files(), texts(&[("a", "no conflict"), ("b", "theirs"), ("added", "theirs")]));
+    assert!(rig.notices.contains(&Notice::Discarded(vec![key("a")])));
+    rig.write("a", "later");
+    rig.sync(&mut server);
+    assert_eq!(server.texts()["a"], "later");
+    server.set("b", "a snapshot again");
+    rig.sync(&mut server);
+    assert_eq!(rig.files()["b"], "theirs");
+}
+
+#[test]
+fn merge_commits_what_it_can_and_rescues_the_overlap() {
+    let mut server = Server::new(&[("lines", "a\nb\n"), ("overlap", "1"), ("deleted", "1"), ("other", "1")]);
+    let mut rig = Rig::new(&server, "commitChangesOn=modify conflictPolicy=merge");
+    [("lines", "A\nb\n"), ("overlap", "theirs"), ("other", "theirs")]
+        .iter()
+        .for_each(|(name, text)| server.set(name, text));
+    server.remove("deleted");
+    [("lines", "a\nB\n"), ("overlap", "ours"), ("deleted", "ours")]
+        .iter()
+        .for_each(|(name, text)| rig.write(name, text));
+    rig.sync(&mut server);
+    assert_eq!(server.texts(), texts(&[("lines", "A\nB\n"), ("overlap", "theirs"), ("other", "theirs")]));
+    assert_eq!(rig.files(), texts(&[("lines", "A\nB\n"), ("overlap", "theirs"), ("other", "1")]));
+    assert_eq!(rig.rescued(), ["deleted overlap: ours", "overlap overlap: ours"]);
+}
+
+#[test]
+fn other_keys_follow_while_an_edit_waits_for_the_unmount() {
+    let mut server = Server::new(&[("a", "1\n2\n"), ("b", "1")]);
+    let mut rig = Rig::new(&server, "keepCurrentAlways=true commitChangesOn=unmount conflictPolicy=merge");
+    rig.write("a", "ours\n2\n");
+    server.set("a", "1\ntheirs\n");
+    server.set("b", "2");
+    rig.sync(&mut server);
+    assert_eq!(rig.files(), texts(&[("a", "ours\n2\n"), ("b", "2")]));
+    rig.unmount(&mut server);
+    assert_eq!(server.texts()["a"], "ours\ntheirs\n");
+}
+
+#[test]
+fn a_truncated_commit_neither_cuts_the_file_nor_conflicts_with_the_next() {
+    let mut server = Server::new(&[("log", "")]);
+    let mut rig = Rig::new(
+        &server,
+        "keepCurrentAlways=true commitChangesOn=modify conflictPolicy=discard oversizePolicy=truncateHeadLine",
+    );
+    for tail in ["one\n", "one\ntwo\n"] {
+        let log = format!("{}\n{tail}", "x".repeat(MIB));
+        rig.write("log", &log);
+        rig.sync(&mut server);
+        assert_eq!(server.texts()["log"], tail);
+        assert!(rig.files()["log"] == log);
+    }
+    assert_eq!(rig.notices.iter().filter(|notice| matches!(notice, Notice::Truncated { .. })).count(), 2);
+}
+
+#[test]
+fn an_oversize_edit_is_rescued_holds_up_no_other_and_commits_once_it_fits() {
+    let mut server = Server::new(&[("big", ""), ("small", ""), ("filler", "12345")]);
+    let mut rig = Rig::new(&server, "keepCurrentAlways=true commitChangesOn=modify conflictPolicy=override");
+    for letter in ["x", "y"] {
+        rig.write("big", &letter.repeat(MIB - 1));
+        assert!(!rig.sync(&mut server).owes);
+    }
+    assert!(rig.rescued() == [format!("big oversize: {}", "y".repeat(MIB - 1))], "only the last version is kept");
+    rig.write("small", "1");
+    rig.sync(&mut server);
+    assert_eq!((server.texts()["small"].as_str(), server.texts()["big"].len()), ("1", 0));
+    server.remove("filler");
+    rig.sync(&mut server);
+    assert_eq!(server.texts()["big"].len(), MIB - 1);
+}
+
+#[test]
+fn an_edit_that_cannot_commit_is_rescued_once_and_commits_when_it_can() {
+    let immutable = |server: &Server| {
+        Remote::Writable(crate::content::Snapshot { immutable: true, ..(*server.current).clone() }.into())
+    };
+    let cases: [(&str, fn(&Server) -> Remote); 4] = [
+        ("deleted", |_| Remote::Missing),
+        ("revoked", |_| Remote::Forbidden),
+        ("revoked", |server| Remote::ReadOnly(server.current.clone())),
+        ("immutable", immutable),
+    ];
+    for (reason, remote) in cases {
+        let mut server = Server::new(&[("a", "1")]);
+        let mut rig = Rig::new(&server, "commitChangesOn=modify conflictPolicy=override");
+        rig.write("a", "ours");
+        for _ in 0..2 {
+            let outcome = rig.pass(remote(&server), Touched::Any);
+            assert!(outcome.commit.is_none() && !outcome.owes);
+        }
+        assert_eq!((rig.rescued(), rig.notices.len()), (vec![format!("a {reason}: ours")], 1));
+        rig.sync(&mut server);
+        assert_eq!(server.texts()["a"], "ours");
+    }
+}
+
+#[test]
+fn a_rejected_commit_is_rescued_and_rests_before_it_is_offered_again() {
+    let mut server = Server::new(&[("a", "1")]);
+    let mut rig = Rig::new(&server, "commitChangesOn=modify conflictPolicy=override");
+    rig.write("a", "ours");
+    let receipt = rig.pass(server.remote(), Touched::Any).commit.unwrap().receipt;
+    rig.answer = Some(Answer::Rejected { receipt, cause: "no".into() });
+    rig.sync(&mut server);
+    assert_eq!((server.commits, rig.rescued()), (0, vec!["a rejected: ours".into()]));
+    rig.settle(&mut server);
+    assert_eq!(server.texts()["a"], "ours");
+}

@@ -1,0 +1,119 @@
+//! Crashes, lost replies, and writers that meet an update halfway.
+
+use std::cell::Cell;
+use std::fs;
+use std::rc::Rc;
+
+use super::rig::{Rig, Server, die_after, replace_by_rename, texts};
+use crate::volume::files::interruption::during;
+use crate::volume::hints::Touched;
+use crate::volume::sync::Remote;
+
+const FOLLOWS: &str = "keepCurrentAlways=true commitChangesOn=modify";
+
+#[test]
+fn a_crash_at_any_point_of_an_update_does_not_turn_it_into_an_edit() {
+    for mode in ["rename", "inPlace"] {
+        for points in 0.. {
+            let mut server = Server::new(&[("changed", "a long value"), ("removed", "1")]);
+            let mut rig =
+                Rig::new(&server, &format!("{FOLLOWS} conflictPolicy=override commitPattern=* updateMode={mode}"));
+            server.set("changed", "short");
+            server.set("added", "1");
+            server.remove("removed");
+            let survived = during(die_after(points), || rig.pass(server.remote(), Touched::Any)).error.is_none();
+            ["changed", "added", "removed"].iter().for_each(|name| server.set(name, "newer"));
+            rig.restart();
+            rig.settle(&mut server);
+            assert_eq!((server.commits, rig.files()), (0, server.texts()), "{mode}, after {points} points");
+            if survived {
+                assert!(points > 5);
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_commit_whose_reply_was_lost_is_not_applied_twice() {
+    for reboots in [false, true] {
+        let mut server = Server::new(&[("a", "1")]);
+        let mut rig = Rig::new(&server, &format!("{FOLLOWS} conflictPolicy=override"));
+        rig.write("a", "ours");
+        server.apply(&rig.pass(server.remote(), Touched::Any).commit.unwrap());
+        server.set("a", "theirs, made later");
+        if reboots {
+            rig.reboot()
+        } else {
+            rig.restart()
+        }
+        rig.sync(&mut server);
+        assert_eq!([server.texts(), rig.files()], [(); 2].map(|()| texts(&[("a", "theirs, made later")])));
+    }
+}
+
+#[test]
+fn an_edit_that_is_taken_back_while_its_commit_is_under_way_is_taken_back_in_the_config_map() {
+    let mut server = Server::new(&[("a", "1")]);
+    let mut rig = Rig::new(&server, &format!("{FOLLOWS} conflictPolicy=merge"));
+    rig.write("a", "2");
+    let commit = rig.pass(server.remote(), Touched::Any).commit.unwrap();
+    rig.write("a", "1");
+    rig.pass(Remote::Unknown, Touched::Any);
+    server.apply(&commit);
+    rig.sync(&mut server);
+    assert_eq!((server.commits, server.texts()), (2, texts(&[("a", "1")])));
+}
+
+#[test]
+fn a_save_that_slips_in_at_any_point_of_an_update_is_not_swallowed() {
+    for (policy, expected) in [("merge", "ours\ntheirs\n"), ("override", "ours\n")] {
+        for point in 0.. {
+            let mut server = Server::new(&[("a", "1\n2\n")]);
+            let mut rig = Rig::new(&server, &format!("{FOLLOWS} conflictPolicy={policy}"));
+            server.set("a", "1\ntheirs\n");
+            let (path, passed) = (rig.path("a"), Rc::new(Cell::new(0)));
+            let counter = passed.clone();
+            let save = move || {
+                if counter.replace(counter.get() + 1) == point {
+                    replace_by_rename(&path, &fs::read_to_string(&path)?.replace('1', "ours"));
+                }
+                Ok(())
+            };
+            during(save, || rig.pass(server.remote(), Touched::Any));
+            if passed.get() <= point {
+                break;
+            }
+            rig.restart();
+            rig.settle(&mut server);
+            assert!(server.texts()["a"].starts_with(expected), "{policy}, at point {point}: {:?}", server.texts());
+            assert_eq!((rig.files(), rig.rescued()), (server.texts(), vec![]));
+        }
+    }
+}
+
+#[test]
+fn an_edit_made_from_the_file_just_before_an_update_does_not_undo_it() {
+    let mut server = Server::new(&[("a", "1\n2\n")]);
+    let mut rig = Rig::new(&server, &format!("{FOLLOWS} conflictPolicy=merge"));
+    let read_by_sed = rig.files()["a"].clone();
+    server.set("a", "1\ntheirs\n");
+    rig.sync(&mut server);
+    replace_by_rename(&rig.path("a"), &read_by_sed.replace('1', "ours"));
+    rig.restart();
+    rig.sync(&mut server);
+    assert_eq!([server.texts(), rig.files()], [(); 2].map(|()| texts(&[("a", "ours\ntheirs\n")])));
+    assert_eq!(rig.rescued(), ["a stale: ours\n2\n"]);
+}
+
+#[test]
+fn displaced_files_do_not_pile_up() {
+    let mut server = Server::new(&[("a", "0")]);
+    let mut rig = Rig::new(&server, &format!("{FOLLOWS} conflictPolicy=merge"));
+    for n in 1..10 {
+        server.set("a", &n.to_string());
+        rig.sync(&mut server);
+    }
+    assert_eq!(rig.settle(&mut server).wake, None);
+    assert_eq!(fs::read_dir(rig.places().tmpfs.join("work")).unwrap().count(), 0);
+}

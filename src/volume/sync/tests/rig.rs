@@ -1,0 +1,266 @@
+//! A ConfigMap in memory, and a volume in a temporary folder.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use crate::content::testing::{key, snapshot, value};
+use crate::content::{Commit, Key, PodRef, Snapshot, Value};
+use crate::volume::attributes::{Attributes, Context, Dialect};
+use crate::volume::budget::Budget;
+use crate::volume::files::Tree;
+use crate::volume::hints::Touched;
+use crate::volume::notice::Notice;
+use crate::volume::options::CommitPolicy;
+use crate::volume::store::{Bounds, Journal, Loaded, Places, Record, Rescue};
+use crate::volume::sync::write_back::Outcome;
+use crate::volume::sync::{Answer, Parts, Pass, Phase, Remote, State, WriteBack};
+
+pub struct Server {
+    pub current: Arc<Snapshot>,
+    pub commits: usize,
+}
+
+impl Server {
+    pub fn new(pairs: &[(&str, &str)]) -> Self {
+        Self { current: snapshot(pairs).into(), commits: 0 }
+    }
+
+    pub fn change(&mut self, change: impl FnOnce(&mut Snapshot)) {
+        let next = Arc::make_mut(&mut self.current);
+        change(next);
+        next.version = (next.version.parse::<u32>().unwrap() + 1).to_string();
+    }
+
+    pub fn set(&mut self, name: &str, text: &str) {
+        self.change(|next| drop(next.values.insert(key(name), value(text))));
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.change(|next| drop(next.values.remove(&key(name))));
+    }
+
+    /// `None` is a conflict.
+    pub fn apply(&mut self, commit: &Commit) -> Option<Answer> {
+        (commit.onto.version == self.current.version).then(|| {
+            self.commits += 1;
+            self.change(|next| {
+                next.receipts = next.receipts.with(commit.receipt);
+                for (key, value) in &commit.writes {
+                    next.values.remove(key);
+                    next.values.extend(value.clone().map(|value| (key.clone(), value)));
+                }
+            });
+            Answer::Landed { receipt: commit.receipt, version: self.current.version.clone() }
+        })
+    }
+
+    pub fn remote(&self) -> Remote {
+        Remote::Writable(self.current.clone())
+    }
+
+    pub fn texts(&self) -> Texts {
+        self.current.values.iter().map(|(key, value)| (key.to_string(), value.text().unwrap().into())).collect()
+    }
+}
+
+pub type Texts = BTreeMap<String, String>;
+
+pub fn texts(pairs: &[(&str, &str)]) -> Texts {
+    pairs.iter().map(|&(name, text)| (name.into(), text.into())).collect()
+}
+
+/// One volume's places on a node of its own.
+pub struct Site {
+    pub root: TempDir,
+    pub record: Arc<Record>,
+    pub budget: Arc<Budget>,
+}
+
+impl Site {
+    /// `attributes` reads like `commitChangesOn=modify conflictPolicy=merge`.
+    pub fn new(attributes: &str) -> Self {
+        let pairs = attributes.split_whitespace().chain(["configMap=c"]).filter_map(|pair| pair.split_once('='));
+        let attributes = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+        let context =
+            Context { dialect: Dialect::Native, pod_namespace: "n", read_only: false, max_size_limit: 64 << 20 };
+        let options = Attributes::parse(&attributes, &context).unwrap().options;
+        let pod = PodRef { namespace: "n".into(), name: "p".into(), uid: "u".into(), account: "s".into() };
+        let record = Arc::new(Record { pod, name: "v".into(), read_only: false, group: None, options });
+        // In memory if possible, where a sync costs nothing.
+        let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        let site = Self { root, record, budget: Budget::new(32 << 20) };
+        fs::create_dir_all(site.places().tmpfs).unwrap();
+        site
+    }
+
+    pub fn places(&self) -> Places {
+        Places::of(self.root.path(), "id")
+    }
+
+    pub fn parts(&self) -> Parts {
+        Parts {
+            record: self.record.clone(),
+            places: self.places(),
+            sub_path_mounts: self.root.path().join("subpaths"),
+            charge: self.budget.charge(),
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        Tree::data_path(&self.places().tmpfs).join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    /// What a program that lists the folder and reads each file finds.
+    pub fn files(&self) -> Texts {
+        let paths =
+            fs::read_dir(self.path("")).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+        paths
+            .map(|path| (path.file_name().unwrap().to_str().unwrap().into(), fs::read_to_string(&path).unwrap()))
+            .collect()
+    }
+}
+
+/// As `sed -i` saves.
+pub fn replace_by_rename(path: &Path, text: &str) {
+    let temporary = path.with_file_name("saving~");
+    fs::write(&temporary, text).unwrap();
+    fs::rename(temporary, path).unwrap();
+}
+
+/// A hook that passes this many points and fails at all later ones, as if the process had died there.
+pub fn die_after(mut points: usize) -> impl FnMut() -> io::Result<()> {
+    move || {
+        points = points.checked_sub(1).ok_or_else(|| io::Error::other("killed"))?;
+        Ok(())
+    }
+}
+
+pub struct Rig {
+    pub site: Site,
+    pub now: Instant,
+    pub phase: Phase,
+    pub answer: Option<Answer>,
+    pub notices: Vec<Notice>,
+    rescue: Arc<Rescue>,
+    volume: WriteBack,
+}
+
+impl std::ops::Deref for Rig {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+impl Rig {
+    pub fn new(server: &Server, attributes: &str) -> Self {
+        let site = Site::new(attributes);
+        let rescue =
+            Arc::new(Rescue::open(site.root.path(), Bounds { max_age: Duration::MAX, max_bytes: u64::MAX }).unwrap());
+        let options = &site.record.options;
+        let volume = WriteBack::create(
+            site.parts(),
+            options.commit.clone().unwrap(),
+            rescue.clone(),
+            options.project(&server.current),
+        )
+        .unwrap();
+        let mut rig = Self {
+            site,
+            now: Instant::now(),
+            phase: Phase::Mounted,
+            answer: None,
+            notices: Vec::new(),
+            rescue,
+            volume,
+        };
+        rig.pass(Remote::Unknown, Touched::default());
+        rig
+    }
+
+    pub fn pass(&mut self, remote: Remote, touched: Touched) -> Outcome {
+        let pass =
+            Pass { remote, phase: self.phase, touched, answer: self.answer.take(), may_send: true, now: self.now };
+        let mut outcome = self.volume.pass(pass);
+        self.notices.append(&mut outcome.notices);
+        outcome
+    }
+
+    /// Passes, with nothing lost or late and no time going by, until there is nothing to commit.
+    pub fn sync(&mut self, server: &mut Server) -> Outcome {
+        for _ in 0..10 {
+            let outcome = self.pass(server.remote(), Touched::Any);
+            assert!(outcome.error.is_none(), "{:?}", outcome.error);
+            match &outcome.commit {
+                Some(commit) => self.answer = server.apply(commit),
+                None => return outcome,
+            }
+        }
+        panic!("the volume commits without end");
+    }
+
+    /// Lets every wait run out, with no news of the files.
+    pub fn settle(&mut self, server: &mut Server) -> Outcome {
+        self.sync(server);
+        self.now += Duration::from_secs(31);
+        self.answer = self.pass(server.remote(), Touched::default()).commit.and_then(|commit| server.apply(&commit));
+        self.sync(server)
+    }
+
+    pub fn unmount(&mut self, server: &mut Server) {
+        self.phase = Phase::Unmounted;
+        assert!(!self.sync(server).owes);
+    }
+
+    pub fn restart(&mut self) {
+        self.take_up(WriteBack::open);
+    }
+
+    pub fn reboot(&mut self) {
+        fs::remove_dir_all(self.places().tmpfs).unwrap();
+        fs::create_dir(self.places().tmpfs).unwrap();
+        self.take_up(WriteBack::restore);
+    }
+
+    fn take_up<E: std::fmt::Debug>(
+        &mut self,
+        how: impl FnOnce(Parts, CommitPolicy, Arc<Rescue>, Loaded<State>) -> Result<WriteBack, E>,
+    ) {
+        let loaded = Journal::load(self.places().journal()).unwrap();
+        assert!(!loaded.damaged);
+        self.answer = None;
+        self.volume =
+            how(self.parts(), self.record.options.commit.clone().unwrap(), self.rescue.clone(), loaded).unwrap();
+    }
+
+    /// Each as `file reason: content`.
+    pub fn rescued(&self) -> Vec<String> {
+        let mut rescued: Vec<_> = Rescue::list(self.root.path())
+            .unwrap()
+            .into_iter()
+            .map(|entry| {
+                let label = entry.label.unwrap();
+                let mut line = format!("{} {}: ", label.file, label.reason);
+                Rescue::content(self.root.path(), &entry.id).unwrap().read_to_string(&mut line).unwrap();
+                line
+            })
+            .collect();
+        rescued.sort();
+        rescued
+    }
+
+    pub fn edits(&self) -> BTreeMap<Key, Option<Value>> {
+        self.volume.state.edits.iter().map(|(key, edit)| (key.clone(), edit.value.clone())).collect()
+    }
+}

@@ -1,0 +1,369 @@
+//! A volume that commits.
+//!
+//! All happens in passes. A pass looks at the files, learns the fate of the last commit, decides, and writes files.
+//! The journal is saved before each effect that must not be mistaken for something else after a crash: a commit
+//! before it is sent, and a write to a file before it begins.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Parts;
+use super::local::Condition;
+use super::plan::{self, Plan, Rules};
+use super::state::{Sent, State, Write};
+use crate::content::{Commit, Key, Receipt, Snapshot, Value, Values};
+use crate::volume::budget::{footprint, synced_cost};
+use crate::volume::files::Tree;
+use crate::volume::hints::Touched;
+use crate::volume::notice::{Notice, Reason, SyncError};
+use crate::volume::options::{CommitOn, CommitPolicy};
+use crate::volume::store::{Durability, Journal, Label, Loaded, Rescue};
+
+/// How long a commit that the API server rejected rests before it is offered again.
+const REJECTION_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub enum Remote {
+    /// The API server, or its word on the pod's access, is still to come.
+    Unknown,
+    Forbidden,
+    Missing,
+    ReadOnly(Arc<Snapshot>),
+    Writable(Arc<Snapshot>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    Mounted,
+    /// The node has rebooted, and the kubelet has yet to say whether the pod returns.
+    Waiting,
+    Unmounted,
+    /// Unmounted, and the kubelet no longer waits.
+    Overdue,
+}
+
+impl Phase {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Unmounted | Self::Overdue)
+    }
+}
+
+/// What became of a commit.
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Pending,
+    Landed { receipt: Receipt, version: String },
+    Rejected { receipt: Receipt, cause: String },
+}
+
+pub struct Pass {
+    pub remote: Remote,
+    pub phase: Phase,
+    pub touched: Touched,
+    pub answer: Option<Answer>,
+    pub may_send: bool,
+    pub now: Instant,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    /// To be sent. The volume asks again until it knows the commit's fate.
+    pub commit: Option<Commit>,
+    /// There is a commit, and the pass was not allowed to send it.
+    pub wants_to_send: bool,
+    /// An edit is neither in the ConfigMap, nor rescued, nor dropped by policy.
+    pub owes: bool,
+    /// Edits are to be committed now, not at a later unmount.
+    pub due: bool,
+    /// When another pass is needed, even if nothing is heard.
+    pub wake: Option<Instant>,
+    pub notices: Vec<Notice>,
+    pub error: Option<SyncError>,
+}
+
+pub struct WriteBack {
+    pub(super) parts: Parts,
+    pub(super) policy: CommitPolicy,
+    pub(super) tree: Tree,
+    pub(super) state: State,
+    /// The files that are not simply as they were last seen.
+    pub(super) conditions: BTreeMap<Key, Condition>,
+    /// The files that the next pass looks at, besides those it is told of.
+    pub(super) touched: Touched,
+    pub(super) displaced_at: BTreeMap<u64, Instant>,
+    /// The last write to the volume found it full.
+    pub(super) crowded: bool,
+    /// An edit or a commit is not on disk yet.
+    pub(super) unsynced: bool,
+    pub(super) outcome: Outcome,
+    journal: Journal<State>,
+    rescue: Arc<Rescue>,
+    rejected_at: Option<Instant>,
+}
+
+impl WriteBack {
+    pub fn create(
+        mut parts: Parts,
+        policy: CommitPolicy,
+        rescue: Arc<Rescue>,
+        values: Values,
+    ) -> Result<Self, SyncError> {
+        if !parts.charge.try_grow(synced_cost(footprint(values.values()), 0)) {
+            return Err(SyncError::Budget);
+        }
+        let loaded = Loaded {
+            journal: Journal::new(parts.places.journal()),
+            state: State::new(values, fastrand::u32(..)),
+            damaged: false,
+        };
+        Self::restore(parts, policy, rescue, loaded)
+    }
+
+    /// Fills an empty tmpfs with the files as they were last seen.
+    pub fn restore(
+        parts: Parts,
+        policy: CommitPolicy,
+        rescue: Arc<Rescue>,
+        mut loaded: Loaded<State>,
+    ) -> Result<Self, SyncError> {
+        // They speak of a tmpfs that is gone. A late write stays, and is carried over as usual.
+        loaded.state.moves.clear();
+        loaded.state.displaced.retain(|_, displaced| displaced.late.is_some());
+        loaded.journal.save(&loaded.state, Durability::Synced).map_err(SyncError::Disk)?;
+        let state = &loaded.state;
+        let (tree, ()) =
+            Tree::create(&parts.places.tmpfs, parts.record.permissions(), parts.sub_path_mounts.clone(), |tree| {
+                state
+                    .keys()
+                    .into_iter()
+                    .try_for_each(|key| state.local(key).map_or(Ok(()), |value| tree.add(key, value)))
+            })?;
+        Ok(Self::assemble(parts, policy, rescue, loaded, tree))
+    }
+
+    /// Takes up a tmpfs that an earlier process left.
+    pub fn open(
+        parts: Parts,
+        policy: CommitPolicy,
+        rescue: Arc<Rescue>,
+        loaded: Loaded<State>,
+    ) -> Result<Self, SyncError> {
+        let tree = Tree::open(&parts.places.tmpfs, parts.record.permissions(), parts.sub_path_mounts.clone())?;
+        let volume = Self::assemble(parts, policy, rescue, loaded, tree);
+        volume.clear_unused_slots()?;
+        Ok(volume)
+    }
+
+    fn assemble(parts: Parts, policy: CommitPolicy, rescue: Arc<Rescue>, loaded: Loaded<State>, tree: Tree) -> Self {
+        let mut volume = Self {
+            parts,
+            policy,
+            tree,
+            state: loaded.state,
+            conditions: BTreeMap::new(),
+            touched: Touched::Any,
+            displaced_at: BTreeMap::new(),
+            crowded: false,
+            unsynced: false,
+            outcome: Outcome::default(),
+            journal: loaded.journal,
+            rescue,
+            rejected_at: None,
+        };
+        volume.update_charge();
+        volume
+    }
+
+    pub fn pass(&mut self, pass: Pass) -> Outcome {
+        let worked = self.work(pass);
+        if let Err(error) = worked.and(self.save()) {
+            self.outcome.commit = None;
+            self.outcome.error = Some(error);
+            self.touched = Touched::Any;
+        }
+        self.outcome.owes |= self.outcome.error.is_some();
+        self.update_charge();
+        std::mem::take(&mut self.outcome)
+    }
+
+    fn work(&mut self, pass: Pass) -> Result<(), SyncError> {
+        let Pass { remote, phase, now, .. } = &pass;
+        if let Some(Answer::Landed { receipt, version }) = &pass.answer {
+            self.conclude(*receipt, version);
+        }
+        self.resume_moves()?;
+        self.look(&pass.touched, *phase, *now)?;
+        self.tend_displaced(*phase, *now)?;
+        self.learn_fate(&pass)?;
+
+        let due = self.policy.on == CommitOn::Modify || phase.is_final();
+        self.outcome.due = due;
+        match remote {
+            Remote::Unknown => self.outcome.owes |= !self.state.edits.is_empty() || self.state.sent.is_some(),
+            Remote::Writable(snapshot) => self.advance_edits(snapshot, due, &pass)?,
+            Remote::Missing if due => self.refuse_all(Reason::Deleted)?,
+            Remote::Forbidden | Remote::ReadOnly(_) if due => self.refuse_all(Reason::Revoked)?,
+            _ => self.outcome.owes |= !self.state.edits.is_empty(),
+        }
+        if let Remote::Writable(snapshot) | Remote::ReadOnly(snapshot) = remote
+            && !phase.is_final()
+        {
+            self.follow(snapshot, *now)?;
+        }
+        Ok(())
+    }
+
+    fn learn_fate(&mut self, pass: &Pass) -> Result<(), SyncError> {
+        let Some(sent) = &self.state.sent else { return Ok(()) };
+        match (&pass.answer, &pass.remote) {
+            (Some(Answer::Rejected { receipt, cause }), _) if *receipt == sent.receipt => {
+                let unchanged = |(key, write): &(&Key, &Write)| {
+                    self.state.edits.get(*key).is_some_and(|edit| !edit.refused && edit.value == write.from)
+                };
+                let keys = sent.writes.iter().filter(unchanged).map(|(key, _)| key.clone()).collect();
+                self.refuse(Reason::Rejected(cause.clone()), keys)?;
+                self.rejected_at = Some(pass.now);
+            }
+            (_, Remote::Writable(remote) | Remote::ReadOnly(remote)) if remote.version == sent.onto => return Ok(()),
+            (_, Remote::Writable(remote) | Remote::ReadOnly(remote)) if plan::landed(sent, remote) => {
+                self.conclude(sent.receipt, &remote.version)
+            }
+            // The reply is better evidence, and is on its way.
+            (Some(Answer::Pending), _) | (_, Remote::Unknown | Remote::Forbidden) => return Ok(()),
+            // Its version is past, so it can never land.
+            _ => {}
+        }
+        self.state.sent = None;
+        Ok(())
+    }
+
+    fn conclude(&mut self, receipt: Receipt, version: &str) {
+        let Some(sent) = self.state.sent.take_if(|sent| sent.receipt == receipt) else { return };
+        let keys = sent.writes.keys().cloned().collect();
+        self.outcome.notices.push(Notice::Committed { keys, from_version: sent.onto, to_version: version.into() });
+        self.settle(sent.writes);
+    }
+
+    fn settle(&mut self, writes: BTreeMap<Key, Write>) {
+        for (key, write) in writes {
+            if let (Some(of), Some(part)) = (write.uncut, &write.to) {
+                self.outcome.notices.push(Notice::Truncated { key: key.clone(), kept: part.size(), of });
+            }
+            self.state.settle(&key, write);
+        }
+    }
+
+    fn advance_edits(&mut self, remote: &Arc<Snapshot>, due: bool, pass: &Pass) -> Result<(), SyncError> {
+        let late = matches!(pass.phase, Phase::Waiting | Phase::Overdue);
+        if self.state.sent.is_none() {
+            let retry_refused = self.rejected_at.is_none_or(|at| pass.now >= at + REJECTION_PAUSE);
+            let rules = Rules { options: &self.parts.record.options, policy: &self.policy, due, late, retry_refused };
+            let writes = self.carry_out(plan::decide(&self.state, remote, rules), remote)?;
+            if writes.is_empty() {
+                self.outcome.owes |= self.state.edits.values().any(|edit| !edit.refused);
+                return Ok(());
+            }
+            if pass.may_send {
+                let receipt = Receipt { writer: self.state.writer, commit: fastrand::u32(..) };
+                self.state.sent = Some(Sent { receipt, onto: remote.version.clone(), writes });
+                self.unsynced = true;
+            }
+        }
+        self.outcome.owes = true;
+        // A commit in doubt is repeated as it was. Both copies are conditional on one version, so one lands at most.
+        match self.state.sent.as_ref().filter(|sent| pass.may_send && sent.onto == remote.version) {
+            Some(sent) => {
+                let writes = sent.writes.iter().filter(|(_, write)| !(late && write.untouched));
+                let writes = writes.map(|(key, write)| (key.clone(), write.to.clone())).collect();
+                self.outcome.commit = Some(Commit { onto: remote.clone(), writes, receipt: sent.receipt });
+            }
+            None => self.outcome.wants_to_send = true,
+        }
+        Ok(())
+    }
+
+    /// Does all of the plan but its writes, which it returns.
+    fn carry_out(&mut self, plan: Plan, remote: &Snapshot) -> Result<BTreeMap<Key, Write>, SyncError> {
+        self.settle(plan.settled);
+        if !plan.discarded.is_empty() {
+            let keys: Vec<_> = self.state.keys().into_iter().chain(remote.values.keys()).cloned().collect();
+            keys.iter().filter(|key| self.parts.record.options.shows(key)).for_each(|key| self.state.give_way(key));
+            self.outcome.notices.push(Notice::Discarded(plan.discarded));
+        }
+        for key in plan.overlapping {
+            self.rescue_one(Reason::Overlap, &key, self.state.local(&key).cloned())?;
+            self.state.give_way(&key);
+        }
+        if let Some((reason, keys)) = plan.refused {
+            self.refuse(reason, keys)?;
+        }
+        Ok(plan.writes)
+    }
+
+    fn refuse_all(&mut self, reason: Reason) -> Result<(), SyncError> {
+        self.refuse(
+            reason,
+            self.state.edits.iter().filter(|(_, edit)| !edit.refused).map(|(key, _)| key.clone()).collect(),
+        )
+    }
+
+    fn refuse(&mut self, reason: Reason, keys: Vec<Key>) -> Result<(), SyncError> {
+        let mut entries = Vec::new();
+        for key in &keys {
+            let entry = self
+                .state
+                .local(key)
+                .map(|value| self.keep(&reason, key, value))
+                .transpose()
+                .map_err(SyncError::Disk)?;
+            let Some(edit) = self.state.edits.get_mut(key) else { continue };
+            edit.refused = true;
+            if let Some(superseded) =
+                std::mem::replace(&mut edit.rescued, entry.clone()).filter(|old| Some(old) != entry.as_ref())
+            {
+                self.rescue.forget(&superseded);
+            }
+            entries.extend(entry);
+        }
+        if !keys.is_empty() {
+            self.outcome.notices.push(Notice::Rescued { reason, keys, entries });
+        }
+        Ok(())
+    }
+
+    pub(super) fn rescue_one(&mut self, reason: Reason, key: &Key, value: Option<Value>) -> Result<(), SyncError> {
+        let entry = value.map(|value| self.keep(&reason, key, &value)).transpose().map_err(SyncError::Disk)?;
+        self.outcome.notices.push(Notice::Rescued {
+            reason,
+            keys: vec![key.clone()],
+            entries: entry.into_iter().collect(),
+        });
+        Ok(())
+    }
+
+    fn keep(&self, reason: &Reason, key: &Key, value: &Value) -> io::Result<String> {
+        self.rescue.keep(Label::of(&self.parts.record, key.as_str(), reason.word()), value)
+    }
+
+    pub(super) fn save(&mut self) -> Result<(), SyncError> {
+        let durability = if self.unsynced { Durability::Synced } else { Durability::Cached };
+        self.journal.save(&self.state, durability).map_err(SyncError::Disk)?;
+        self.unsynced = false;
+        Ok(())
+    }
+
+    pub(super) fn wake_at(&mut self, time: Instant) {
+        self.outcome.wake = Some(self.outcome.wake.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// What the edits and the displaced files occupy.
+    pub(super) fn versions_footprint(&self) -> u64 {
+        footprint(self.state.edited_values()) + self.state.displaced_footprint()
+    }
+
+    fn update_charge(&mut self) {
+        self.parts.charge.set(synced_cost(self.state.base_footprint(), self.versions_footprint()));
+    }
+}
