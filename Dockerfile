@@ -3,6 +3,8 @@ WORKDIR /source
 COPY Cargo.toml Cargo.lock build.rs ./
 COPY proto proto
 COPY src src
+# Cargo wants to see every target that the manifest names.
+COPY e2e/tests e2e/tests
 RUN cargo rustc --locked --release --bin csi-cm -- -C target-feature=+crt-static && cp target/release/csi-cm /csi-cm
 
 FROM scratch

@@ -98,7 +98,7 @@ component_running() { [[ -f pids/$1 ]] && grep -qs '^State:.[^Z]' "/proc/$(<"pid
 
 component_stopped() { ! component_running "$1"; }
 
-start_component() { # name
+start_component() { # name, further arguments...
   local arguments
   case $1 in
     etcd)
@@ -128,7 +128,7 @@ start_component() { # name
     *) die "$1 is no part of the cluster" ;;
   esac
   if component_stopped "$1"; then
-    env -i PATH="$PATH" HOME="$PWD" setsid "$1" "${arguments[@]}" </dev/null >>"log/$1" 2>&1 &
+    env -i PATH="$PATH" HOME="$PWD" setsid "$1" "${arguments[@]}" "${@:2}" </dev/null >>"log/$1" 2>&1 &
     echo $! >"pids/$1"
   fi
   case $1 in

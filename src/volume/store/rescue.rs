@@ -216,7 +216,9 @@ mod tests {
         let id = rescue.keep(label("n", "a\nb"), &edit).unwrap();
         assert_eq!(rescue.keep(label("n", "a\nb"), &edit).unwrap(), id);
         assert_eq!(files(root.path()), ["a\nb"]);
-        assert_eq!(Rescue::content(root.path(), &id).unwrap().bytes().flatten().collect::<Vec<_>>(), edit.bytes());
+        let mut content = Vec::new();
+        Rescue::content(root.path(), &id).unwrap().read_to_end(&mut content).unwrap();
+        assert_eq!(content, edit.bytes());
         assert!(Rescue::content(root.path(), &format!("../rescued/{id}")).is_err());
     }
 

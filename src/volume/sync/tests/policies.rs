@@ -140,7 +140,8 @@ fn an_edit_that_cannot_commit_is_rescued_once_and_commits_when_it_can() {
     let immutable = |server: &Server| {
         Remote::Writable(crate::content::Snapshot { immutable: true, ..(*server.current).clone() }.into())
     };
-    let cases: [(&str, fn(&Server) -> Remote); 4] = [
+    type Obstacle = fn(&Server) -> Remote;
+    let cases: [(&str, Obstacle); 4] = [
         ("deleted", |_| Remote::Missing),
         ("revoked", |_| Remote::Forbidden),
         ("revoked", |server| Remote::ReadOnly(server.current.clone())),

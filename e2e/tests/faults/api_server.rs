@@ -1,0 +1,125 @@
+//! The API server is away, throttles, or falls silent.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{AT_UNMOUNT, BOTH_WAYS};
+use crate::kit::*;
+
+#[test]
+fn edits_wait_out_an_outage_even_across_an_unpublish_and_a_kill() {
+    let scene = Scene::alone();
+    let config = scene.writable("c", &[("a", "0"), ("b", "0"), ("c", "0")]);
+    let (pod, driver) = (scene.pod("p").volume("v", BOTH_WAYS).start(), driver::pod());
+    let leaving = csi::request(&pod, "leaving", AT_UNMOUNT);
+    csi::publish(&leaving).unwrap();
+    config.set("c", "theirs");
+
+    let away = node::stop("kube-apiserver");
+    pod.sh("printf waited >/v/a");
+    pod.wait_until_on_disk("v", "waited");
+    std::fs::write(pod.target("leaving").join("b"), "late").unwrap();
+    csi::unpublish(&leaving).unwrap();
+    assert!(!pod.target("leaving").exists());
+    driver::kill(&driver);
+    drop(away);
+
+    wait_for(json!({"a": "waited", "b": "late", "c": "theirs"}), || config.data());
+    pod.wait_for("/v/b", "late");
+    wait_until("the unpublished volume's state is gone", || !pod.state("leaving").exists());
+}
+
+#[test]
+fn a_watch_whose_version_has_expired_lists_again() {
+    let scene = Scene::alone();
+    let config = scene.config_map("c", &[("a", "0")]);
+    let pod = scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start();
+    let frozen = driver::freeze();
+    drop(node::stop("kube-apiserver"));
+    config.set("a", "1");
+    // A server that starts has no history from before.
+    drop(node::stop("kube-apiserver"));
+    drop(frozen);
+    pod.wait_for("/v/a", "1");
+    driver::wait_for_log(&[&scene.namespace, "listing again", "410"]);
+}
+
+#[test]
+fn a_watch_that_goes_silent_without_closing_is_noticed() {
+    let scene = Scene::alone();
+    let config = scene.config_map("c", &[("a", "0")]);
+    let pod = scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start();
+    config.set("a", "1");
+    pod.wait_for("/v/a", "1");
+
+    // The API server's packets on the driver's open connections vanish. New connections work.
+    let (address, connections) = (driver::address(), run(&["busybox", "netstat", "-tnW"]));
+    let peers = connections
+        .lines()
+        .filter(|line| line.contains(":6443 "))
+        .filter_map(|line| line.split_whitespace().nth(4)?.split_once(&format!("{address}:")));
+    let ports: Vec<String> = peers.map(|(_, port)| port.into()).collect();
+    assert!(!ports.is_empty());
+    let rules = move |action: &str| {
+        for port in &ports {
+            run(&["iptables", action, "OUTPUT", "-p", "tcp", "-d", &address, "--dport", port, "-j", "DROP"]);
+        }
+    };
+    rules("-I");
+    let _dropping = Undo::with(move || rules("-D"));
+    config.set("a", "2");
+    // The promised 90 s, since noticing is a matter of a timer and not of speed.
+    retry_within(Duration::from_secs(90), || {
+        driver::log().contains("the watch was silent").then_some(()).ok_or("not noticed".into())
+    });
+    pod.wait_for("/v/a", "2");
+}
+
+#[test]
+fn commits_wait_while_priority_and_fairness_turns_the_driver_away() {
+    let scene = Scene::alone();
+    let config = scene.writable("c", &[("a", "0")]);
+    let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
+    let flow_control = "/apis/flowcontrol.apiserver.k8s.io/v1";
+    let limited = json!({"nominalConcurrencyShares": 0, "lendablePercent": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
+    api::create(
+        &format!("{flow_control}/prioritylevelconfigurations"),
+        &json!({"metadata": {"name": "no-seats"}, "spec": {"type": "Limited", "limited": limited}}),
+    );
+    let rule = json!({
+        "subjects": [{"kind": "ServiceAccount", "serviceAccount": {"namespace": "csi-cm", "name": "csi-cm-node"}}],
+        "resourceRules": [{"verbs": ["patch"], "apiGroups": [""], "resources": ["configmaps"], "namespaces": ["*"]}],
+    });
+    let schema = json!({"priorityLevelConfiguration": {"name": "no-seats"}, "matchingPrecedence": 2, "rules": [rule]});
+    api::create(&format!("{flow_control}/flowschemas"), &json!({"metadata": {"name": "no-seats"}, "spec": schema}));
+    let throttling = Undo::with(move || {
+        ["flowschemas", "prioritylevelconfigurations"]
+            .iter()
+            .for_each(|kind| api::delete(&format!("{flow_control}/{kind}/no-seats")))
+    });
+    wait_until("the schema is in force", || {
+        !api::get(&format!("{flow_control}/flowschemas/no-seats"))["status"]["conditions"].is_null()
+    });
+
+    pod.sh("printf ours >/v/a");
+    pod.wait_for_event("CommitDelayed", &["answered 429"]);
+    drop(throttling);
+    config.wait_for("a", "ours");
+}
+
+#[test]
+fn a_commit_that_is_answered_too_late_lands_once() {
+    let scene = Scene::alone();
+    let config = scene.writable("c", &[("a", "0\n")]);
+    let pod = scene.pod("p").volume("v", "configMap=c commitChangesOn=modify conflictPolicy=merge").start();
+    let webhook = webhook::Webhook::start(&scene, webhook::Verdict::Hold);
+    pod.sh("echo 1 >>/v/a");
+    wait_for(1, || webhook.commits());
+    pod.sh("echo 2 >>/v/a");
+    pod.wait_until_on_disk("v", "0\n1\n2\n");
+    wait_until("the driver has given up waiting and asked again", || webhook.commits() > 1);
+    webhook.decide(webhook::Verdict::Allow);
+    config.wait_for("a", "0\n1\n2\n");
+    assert_eq!(driver::rescued(&pod), [""; 0]);
+}

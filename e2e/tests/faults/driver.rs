@@ -1,0 +1,140 @@
+//! The driver is killed, replaced or overwhelmed, or its state is damaged.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::{AT_UNMOUNT, BOTH_WAYS};
+use crate::kit::webhook::{Verdict, Webhook};
+use crate::kit::*;
+
+#[test]
+fn both_directions_catch_up_after_a_kill_and_after_an_upgrade() {
+    let scene = Scene::alone();
+    let config = scene.writable("c", &[("from-pod", "0"), ("from-cluster", "0"), ("waits", "0")]);
+    let pod = (scene.pod("p").volume("v", BOTH_WAYS).volume("waits", &format!("{AT_UNMOUNT} subPath=waits")))
+        .volume("follows", &format!("configMap=c {FOLLOW}"))
+        .volume("snapshot", "configMap=c")
+        .start();
+    pod.sh("printf ours >/waits");
+    let meanwhile = |text: &str, before: &str| {
+        config.patch(json!({"data": {"from-cluster": text, text: "new key", before: null}}));
+        pod.sh(&format!("printf {text} >/v/from-pod"));
+        assert_eq!([pod.read("/v/from-cluster"), pod.read("/follows/from-cluster")], [before; 2]);
+    };
+    let catches_up = |text: &str, before: &str| {
+        config.wait_for("from-pod", text);
+        for volume in ["/v", "/follows"] {
+            pod.wait_for(&format!("{volume}/from-cluster"), text);
+            pod.wait_for(&format!("{volume}/{text}"), "new key");
+            wait_until("the removed key is gone", || !pod.names(volume).contains(&before.into()));
+        }
+    };
+
+    let frozen = driver::freeze();
+    meanwhile("killed", "0");
+    driver::kill(&driver::pod());
+    drop(frozen);
+    catches_up("killed", "0");
+
+    let removed = driver::remove();
+    meanwhile("upgraded", "killed");
+    drop(removed);
+    catches_up("upgraded", "killed");
+
+    assert_eq!(pod.read("/snapshot/from-cluster"), "0");
+    pod.delete();
+    assert_eq!(config.get("waits"), "ours");
+    assert_eq!(node::mounts(driver::VOLUMES), [""; 0]);
+}
+
+#[test]
+fn a_commit_that_landed_unheard_is_not_applied_twice() {
+    let scene = Scene::alone();
+    let config = scene.writable("c", &[("a", "0")]);
+    let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
+    let webhook = Webhook::start(&scene, Verdict::Hold);
+    pod.sh("printf ours >/v/a");
+    wait_for(1, || webhook.commits());
+    let _frozen = driver::freeze();
+    webhook.decide(Verdict::Allow);
+    config.wait_for("a", "ours");
+    config.set("a", "theirs, made later");
+    driver::kill(&driver::pod());
+    pod.wait_for("/v/a", "theirs, made later");
+    assert_eq!((config.get("a").as_str(), webhook.commits()), ("theirs, made later", 1));
+}
+
+#[test]
+fn an_inotify_overflow_leads_to_a_rescan() {
+    let scene = Scene::alone();
+    let config = scene.writable("c", &[("a", "0")]);
+    let pod = scene.pod("p").volume("v", BOTH_WAYS).volume("noisy", AT_UNMOUNT).start();
+    let queue: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+    let frozen = driver::freeze();
+    let noisy = [pod.path("/noisy/x"), pod.path("/noisy/y")];
+    noisy.iter().cycle().take(queue + 10).for_each(|path| fs::write(path, "").unwrap());
+    pod.sh("printf unheard >/v/a");
+    drop(frozen);
+    driver::wait_for_log(&["inotify lost events"]);
+    // The periodic scan, which would also find it, is at least 40 s from the publish.
+    retry_within(std::time::Duration::from_secs(25), || {
+        (config.get("a") == "unheard").then_some(()).ok_or("no rescan".into())
+    });
+}
+
+#[test]
+fn a_damaged_record_or_journal_costs_only_that_volumes_sync() {
+    let scene = Scene::alone();
+    let config = scene.writable("c", &[("record", "0"), ("journal", "0"), ("healthy", "0")]);
+    let pod =
+        scene.pod("p").volume("record", AT_UNMOUNT).volume("journal", AT_UNMOUNT).volume("healthy", BOTH_WAYS).start();
+    pod.sh("printf ours >/record/record; printf ours >/journal/journal");
+    let removed = driver::remove();
+    fs::write(pod.state("record").join("record.json"), "{\"form").unwrap();
+    fs::write(pod.state("journal").join("journal"), "\0\0\0\n").unwrap();
+    drop(removed);
+
+    driver::wait_for_log(&["record is damaged", &pod.volume_id("record")]);
+    pod.wait_for_event("VolumeUnmanaged", &["\"journal\"", "damaged", "re-create the pod"]);
+    pod.sh("printf ours >/healthy/healthy");
+    config.wait_for("healthy", "ours");
+    assert_eq!(pod.sh("cat /record/record /journal/journal"), "oursours");
+    pod.delete();
+    let rescued = driver::rescued(&pod);
+    assert!(
+        ["record unmanaged: ours", "journal unmanaged: ours"].iter().all(|entry| rescued.contains(&entry.to_string())),
+        "{rescued:?}"
+    );
+    assert_eq!(driver::volume_ids(), [""; 0]);
+}
+
+#[test]
+fn a_full_disk_holds_up_commits_and_loses_nothing() {
+    let scene = Scene::alone();
+    run(&["mount", "-t", "tmpfs", "-o", "size=1m", "small-disk", driver::VOLUMES]);
+    let _disk = Undo::with(|| drop(run(&["umount", "--lazy", driver::VOLUMES])));
+    let config = scene.writable("c", &[("a", "0"), ("b", "0")]);
+    let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
+    let reader = scene.pod("reader").volume("v", &format!("configMap=c {FOLLOW}")).start();
+    let (restarts, filler, edit) = (driver::restarts(), format!("{}/filler", driver::VOLUMES), "y\n".repeat(10_000));
+    fs::write(&filler, vec![0; MIB]).unwrap_err();
+
+    pod.sh("yes | head -c 20000 >/v/a");
+    pod.wait_for_event("SyncFailed", &["cannot write to the node's disk", "No space left"]);
+    scene
+        .pod("new")
+        .volume("v", "configMap=c")
+        .create()
+        .wait_for_event("FailedMount", &["cannot write to the node's disk"]);
+    config.set("b", "theirs");
+    reader.wait_for("/v/b", "theirs");
+    assert!(pod.read("/v/a") == edit);
+    pod.delete();
+
+    fs::remove_file(filler).unwrap();
+    config.wait_for("a", &edit);
+    assert_eq!(driver::restarts(), restarts);
+    [reader, Pod::existing(&scene.namespace, "new")].iter().for_each(Pod::delete);
+    wait_for(Vec::new(), driver::volume_ids);
+}

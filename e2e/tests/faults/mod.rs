@@ -1,0 +1,10 @@
+//! Tests that break or reconfigure something, and need the cluster to themselves.
+
+mod api_server;
+mod driver;
+mod install;
+mod node;
+mod soak;
+
+const BOTH_WAYS: &str = "configMap=c keepCurrentAlways=true commitChangesOn=modify conflictPolicy=override";
+const AT_UNMOUNT: &str = "configMap=c commitChangesOn=unmount conflictPolicy=override";

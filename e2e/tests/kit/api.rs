@@ -1,0 +1,74 @@
+//! The API server, as its administrator. A client in this process is far cheaper to poll with than kubectl.
+
+use std::sync::LazyLock;
+
+use axum::http::Request;
+use serde_json::Value;
+use tokio::runtime::Runtime;
+
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+static CLIENT: LazyLock<kube::Client> = LazyLock::new(|| {
+    assert!(std::env::var_os("CSI_CM_INSIDE").is_some(), "these tests run only in the local cluster: use `make e2e`");
+    RUNTIME.block_on(kube::Client::try_default()).unwrap()
+});
+
+/// A request that did not reach a server that is starting is repeated. An answer is final.
+#[track_caller]
+fn request(method: &str, path: &str, body: &Value) -> Result<Value, Box<kube::core::Status>> {
+    let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+    let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+    let client = &*CLIENT;
+    super::retry(|| {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", content_type)
+            .body(body.clone())
+            .unwrap();
+        match RUNTIME.block_on(client.request(request)) {
+            Ok(reply) => Ok(Ok(reply)),
+            Err(kube::Error::Api(status)) => Ok(Err(status)),
+            Err(other) => Err(other.to_string()),
+        }
+    })
+}
+
+#[track_caller]
+fn unless(code: u16, result: Result<Value, Box<kube::core::Status>>) -> Value {
+    match result {
+        Err(status) if status.code == code => Value::Null,
+        other => other.unwrap(),
+    }
+}
+
+/// `Null` if there is no such object.
+#[track_caller]
+pub fn get(path: &str) -> Value {
+    unless(404, request("GET", path, &Value::Null))
+}
+
+#[track_caller]
+pub fn list(path: &str) -> Vec<Value> {
+    get(path)["items"].as_array().cloned().unwrap_or_default()
+}
+
+/// `Null` if it exists already.
+#[track_caller]
+pub fn create(path: &str, object: &Value) -> Value {
+    unless(409, request("POST", path, object))
+}
+
+#[track_caller]
+pub fn patch(path: &str, patch: &Value) {
+    request("PATCH", path, patch).unwrap();
+}
+
+#[track_caller]
+pub fn delete(path: &str) {
+    unless(404, request("DELETE", path, &Value::Null));
+}
+
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}

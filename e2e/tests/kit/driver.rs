@@ -1,0 +1,151 @@
+//! The driver's pod, and what can happen to it.
+
+use std::fs;
+
+use nix::sys::signal::{Signal, kill as signal};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+
+use super::{Pod, Undo, api, retry, run, try_run, wait_until};
+
+pub const VOLUMES: &str = "/var/lib/kubelet/plugins/csi-cm/volumes";
+const PODS: &str = "/api/v1/namespaces/csi-cm/pods";
+const DAEMON_SET: &str = "/apis/apps/v1/namespaces/csi-cm/daemonsets/csi-cm-node";
+
+pub fn pod() -> Pod {
+    retry(|| match &api::list(PODS)[..] {
+        [only] if only["metadata"]["deletionTimestamp"].is_null() => {
+            Ok(Pod::existing("csi-cm", &api::text(&only["metadata"]["name"])))
+        }
+        pods => Err(format!("{} driver pods, or one that is ending", pods.len())),
+    })
+}
+
+pub fn address() -> String {
+    retry(|| pod().object()["status"]["podIP"].as_str().map(String::from).ok_or("the driver has no address".into()))
+}
+
+/// Asks the process itself, since the pod's status lags behind a restart.
+pub fn wait_until_ready() {
+    retry(|| {
+        try_run(
+            &["busybox", "timeout", "2", "busybox", "wget", "-qO-", &format!("http://{}:9808/readyz", address())],
+            "",
+        )
+    });
+}
+
+pub fn volume_ids() -> Vec<String> {
+    fs::read_dir(VOLUMES).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+pub fn log() -> String {
+    retry(|| try_run(&["kubectl", "--namespace", "csi-cm", "logs", &pod().name], ""))
+}
+
+#[track_caller]
+pub fn wait_for_log(words: &[&str]) -> String {
+    retry(|| {
+        log()
+            .lines()
+            .find(|line| words.iter().all(|word| line.contains(word)))
+            .map(String::from)
+            .ok_or(format!("no log line with {words:?}"))
+    })
+}
+
+pub fn restarts() -> Value {
+    pod().object()["status"]["containerStatuses"][0]["restartCount"].take()
+}
+
+pub fn process(driver: &Pod) -> Pid {
+    Pid::from_raw(retry(|| driver.pid().ok_or("the driver does not run".into())).try_into().unwrap())
+}
+
+/// The kubelet starts it again.
+pub fn kill(driver: &Pod) {
+    let pid = process(driver);
+    signal(pid, Signal::SIGKILL).unwrap();
+    wait_until("the driver has ended", || fs::read_link(format!("/proc/{pid}/exe")).is_err());
+}
+
+pub fn freeze() -> Undo {
+    let pid = process(&pod());
+    signal(pid, Signal::SIGSTOP).unwrap();
+    let is_stopped = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("status")).is_ok_and(|status| status.contains("State:\tT"))
+    };
+    wait_until("the driver is frozen", || fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().all(is_stopped));
+    // It may have been killed meanwhile.
+    Undo::with(move || signal(pid, Signal::SIGCONT).unwrap_or_default())
+}
+
+/// Removes its pod, as an upgrade does, until the result is dropped.
+pub fn remove() -> Undo {
+    let select = |value: Value| {
+        api::patch(DAEMON_SET, &json!({"spec": {"template": {"spec": {"nodeSelector": {"no-such-label": value}}}}}))
+    };
+    select(json!("true"));
+    wait_until("the driver is gone", || api::list(PODS).is_empty());
+    Undo::with(move || {
+        select(Value::Null);
+        wait_until_ready();
+    })
+}
+
+/// Applies the chart with these values, such as `node.authorization=none`.
+pub fn apply_chart(values: &str) {
+    let manifests = run(&[
+        "helm",
+        "template",
+        "csi-cm",
+        "install/chart",
+        "--namespace",
+        "csi-cm",
+        "--kube-version",
+        "1.34.0",
+        "--set",
+        values,
+    ]);
+    try_run(&["kubectl", "apply", "-f", "-"], &manifests).unwrap();
+}
+
+pub fn wait_for_rollout() {
+    run(&["kubectl", "--namespace", "csi-cm", "rollout", "status", "daemonset/csi-cm-node", "--timeout=150s"]);
+    wait_until_ready();
+}
+
+pub fn reinstall() {
+    run(&["kubectl", "apply", "-f", "install/csi-cm.yaml"]);
+}
+
+/// Runs the driver with these chart values until the result is dropped.
+pub fn configure(values: &str) -> Undo {
+    let undo = Undo::with(|| {
+        reinstall();
+        wait_for_rollout();
+    });
+    apply_chart(values);
+    wait_for_rollout();
+    undo
+}
+
+/// The pod's rescued files, each as `file reason: content`.
+pub fn rescued(of: &Pod) -> Vec<String> {
+    let driver = pod();
+    let command = |arguments: &[&str]| driver.try_exec(&[&["csi-cm", "rescued"], arguments].concat()).unwrap();
+    let entries: Vec<Value> = serde_json::from_str(&command(&["list", "-o", "json"])).unwrap();
+    let names = [format!("{}/{}", of.namespace, of.name), of.uid.clone()];
+    let its = entries.iter().filter(|entry| names.contains(&api::text(&entry["pod"])));
+    let describe = |entry: &Value| {
+        format!(
+            "{} {}: {}",
+            api::text(&entry["file"]),
+            api::text(&entry["reason"]),
+            command(&["show", &api::text(&entry["id"])])
+        )
+    };
+    let mut rescued: Vec<_> = its.map(describe).collect();
+    rescued.sort();
+    rescued
+}

@@ -1,0 +1,84 @@
+//! One test's namespaces.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::sync::{PoisonError, RwLock};
+
+use serde_json::json;
+
+use super::{ConfigMap, PodSpec, api, driver, wait_for};
+
+static CLUSTER: RwLock<()> = RwLock::new(());
+
+pub struct Scene {
+    pub namespace: String,
+    others: RefCell<Vec<String>>,
+    _turn: Box<dyn Any>,
+}
+
+impl Scene {
+    /// For a test that shares the cluster with others.
+    pub fn new() -> Self {
+        Self::with(Box::new(CLUSTER.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// For a test that breaks something. It starts with a driver that has no volumes.
+    pub fn alone() -> Self {
+        let scene = Self::with(Box::new(CLUSTER.write().unwrap_or_else(PoisonError::into_inner)));
+        driver::wait_until_ready();
+        // The demo leaves a pod.
+        api::delete("/api/v1/namespaces/shop/pods");
+        wait_for(Vec::new(), driver::volume_ids);
+        scene
+    }
+
+    fn with(turn: Box<dyn Any>) -> Self {
+        Self { namespace: create_namespace(), others: RefCell::default(), _turn: turn }
+    }
+
+    pub fn config_map(&self, name: &str, data: &[(&str, &str)]) -> ConfigMap {
+        ConfigMap::create(&self.namespace, name, data)
+    }
+
+    /// A ConfigMap to which the scene's pods may commit.
+    pub fn writable(&self, name: &str, data: &[(&str, &str)]) -> ConfigMap {
+        let config_map = self.config_map(name, data);
+        config_map.grant(&self.namespace, "update", "configmaps/commit");
+        config_map
+    }
+
+    /// A ConfigMap in a namespace of its own.
+    pub fn foreign(&self, name: &str, data: &[(&str, &str)]) -> ConfigMap {
+        let namespace = create_namespace();
+        self.others.borrow_mut().push(namespace.clone());
+        ConfigMap::create(&namespace, name, data)
+    }
+
+    pub fn pod(&self, name: &str) -> PodSpec {
+        PodSpec::new(&self.namespace, name)
+    }
+}
+
+impl Drop for Scene {
+    fn drop(&mut self) {
+        let mut namespaces = self.others.take();
+        namespaces.push(self.namespace.clone());
+        if std::thread::panicking() {
+            for event in api::list(&format!("/api/v1/namespaces/{}/events?fieldSelector=type=Warning", self.namespace))
+            {
+                eprintln!("event of {}: {} {}", event["involvedObject"]["name"], event["reason"], event["message"]);
+            }
+        }
+        for namespace in namespaces {
+            api::delete(&format!("/api/v1/namespaces/{namespace}/pods"));
+            api::delete(&format!("/api/v1/namespaces/{namespace}"));
+        }
+    }
+}
+
+fn create_namespace() -> String {
+    let name = format!("test-{:08x}", fastrand::u32(..));
+    api::create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
+    api::create(&format!("/api/v1/namespaces/{name}/serviceaccounts"), &json!({"metadata": {"name": "default"}}));
+    name
+}

@@ -1,0 +1,112 @@
+//! An admission webhook through which the real API server can be made to hold, refuse or fail the driver's commits.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use axum::Router;
+use axum::routing::post;
+use axum_server::tls_rustls::RustlsConfig;
+use base64::Engine;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::api::{self, RUNTIME};
+use super::{Scene, Undo, wait_until};
+
+const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Allow,
+    /// Until another verdict is given.
+    Hold,
+    Deny(u16),
+}
+
+#[derive(Default)]
+struct Counts {
+    commits: AtomicUsize,
+    others: AtomicUsize,
+}
+
+pub struct Webhook {
+    verdict: watch::Sender<Verdict>,
+    counts: Arc<Counts>,
+    _undo: Undo,
+}
+
+impl Webhook {
+    /// It sees the updates to the scene's ConfigMaps, and lets all but the driver's pass.
+    pub fn start(scene: &Scene, verdict: Verdict) -> Self {
+        let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        let (certificate, key) = (certified.cert.pem(), certified.signing_key.serialize_pem());
+        let tls = RUNTIME.block_on(RustlsConfig::from_pem(certificate.clone().into(), key.into())).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let url = format!("https://{}/", listener.local_addr().unwrap());
+        let ((verdict, verdicts), counts) = (watch::channel(verdict), Arc::<Counts>::default());
+        let counted = counts.clone();
+        let routes = Router::new().route("/", post(move |body: String| review(body, verdicts, counted)));
+        let server = RUNTIME.spawn(async {
+            axum_server::from_tcp_rustls(listener, tls).unwrap().serve(routes.into_make_service()).await
+        });
+
+        let name = scene.namespace.clone();
+        api::create(
+            CONFIGURATIONS,
+            &json!({"metadata": {"name": name}, "webhooks": [{
+                "name": "test.csi-cm.example",
+                "admissionReviewVersions": ["v1"],
+                "sideEffects": "None",
+                "timeoutSeconds": 30,
+                "clientConfig": {"url": url, "caBundle": base64::engine::general_purpose::STANDARD.encode(certificate)},
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
+                "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]}],
+            }]}),
+        );
+        let undo = Undo::with(move || {
+            api::delete(&format!("{CONFIGURATIONS}/{name}"));
+            server.abort();
+        });
+        let probe = scene.config_map("webhook-probe", &[]);
+        wait_until("the API server calls the webhook", || {
+            probe.set("n", &fastrand::u64(..).to_string());
+            counts.others.load(Ordering::SeqCst) > 0
+        });
+        Self { verdict, counts, _undo: undo }
+    }
+
+    pub fn decide(&self, verdict: Verdict) {
+        self.verdict.send_replace(verdict);
+    }
+
+    /// How many commits have arrived.
+    pub fn commits(&self) -> usize {
+        self.counts.commits.load(Ordering::SeqCst)
+    }
+}
+
+async fn review(
+    body: String,
+    mut verdicts: watch::Receiver<Verdict>,
+    counts: Arc<Counts>,
+) -> ([(&'static str, &'static str); 1], String) {
+    let request = serde_json::from_str::<Value>(&body).unwrap()["request"].take();
+    let is_commit = request["userInfo"]["username"] == "system:serviceaccount:csi-cm:csi-cm-node";
+    if is_commit { &counts.commits } else { &counts.others }.fetch_add(1, Ordering::SeqCst);
+    let verdict = match is_commit {
+        true => verdicts.wait_for(|verdict| *verdict != Verdict::Hold).await.map_or(Verdict::Allow, |verdict| *verdict),
+        false => Verdict::Allow,
+    };
+    let response = match verdict {
+        Verdict::Deny(code) => {
+            json!({"uid": request["uid"], "allowed": false, "status": {"code": code, "message": "not today"}})
+        }
+        _ => json!({"uid": request["uid"], "allowed": true}),
+    };
+    (
+        [("content-type", "application/json")],
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string(),
+    )
+}

@@ -1,0 +1,13 @@
+//! End-to-end tests: real pods, a real kubelet and the shipped manifests. Run them with `make e2e`.
+
+mod access;
+mod committing;
+mod editing;
+mod examples;
+mod faults;
+mod following;
+mod kit;
+mod mounting;
+mod protocol;
+mod refusals;
+mod rescue;
