@@ -21,7 +21,7 @@ fn every_way_of_saving_commits() {
         ("echo 4 >a.tmp; mv a.tmp a", "4\n"),
         ("mv a a~; echo 5 >a; rm a~", "5\n"),
         ("echo 6 >/tmp/a; mv /tmp/a a", "6\n"),
-        ("printf ':s/6/7/\\n:wq\\n' | vi a >/dev/null", "7\n"),
+        ("vi -c 's/6/7/' -c wq a >/dev/null", "7\n"),
         (": >a", ""),
     ] {
         pod.sh(&format!("cd /v; {save}"));

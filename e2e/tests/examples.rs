@@ -56,7 +56,6 @@ fn the_committing_examples_commit() {
 fn the_demo_shows_both_directions() {
     let _scene = Scene::new();
     let shown = run(&["e2e/demo"]);
-    let _applied =
-        Undo::with(|| drop(run(&["kubectl", "delete", "-f", "examples/shared-and-writable.yaml"])));
+    let _applied = Undo::with(|| drop(run(&["kubectl", "delete", "-f", "examples/shared-and-writable.yaml"])));
     assert_eq!(shown.lines().filter(|line| ["Welcome", "Sale today", "Sold out"].contains(line)).count(), 3, "{shown}");
 }

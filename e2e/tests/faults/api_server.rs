@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{AT_UNMOUNT, BOTH_WAYS};
+use crate::kit::webhook::{Verdict, Webhook};
 use crate::kit::*;
 
 #[test]
@@ -54,12 +55,11 @@ fn a_watch_that_goes_silent_without_closing_is_noticed() {
     pod.wait_for("/v/a", "1");
 
     // The API server's packets on the driver's open connections vanish. New connections work.
-    let (address, connections) = (driver::address(), run(&["busybox", "netstat", "-tnW"]));
-    let peers = connections
-        .lines()
-        .filter(|line| line.contains(":6443 "))
-        .filter_map(|line| line.split_whitespace().nth(4)?.split_once(&format!("{address}:")));
-    let ports: Vec<String> = peers.map(|(_, port)| port.into()).collect();
+    let (address, table) = (driver::address(), format!("/proc/{}/net/tcp", driver::process(&driver::pod())));
+    let table = std::fs::read_to_string(table).unwrap();
+    // Addresses there end in the port, in hex: 01BB is 443.
+    let to_api_server = table.lines().filter_map(|line| line.split_once(":01BB ")?.0.split(':').nth(2)?.get(..4));
+    let ports: Vec<_> = to_api_server.map(|port| u16::from_str_radix(port, 16).unwrap().to_string()).collect();
     assert!(!ports.is_empty());
     let rules = move |action: &str| {
         for port in &ports {
@@ -80,7 +80,9 @@ fn a_watch_that_goes_silent_without_closing_is_noticed() {
 fn commits_wait_while_priority_and_fairness_turns_the_driver_away() {
     let scene = Scene::alone();
     let config = scene.writable("c", &[("a", "0")]);
-    let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
+    scene.writable("seat", &[("a", "0")]);
+    let takes_the_seat = "configMap=seat commitChangesOn=modify conflictPolicy=override";
+    let pod = scene.pod("p").volume("v", BOTH_WAYS).volume("seat", takes_the_seat).start();
     let flow_control = "/apis/flowcontrol.apiserver.k8s.io/v1";
     let limited = json!({"nominalConcurrencyShares": 0, "lendablePercent": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
     api::create(
@@ -102,8 +104,13 @@ fn commits_wait_while_priority_and_fairness_turns_the_driver_away() {
         !api::get(&format!("{flow_control}/flowschemas/no-seats"))["status"]["conditions"].is_null()
     });
 
+    // Even a level without seats runs one request, so one is kept running.
+    let webhook = Webhook::start(&scene, Verdict::Hold);
+    pod.sh("printf ours >/seat/a");
+    wait_for(1, || webhook.commits());
     pod.sh("printf ours >/v/a");
     pod.wait_for_event("CommitDelayed", &["answered 429"]);
+    webhook.decide(Verdict::Allow);
     drop(throttling);
     config.wait_for("a", "ours");
 }
@@ -113,13 +120,13 @@ fn a_commit_that_is_answered_too_late_lands_once() {
     let scene = Scene::alone();
     let config = scene.writable("c", &[("a", "0\n")]);
     let pod = scene.pod("p").volume("v", "configMap=c commitChangesOn=modify conflictPolicy=merge").start();
-    let webhook = webhook::Webhook::start(&scene, webhook::Verdict::Hold);
+    let webhook = Webhook::start(&scene, Verdict::Hold);
     pod.sh("echo 1 >>/v/a");
     wait_for(1, || webhook.commits());
     pod.sh("echo 2 >>/v/a");
     pod.wait_until_on_disk("v", "0\n1\n2\n");
     wait_until("the driver has given up waiting and asked again", || webhook.commits() > 1);
-    webhook.decide(webhook::Verdict::Allow);
+    webhook.decide(Verdict::Allow);
     config.wait_for("a", "0\n1\n2\n");
     assert_eq!(driver::rescued(&pod), [""; 0]);
 }

@@ -53,8 +53,13 @@ fn an_identity_that_the_kubelet_did_not_write_is_refused() {
         ("ephemeral", "true"),
     ];
     let claims = claims.map(|(name, value)| format!("csi.storage.k8s.io/{name}={value}")).join(" ");
-    let pod = scene.pod("p").volume("v", &format!("configMap=c {claims}")).create();
-    pod.wait_for_event("FailedMount", &["did not vouch", "podInfoOnMount"]);
+    // A pod that comes before the kubelet has heard of the change keeps its true identity, and finds no ConfigMap.
+    retry(|| {
+        let pod = scene.pod(&format!("p{}", fastrand::u32(..))).volume("v", &format!("configMap=c {claims}")).create();
+        let refusal = pod.wait_for_event("FailedMount", &[]);
+        pod.begin_deleting();
+        (refusal.contains("did not vouch") && refusal.contains("podInfoOnMount")).then_some(()).ok_or(refusal)
+    });
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub struct PodSpec {
 impl PodSpec {
     pub(super) fn new(namespace: &str, name: &str) -> Self {
         let container = json!({"name": "app", "image": "busybox:1", "command": ["sh", "-c", "trap exit TERM; sleep infinity & wait"], "volumeMounts": []});
-        let spec = json!({"nodeName": "node1", "automountServiceAccountToken": false, "containers": [container], "volumes": []});
+        let spec = json!({"nodeName": "node1", "dnsPolicy": "Default", "automountServiceAccountToken": false, "containers": [container], "volumes": []});
         Self { namespace: namespace.into(), object: json!({"metadata": {"name": name}, "spec": spec}) }
     }
 
