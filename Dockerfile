@@ -4,7 +4,7 @@ COPY Cargo.toml Cargo.lock build.rs ./
 COPY proto proto
 COPY src src
 # Cargo wants to see every target that the manifest names.
-COPY e2e/tests e2e/tests
+COPY e2e e2e
 RUN cargo rustc --locked --release --bin csi-cm -- -C target-feature=+crt-static && cp target/release/csi-cm /csi-cm
 
 FROM scratch

@@ -18,7 +18,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test e2e -- -D warnings
 	$(call with,shellcheck) shellcheck --external-sources $(SCRIPTS)
-	$(call with,helm) helm lint --quiet --strict install/chart
+	$(call with,helm) helm lint --quiet --strict install/chart --values e2e/values.yaml
 	$(call with,helm) $(RENDER) | diff --ignore-blank-lines -u install/csi-cm.yaml - || \
 	  { echo "install/csi-cm.yaml differs from the chart: run 'make manifests'" >&2; exit 1; }
 
@@ -34,16 +34,18 @@ soak: up
 
 up: binary
 	@e2e/cluster up
-	@e2e/cluster install $(TARGET)/csi-cm-static
+	@e2e/cluster install $(TARGET)/cluster
 
 down:
 	@e2e/cluster down
 
-# Only the last link is static, so every dependency is shared with the build for the tests.
+# Only the last link is static, so no dependency is built again for it.
 binary:
 	@echo "==> Building csi-cm (a few minutes the first time)" >&2
 	@cargo rustc --locked --bin csi-cm -- -C target-feature=+crt-static
-	@cp $(TARGET)/debug/csi-cm $(TARGET)/csi-cm-static
+	@install -D $(TARGET)/debug/csi-cm $(TARGET)/cluster/csi-cm-static
+	@cargo build --locked --example s390-simulator
+	@install $(TARGET)/debug/examples/s390-simulator $(TARGET)/cluster/
 
 manifests:
 	$(call with,helm) $(RENDER) >install/csi-cm.yaml

@@ -1,13 +1,3 @@
-//! csi-cm: see `docs/architecture.md` for how the modules fit.
-
-mod cli;
-mod cluster;
-mod content;
-mod csi;
-mod shared;
-mod telemetry;
-mod volume;
-
 fn main() -> std::process::ExitCode {
-    cli::run()
+    csi_cm::run_command()
 }

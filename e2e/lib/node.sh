@@ -88,6 +88,9 @@ failSwapOn: false
 resolvConf: $PWD/resolv.conf
 imageGCHighThresholdPercent: 100 # An imported image cannot be pulled again.
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
+# A device plugin's resources show in the node's status sooner.
+nodeStatusUpdateFrequency: 2s
+nodeStatusReportFrequency: 5m
 # The tests kill the driver often, and the usual back-off grows to five minutes.
 featureGates: {KubeletCrashLoopBackOffMax: true}
 crashLoopBackOff: {maxContainerRestartPeriod: 1s}
@@ -106,6 +109,7 @@ start_component() { # name, further arguments...
       arguments=(--data-dir etcd "$(etcd --help 2>&1 | grep -om1 -- '--[a-z-]*watch-progress-notify-interval' ||
         echo --experimental-watch-progress-notify-interval)" 200ms)
       ;;
+    s390-simulator) arguments=(/run/s390) ;;
     containerd) arguments=(--config containerd.toml) ;;
     kube-apiserver)
       arguments=(--etcd-servers http://127.0.0.1:2379 --advertise-address "$node_ip"
@@ -128,11 +132,12 @@ start_component() { # name, further arguments...
     *) die "$1 is no part of the cluster" ;;
   esac
   if component_stopped "$1"; then
-    env -i PATH="$PATH" HOME="$PWD" setsid "$1" "${arguments[@]}" "${@:2}" </dev/null >>"log/$1" 2>&1 &
+    env -i PATH="$PWD/bin:$PATH" HOME="$PWD" setsid "$1" "${arguments[@]}" "${@:2}" </dev/null >>"log/$1" 2>&1 &
     echo $! >"pids/$1"
   fi
   case $1 in
     containerd) await 60 containerd ctr version ;;
+    s390-simulator) await 30 "the simulator; see $PWD/log/$1" test -e /run/s390/sys/class/zcrypt/create ;;
     kube-apiserver) await 120 "the API server" kubectl get --raw /readyz ;;
   esac
 }
@@ -142,12 +147,14 @@ stop_component() { # name
   await 30 "$1 to end" component_stopped "$1"
 }
 
-# What a power cut does to a node: containers and mounts go, the disk stays. Starting the kubelet powers it on.
+# What a power cut does to a node: containers, mounts and zcrypt nodes go, the disk stays. Starting the kubelet powers it on.
 power_off() {
   stop_component kubelet
   for task in $(ctr -n k8s.io tasks list --quiet); do ctr -n k8s.io tasks kill --all --signal KILL "$task" || true; done
   await 60 "the containers to end" no_containers
   findmnt --raw --noheadings --output TARGET | { grep ^/var/lib/kubelet/ || true; } | tac | xargs -r -n1 umount --lazy
+  stop_component s390-simulator
+  start_component s390-simulator
 }
 
 no_containers() { [[ -z $(ctr -n k8s.io tasks list --quiet) ]]; }

@@ -141,14 +141,14 @@ fn a_commit_keeps_keys_in_their_maps_touches_no_other_metadata_and_names_its_aut
     assert_eq!(annotations["csi-cm/committed-by"], format!("system:serviceaccount:{namespace}:default"));
     assert_eq!(annotations["csi-cm/committed-from"], format!("{namespace}/p"));
     let versions = format!("from_version=\"{before}\" to_version=\"{}\"", config.version());
-    driver::wait_for_log(&[
+    driver::pod().wait_for_log(&[
         "committed",
         &format!("pod={namespace}/p"),
         "account=\"default\"",
         "blob,text,turns-binary",
         &versions,
     ]);
-    assert!(!driver::log().contains("do-not-log"));
+    assert!(!driver::pod().log().contains("do-not-log"));
 }
 
 #[test]

@@ -15,10 +15,15 @@ fn apply(scene: &Scene, file: &str) -> Undo {
 
 #[test]
 fn every_example_is_run_here() {
-    let tests = include_str!("examples.rs");
+    let tests = [include_str!("examples.rs"), include_str!("../demo")].concat();
     for file in fs::read_dir("examples").unwrap() {
         let name = file.unwrap().file_name();
-        assert!(tests.contains(&format!("{}\"", name.display())), "{name:?} has no test");
+        assert!(
+            [format!("\"{}\"", name.display()), format!("examples/{}", name.display())]
+                .iter()
+                .any(|mention| tests.contains(mention)),
+            "{name:?} has no test"
+        );
     }
 }
 
@@ -53,9 +58,11 @@ fn the_committing_examples_commit() {
 }
 
 #[test]
-fn the_demo_shows_both_directions() {
+fn the_demo_shows_both_directions_and_the_device_plugin() {
     let _scene = Scene::new();
+    let _cards = cex::Cards::take();
     let shown = run(&["e2e/demo"]);
     let _applied = Undo::with(|| drop(run(&["kubectl", "delete", "-f", "examples/shared-and-writable.yaml"])));
-    assert_eq!(shown.lines().filter(|line| ["Welcome", "Sale today", "Sold out"].contains(line)).count(), 3, "{shown}");
+    let expected = ["Welcome", "Sale today", "Sold out", "card04", "CEX8P"];
+    assert_eq!(shown.lines().filter(|line| expected.contains(line)).collect::<Vec<_>>(), expected, "{shown}");
 }

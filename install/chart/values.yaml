@@ -36,3 +36,31 @@ node:
     kubernetes.io/os: linux
   tolerations:
     - operator: Exists
+
+# The device plugin for IBM Crypto Express cards.
+cex:
+  enabled: false
+  namespace: cex-device-plugin
+  # Turn it off if the namespace exists. Removing the chart deletes a namespace that it made.
+  createNamespace: true
+  # The content of cex_resources.json. Leave it empty to manage the ConfigMap cex-resources-config yourself.
+  config: ""
+  # Keep a container from starting if its pod is not in its set's project.
+  enforceProject: false
+  # The plugin's environment variables, such as APQN_OVERCOMMIT_LIMIT: 2.
+  env: {}
+  # Where the host has the kernel's side. They are mounted at the same paths.
+  hostPaths: [/dev, /sys]
+  shadowFolder: /var/tmp/shadowsysfs
+  logLevel: info
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+    limits:
+      memory: 256Mi
+  priorityClassName: system-node-critical
+  nodeSelector:
+    kubernetes.io/arch: s390x
+  tolerations:
+    - operator: Exists

@@ -9,21 +9,15 @@ use std::time::Duration;
 use clap::{ArgAction, Args, ValueEnum};
 use futures::future::try_join_all;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
+use super::daemon::serve_until_stopped;
 use super::{Failure, KubeletRoot};
 use crate::cluster::{Authorization, Cluster};
 use crate::content::quantity::{format_bytes, parse_bytes};
-use crate::content::text::with_causes;
 use crate::csi::Driver;
 use crate::telemetry::{Health, start_logging};
 use crate::volume::{Bounds, SMALLEST_SIZE_LIMIT, Settings, Volumes, state_folder};
-
-const WORKER_THREADS: usize = 2;
-const BLOCKING_THREADS: usize = 32;
-/// Lets a file that is being written in place be completed.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -81,17 +75,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     {
         tracing::warn!(%error, "the limit on open files could not be raised");
     }
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let runtime = builder.worker_threads(WORKER_THREADS).max_blocking_threads(BLOCKING_THREADS).enable_all().build();
-    let runtime = runtime.map_err(|error| format!("cannot start threads: {error}"))?;
-    let result = runtime.block_on(async {
-        tokio::select! {
-            stopped = stop_signal() => stopped.map_err(|error| format!("cannot listen for signals: {error}")),
-            served = serve(arguments) => served,
-        }
-    });
-    runtime.shutdown_timeout(SHUTDOWN_PATIENCE);
-    result
+    serve_until_stopped(serve(arguments))
 }
 
 async fn serve(arguments: Arguments) -> Result<(), Failure> {
@@ -104,10 +88,7 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
             Authorization::None
         }
     };
-    let cluster = Cluster::new(node, authorization).await;
-    let cluster = cluster.map_err(|error| {
-        format!("cannot find the API server; run in a pod, or set KUBECONFIG: {}", with_causes(&error))
-    })?;
+    let cluster = Cluster::new(node, authorization).await.map_err(|error| error.to_string())?;
     let settings = Settings {
         kubelet_root: root.clone(),
         max_size_limit: arguments.max_size_limit,
@@ -134,18 +115,8 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     }));
     tokio::select! {
         served = serving => served.map(drop).map_err(|error| error.to_string()),
-        served = health.serve(port) => served.map_err(|error| format!("cannot serve port {port}: {error}; choose another with --http-port")),
+        served = health.serve(port) => served.map_err(|error| error.to_string()),
     }
-}
-
-async fn stop_signal() -> io::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    tracing::info!("stopping; pods keep their files");
-    Ok(())
 }
 
 /// Two drivers would each take the other's writes for a pod's edits.

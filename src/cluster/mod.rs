@@ -14,8 +14,10 @@ pub use access::{Authorization, Review, Rights};
 pub use commit::CommitFailure;
 pub use error::ApiError;
 pub use events::{Events, Severity};
+pub use pods::NodePods;
 pub use source::{Observed, Source, Subscription};
 
+use crate::content::text::with_causes;
 use crate::content::{ConfigMapRef, PodRef};
 use crate::shared::Shared;
 
@@ -28,12 +30,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Finds the API server without contacting it, so the driver also starts during an outage.
-    pub async fn new(node: &str, authorization: Authorization) -> Result<Self, kube::Error> {
-        let mut config = kube::Config::infer().await.map_err(kube::Error::InferConfig)?;
-        // Callers retry, because only they know their deadline and whether a repeat is safe.
-        config.default_retry = false;
-        let client = kube::Client::try_from(config)?;
+    pub async fn new(node: &str, authorization: Authorization) -> Result<Self, ApiError> {
+        let client = client().await?;
         let events = Events::start(client.clone(), node);
         Ok(Self { client, authorization, sources: Shared::default(), reviews: Shared::default(), events })
     }
@@ -49,4 +47,18 @@ impl Cluster {
             access::Question::new(pod, name, commits).filter(|_| self.authorization == Authorization::Rbac)?;
         Some(self.reviews.get(question.clone(), || Review::new(self.client.clone(), question)))
     }
+}
+
+/// Finds the API server without contacting it, so that a role also starts during an outage.
+async fn client() -> Result<kube::Client, ApiError> {
+    let not_found = |error: kube::Error| {
+        ApiError::unanswered(format!(
+            "cannot find the API server; run in a pod, or set KUBECONFIG: {}",
+            with_causes(&error)
+        ))
+    };
+    let mut config = kube::Config::infer().await.map_err(kube::Error::InferConfig).map_err(not_found)?;
+    // Callers retry, because only they know their deadline and whether a repeat is safe.
+    config.default_retry = false;
+    kube::Client::try_from(config).map_err(not_found)
 }

@@ -1,7 +1,10 @@
-//! What the driver needs to know of a pod's spec.
+//! What a node needs to know of its pods.
+
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
+use kube::api::ListParams;
 
 use super::error::timed;
 use super::{ApiError, Cluster};
@@ -19,4 +22,33 @@ impl Cluster {
             mounts.filter(|mount| mount.name == volume).flat_map(|mount| [&mount.sub_path, &mount.sub_path_expr]);
         Ok(paths.any(|path| path.as_ref().is_some_and(|path| !matches!(path.as_str(), "" | "." | "./"))))
     }
+}
+
+pub struct NodePods {
+    api: Api<Pod>,
+    node: String,
+}
+
+impl NodePods {
+    pub async fn new(node: &str) -> Result<Self, ApiError> {
+        Ok(Self { api: Api::all(super::client().await?), node: node.into() })
+    }
+
+    /// The node's pods that have not finished, by the UID under which the kubelet knows them.
+    pub async fn unfinished(&self) -> Result<BTreeMap<String, PodRef>, ApiError> {
+        // The API server's cache has an index by node, which etcd has not.
+        let selection = ListParams::default().fields(&format!("spec.nodeName={}", self.node)).match_any();
+        let finished = |pod: &Pod| {
+            matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
+        };
+        let pods = timed(self.api.list(&selection)).await?.items.into_iter().filter(|pod| !finished(pod));
+        Ok(pods.filter_map(pod_ref).map(|pod| (pod.uid.clone(), pod)).collect())
+    }
+}
+
+fn pod_ref(Pod { metadata, spec, .. }: Pod) -> Option<PodRef> {
+    // A static pod's object is only a mirror, with a UID of its own.
+    let mirrored = metadata.annotations.and_then(|mut annotations| annotations.remove("kubernetes.io/config.mirror"));
+    let account = spec?.service_account_name.unwrap_or_default();
+    Some(PodRef { namespace: metadata.namespace?, name: metadata.name?, uid: mirrored.or(metadata.uid)?, account })
 }

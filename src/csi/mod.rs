@@ -4,17 +4,15 @@ mod registration;
 mod service;
 mod status;
 
-use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use tokio::net::UnixListener;
-use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 
 use self::proto::csi::identity_server::IdentityServer;
 use self::proto::csi::node_server::NodeServer;
+use crate::socket::listen;
 use crate::telemetry::Condition;
 use crate::volume::{Dialect, Volumes, state_folder};
 
@@ -62,20 +60,4 @@ impl Driver {
             served = registration::serve(self.name, kubelet_root, &endpoint, registered) => served,
         }
     }
-}
-
-/// Removes the socket's file when dropped, which tells the kubelet that the driver is gone.
-struct SocketFile(PathBuf);
-
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        drop(fs::remove_file(&self.0));
-    }
-}
-
-fn listen(path: &Path) -> io::Result<(SocketFile, UnixListenerStream)> {
-    drop(SocketFile(path.into()));
-    let listener = UnixListener::bind(path)
-        .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {}: {error}", path.display())))?;
-    Ok((SocketFile(path.into()), UnixListenerStream::new(listener)))
 }

@@ -11,10 +11,10 @@ use tokio::sync::Notify;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
-use super::listen;
 use super::proto::registration::registration_server::{Registration, RegistrationServer};
 use super::proto::registration::{InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse};
 use crate::content::pace::Backoff;
+use crate::socket::listen;
 use crate::telemetry::Condition;
 
 pub async fn serve(name: &'static str, kubelet_root: &Path, endpoint: &Path, registered: Condition) -> io::Result<()> {

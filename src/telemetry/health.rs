@@ -1,4 +1,4 @@
-//! `/healthz` and `/readyz`. Neither depends on the API server, so its outage restarts nothing.
+//! `/healthz`, `/readyz` and `/metrics`. None depends on the API server, so its outage restarts nothing.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -7,7 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Router;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
 /// Something that must hold for the process to be ready.
@@ -23,6 +26,7 @@ impl Condition {
 #[derive(Clone, Default)]
 pub struct Health {
     conditions: Vec<(String, Condition)>,
+    metrics: Option<Arc<dyn Fn() -> Registry + Send + Sync>>,
 }
 
 impl Health {
@@ -33,14 +37,33 @@ impl Health {
         condition
     }
 
+    /// `collect` is called for each scrape.
+    pub fn with_metrics(self, collect: impl Fn() -> Registry + Send + Sync + 'static) -> Self {
+        Self { metrics: Some(Arc::new(collect)), ..self }
+    }
+
     pub async fn serve(self, port: u16) -> io::Result<()> {
         let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
-            Ok(both_families) => both_families,
-            Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?,
+            Ok(both_families) => Ok(both_families),
+            Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
         };
-        let routes =
-            Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(async move || self.readiness()));
-        axum::serve(listener, routes).await
+        let listener = listener.map_err(|error| {
+            io::Error::other(format!("cannot serve port {port}: {error}; choose another with --http-port"))
+        })?;
+        let mut routes = Router::new().route("/healthz", get(async || "ok\n"));
+        if let Some(collect) = self.metrics.clone() {
+            routes = routes.route(
+                "/metrics",
+                get(async move || {
+                    let mut text = String::new();
+                    let encoded = encode(&mut text, &collect()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+                    encoded.map(|()| {
+                        ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+                    })
+                }),
+            );
+        }
+        axum::serve(listener, routes.route("/readyz", get(async move || self.readiness()))).await
     }
 
     fn readiness(&self) -> (StatusCode, String) {

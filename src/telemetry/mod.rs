@@ -1,4 +1,4 @@
-//! Logs and health.
+//! Logs, health and metrics.
 
 mod health;
 mod logs;

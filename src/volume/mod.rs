@@ -14,5 +14,6 @@ mod sync;
 mod target;
 
 pub use attributes::{Dialect, SMALLEST_SIZE_LIMIT};
+pub use mounts::is_mounted;
 pub use node::{Error, Request, Settings, Volumes};
 pub use store::{Bounds, Rescue, state_folder};

@@ -43,7 +43,7 @@ fn a_watch_whose_version_has_expired_lists_again() {
     drop(node::stop("kube-apiserver"));
     drop(frozen);
     pod.wait_for("/v/a", "1");
-    driver::wait_for_log(&[&scene.namespace, "listing again", "410"]);
+    driver::pod().wait_for_log(&[&scene.namespace, "listing again", "410"]);
 }
 
 #[test]
@@ -55,7 +55,8 @@ fn a_watch_that_goes_silent_without_closing_is_noticed() {
     pod.wait_for("/v/a", "1");
 
     // The API server's packets on the driver's open connections vanish. New connections work.
-    let (address, table) = (driver::address(), format!("/proc/{}/net/tcp", driver::process(&driver::pod())));
+    let (address, table) =
+        (driver::pod().address().unwrap(), format!("/proc/{}/net/tcp", driver::process(&driver::pod())));
     let table = std::fs::read_to_string(table).unwrap();
     // Addresses there end in the port, in hex: 01BB is 443.
     let to_api_server = table.lines().filter_map(|line| line.split_once(":01BB ")?.0.split(':').nth(2)?.get(..4));
@@ -71,7 +72,7 @@ fn a_watch_that_goes_silent_without_closing_is_noticed() {
     config.set("a", "2");
     // The promised 90 s, since noticing is a matter of a timer and not of speed.
     retry_within(Duration::from_secs(90), || {
-        driver::log().contains("the watch was silent").then_some(()).ok_or("not noticed".into())
+        driver::pod().log().contains("the watch was silent").then_some(()).ok_or("not noticed".into())
     });
     pod.wait_for("/v/a", "2");
 }

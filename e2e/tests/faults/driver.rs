@@ -45,7 +45,7 @@ fn both_directions_catch_up_after_a_kill_and_after_an_upgrade() {
     assert_eq!(pod.read("/snapshot/from-cluster"), "0");
     pod.delete();
     assert_eq!(config.get("waits"), "ours");
-    assert_eq!(node::mounts(driver::VOLUMES), [""; 0]);
+    assert_eq!(driver::mounts(), [""; 0]);
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn an_inotify_overflow_leads_to_a_rescan() {
     noisy.iter().cycle().take(queue + 10).for_each(|path| fs::write(path, "").unwrap());
     pod.sh("printf unheard >/v/a");
     drop(frozen);
-    driver::wait_for_log(&["inotify lost events"]);
+    driver::pod().wait_for_log(&["inotify lost events"]);
     // The periodic scan, which would also find it, is at least 40 s from the publish.
     retry_within(std::time::Duration::from_secs(25), || {
         (config.get("a") == "unheard").then_some(()).ok_or("no rescan".into())
@@ -95,7 +95,7 @@ fn a_damaged_record_or_journal_costs_only_that_volumes_sync() {
     fs::write(pod.state("journal").join("journal"), "\0\0\0\n").unwrap();
     drop(removed);
 
-    driver::wait_for_log(&["record is damaged", &pod.volume_id("record")]);
+    driver::pod().wait_for_log(&["record is damaged", &pod.volume_id("record")]);
     pod.wait_for_event("VolumeUnmanaged", &["\"journal\"", "damaged", "re-create the pod"]);
     pod.sh("printf ours >/healthy/healthy");
     config.wait_for("healthy", "ours");

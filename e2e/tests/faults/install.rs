@@ -8,7 +8,7 @@ use crate::kit::*;
 fn without_authorization_any_pod_may_commit_anywhere_and_the_log_warns() {
     let scene = Scene::alone();
     let _configured = driver::configure("node.authorization=none");
-    driver::wait_for_log(&["WARN", "--authorization=none", "every pod can read and overwrite"]);
+    driver::pod().wait_for_log(&["WARN", "--authorization=none", "every pod can read and overwrite"]);
     let config = scene.foreign("c", &[("a", "0")]);
     let pod = scene
         .pod("p")
@@ -70,15 +70,24 @@ fn the_driver_works_below_another_kubelet_root() {
         node::cluster(&["power-off"]);
         node::cluster(&["start", "kubelet", "--root-dir", root]);
     };
+    // The plugin's pod would leave its volume behind in one root or the other.
+    run(&[
+        "kubectl",
+        "--namespace=cex-device-plugin",
+        "delete",
+        "daemonset/cex-plugin-daemonset",
+        "--cascade=foreground",
+    ]);
     let removed = driver::remove();
     move_kubelet(root);
     let _moved_back = Undo::with(move || {
         let removed = driver::remove();
-        driver::reinstall();
         move_kubelet("/var/lib/kubelet");
+        driver::reinstall();
         drop(removed);
+        driver::wait_for_rollout();
     });
-    driver::apply_chart(&format!("node.kubeletRoot={root}/"));
+    driver::apply_chart(&format!("node.kubeletRoot={root}/,cex.enabled=false"));
     drop(removed);
     let config = scene.config_map("c", &[("a", "0")]);
     let pod = scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start();

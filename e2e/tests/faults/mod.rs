@@ -1,6 +1,7 @@
 //! Tests that break or reconfigure something, and need the cluster to themselves.
 
 mod api_server;
+mod cex;
 mod driver;
 mod install;
 mod node;

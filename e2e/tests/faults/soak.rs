@@ -124,8 +124,7 @@ fn nothing_is_lost_torn_or_leaked() {
     let data = config.data();
     let arrived: std::collections::HashSet<_> = lines(&data).into_iter().collect();
     let lost: Vec<_> = lines(&expected).into_iter().filter(|line| !arrived.contains(line)).collect();
-    let mounts =
-        node::mounts(driver::VOLUMES).len() + pods.iter().map(|pod| node::mounts(&pod.uid).len()).sum::<usize>();
+    let mounts = driver::mounts().len() + pods.iter().map(|pod| node::mounts(&pod.uid).len()).sum::<usize>();
     let leaked = || {
         let (files, sockets) = descriptors(&driver);
         // Idle connections close after 90 s, which only the full form waits for.

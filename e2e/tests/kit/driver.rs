@@ -13,60 +13,43 @@ const PODS: &str = "/api/v1/namespaces/csi-cm/pods";
 const DAEMON_SET: &str = "/apis/apps/v1/namespaces/csi-cm/daemonsets/csi-cm-node";
 
 pub fn pod() -> Pod {
-    retry(|| match &api::list(PODS)[..] {
-        [only] if only["metadata"]["deletionTimestamp"].is_null() => {
-            Ok(Pod::existing("csi-cm", &api::text(&only["metadata"]["name"])))
-        }
-        pods => Err(format!("{} driver pods, or one that is ending", pods.len())),
-    })
-}
-
-pub fn address() -> String {
-    retry(|| pod().object()["status"]["podIP"].as_str().map(String::from).ok_or("the driver has no address".into()))
+    Pod::only_one_in("csi-cm")
 }
 
 /// Asks the process itself, since the pod's status lags behind a restart.
 pub fn wait_until_ready() {
-    retry(|| {
-        try_run(
-            &["busybox", "timeout", "2", "busybox", "wget", "-qO-", &format!("http://{}:9808/readyz", address())],
-            "",
-        )
-    });
+    retry(|| pod().http_get(9808, "/readyz"));
 }
 
+/// The volumes that have state on the node, but for the CEX plugin's, which is always there.
 pub fn volume_ids() -> Vec<String> {
-    fs::read_dir(VOLUMES).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    let ids = fs::read_dir(VOLUMES).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    ids.filter(|id| !is_the_plugins(&format!("{VOLUMES}/{id}"))).collect()
 }
 
-pub fn log() -> String {
-    retry(|| try_run(&["kubectl", "--namespace", "csi-cm", "logs", &pod().name], ""))
+/// The tmpfs mounts of those volumes.
+pub fn mounts() -> Vec<String> {
+    let mounts = super::node::mounts(VOLUMES).into_iter();
+    mounts.filter(|mount| !is_the_plugins(mount.trim_end_matches("/tmpfs"))).collect()
 }
 
-#[track_caller]
-pub fn wait_for_log(words: &[&str]) -> String {
-    retry(|| {
-        log()
-            .lines()
-            .find(|line| words.iter().all(|word| line.contains(word)))
-            .map(String::from)
-            .ok_or(format!("no log line with {words:?}"))
-    })
+fn is_the_plugins(state: &str) -> bool {
+    fs::read_to_string(format!("{state}/record.json")).is_ok_and(|record| record.contains("cex-device-plugin"))
 }
 
 pub fn restarts() -> Value {
     pod().object()["status"]["containerStatuses"][0]["restartCount"].take()
 }
 
-pub fn process(driver: &Pod) -> Pid {
-    Pid::from_raw(retry(|| driver.pid().ok_or("the driver does not run".into())).try_into().unwrap())
+pub fn process(of: &Pod) -> Pid {
+    Pid::from_raw(retry(|| of.pid().ok_or(format!("pod {} does not run", of.name))).try_into().unwrap())
 }
 
-/// The kubelet starts it again.
-pub fn kill(driver: &Pod) {
-    let pid = process(driver);
+/// Kills the pod's container, be it the driver's or another. The kubelet starts it again.
+pub fn kill(pod: &Pod) {
+    let pid = process(pod);
     signal(pid, Signal::SIGKILL).unwrap();
-    wait_until("the driver has ended", || fs::read_link(format!("/proc/{pid}/exe")).is_err());
+    wait_until("the process has ended", || fs::read_link(format!("/proc/{pid}/exe")).is_err());
 }
 
 pub fn freeze() -> Undo {
@@ -95,28 +78,20 @@ pub fn remove() -> Undo {
 
 /// Applies the chart with these values, such as `node.authorization=none`.
 pub fn apply_chart(values: &str) {
-    let manifests = run(&[
-        "helm",
-        "template",
-        "csi-cm",
-        "install/chart",
-        "--namespace",
-        "csi-cm",
-        "--kube-version",
-        "1.34.0",
-        "--set",
-        values,
-    ]);
+    let render =
+        "helm template csi-cm install/chart --namespace csi-cm --kube-version 1.34.0 --values e2e/values.yaml --set";
+    let manifests = run(&render.split(' ').chain([values]).collect::<Vec<_>>());
     try_run(&["kubectl", "apply", "-f", "-"], &manifests).unwrap();
 }
 
 pub fn wait_for_rollout() {
     run(&["kubectl", "--namespace", "csi-cm", "rollout", "status", "daemonset/csi-cm-node", "--timeout=150s"]);
     wait_until_ready();
+    super::cex::wait_for_rollout();
 }
 
 pub fn reinstall() {
-    run(&["kubectl", "apply", "-f", "install/csi-cm.yaml"]);
+    apply_chart("createNamespace=true");
 }
 
 /// Runs the driver with these chart values until the result is dropped.

@@ -1,6 +1,7 @@
 //! What the tests are written with.
 
 pub mod api;
+pub mod cex;
 mod config_map;
 pub mod csi;
 pub mod driver;

@@ -38,6 +38,22 @@ impl PodSpec {
         self
     }
 
+    /// Asks for one device of this set. Off IBM Z, sysfs has no places for the plugin's mounts, so volumes make them.
+    pub fn device(mut self, set: &str) -> Self {
+        self.object["spec"]["containers"][0]["resources"] = json!({"limits": {format!("cex.s390.ibm.com/{set}"): 1}});
+        for name in ["bus", "devices"] {
+            self.object["spec"]["volumes"].as_array_mut().unwrap().push(json!({"name": name, "emptyDir": {}}));
+            self = self.mount(json!({"name": name, "mountPath": format!("/sys/{name}")}));
+        }
+        self
+    }
+
+    /// Turns the container into an init container.
+    pub fn while_initialising(mut self) -> Self {
+        let containers = self.object["spec"]["containers"].take();
+        self.spec("initContainers", containers).spec("containers", json!([{"name": "later", "image": "busybox:1"}]))
+    }
+
     pub fn spec(mut self, field: &str, value: Value) -> Self {
         self.object["spec"][field] = value;
         self
@@ -67,6 +83,49 @@ impl Pod {
         let mut pod = Self { namespace: namespace.into(), name: name.into(), uid: String::new() };
         pod.uid = api::text(&pod.object()["metadata"]["uid"]);
         pod
+    }
+
+    /// The pod of a DaemonSet that has the namespace to itself.
+    pub fn only_one_in(namespace: &str) -> Self {
+        retry(|| match &api::list(&format!("/api/v1/namespaces/{namespace}/pods"))[..] {
+            [only] if only["metadata"]["deletionTimestamp"].is_null() => {
+                Ok(Self::existing(namespace, &api::text(&only["metadata"]["name"])))
+            }
+            pods => Err(format!("{} pods in {namespace}, or one that is ending", pods.len())),
+        })
+    }
+
+    pub fn address(&self) -> Result<String, String> {
+        self.object()["status"]["podIP"].as_str().map(String::from).ok_or(format!("pod {} has no address", self.name))
+    }
+
+    pub fn http_get(&self, port: u16, path: &str) -> Result<String, String> {
+        try_run(
+            &[
+                "busybox",
+                "timeout",
+                "2",
+                "busybox",
+                "wget",
+                "-qO-",
+                &format!("http://{}:{port}{path}", self.address()?),
+            ],
+            "",
+        )
+    }
+
+    pub fn log(&self) -> String {
+        retry(|| try_run(&["kubectl", "--namespace", &self.namespace, "logs", &self.name], ""))
+    }
+
+    /// The lines that have all these words.
+    pub fn log_lines(&self, words: &[&str]) -> usize {
+        self.log().lines().filter(|line| words.iter().all(|word| line.contains(word))).count()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, words: &[&str]) {
+        wait_until(&format!("the log has {words:?}"), || self.log_lines(words) > 0);
     }
 
     fn api_path(&self) -> String {

@@ -6,3 +6,21 @@ app.kubernetes.io/component: node
 {{- define "csi-cm.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag }}
 {{- end }}
+
+{{- define "csi-cm.cexLabels" -}}
+app.kubernetes.io/name: csi-cm
+app.kubernetes.io/component: cex
+{{- end }}
+
+{{/* The part of a pod's spec that says where it runs. Takes the root context and a role's values. */}}
+{{- define "csi-cm.placement" -}}
+priorityClassName: {{ .role.priorityClassName | quote }}
+{{- with .root.Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+nodeSelector:
+  {{- toYaml .role.nodeSelector | nindent 2 }}
+tolerations:
+  {{- toYaml .role.tolerations | nindent 2 }}
+{{- end }}

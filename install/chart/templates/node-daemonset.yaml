@@ -21,15 +21,7 @@ spec:
         {{- include "csi-cm.nodeLabels" . | nindent 8 }}
     spec:
       serviceAccountName: csi-cm-node
-      priorityClassName: {{ .Values.node.priorityClassName | quote }}
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      nodeSelector:
-        {{- toYaml .Values.node.nodeSelector | nindent 8 }}
-      tolerations:
-        {{- toYaml .Values.node.tolerations | nindent 8 }}
+      {{- include "csi-cm.placement" (dict "root" . "role" .Values.node) | nindent 6 }}
       containers:
         - name: csi-cm
           image: {{ include "csi-cm.image" . | quote }}

@@ -1,0 +1,23 @@
+# What the local cluster has beyond the chart's defaults.
+cex:
+  enabled: true
+  config: '{"cryptoconfigsets": []}'
+  nodeSelector:
+    kubernetes.io/arch: null
+    kubernetes.io/os: linux
+  hostPaths: [/run/s390]
+  shadowFolder: /run/shadowsysfs
+  env:
+    # The simulator's.
+    PROC_SYSINFO_FILE: /run/s390/proc/sysinfo
+    APSYSFS_BUSDIR: /run/s390/sys/bus/ap
+    APSYSFS_DEVSDIR: /run/s390/sys/devices/ap
+    ZCRYPT_CLASSDIR: /run/s390/sys/class/zcrypt
+    ZCRYPT_VDEVDIR: /run/s390/sys/devices/virtual/zcrypt
+    ZCRYPT_DEVDIR: /run/s390/dev
+    # The shortest that are allowed.
+    APQN_CHECK_INTERVAL: 10
+    METRICS_POLL_INTERVAL: 10
+    PODLISTER_POLL_INTERVAL: 10
+    RESOURCE_DELETE_NEVER_USED: 30
+    RESOURCE_DELETE_UNUSED: 30

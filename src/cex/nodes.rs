@@ -1,0 +1,75 @@
+//! Makes and removes each device's zcrypt node and shadow tree.
+//!
+//! A container whose node is destroyed gets the host's own rights at its next `open`. So making and removing happen
+//! under one lock, and removing looks at the clocks again once it has the lock.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::device::DeviceId;
+use super::expiry::Expiry;
+use super::settings::{Paths, Settings};
+use super::{shadow, zcrypt};
+use crate::shared::lock;
+
+pub struct Nodes {
+    paths: Paths,
+    changing: Mutex<()>,
+    /// Apart from `changing`, so that a scrape does not wait for udev.
+    expiry: Mutex<Expiry>,
+}
+
+impl Nodes {
+    pub fn new(settings: &Settings) -> Self {
+        let expiry = Expiry::new(settings.keep_never_used, settings.keep_unused).into();
+        Self { paths: settings.paths.clone(), changing: Mutex::default(), expiry }
+    }
+
+    /// What a failure leaves is cleaned up like any device that is never used.
+    pub fn allocate(&self, id: DeviceId, live_sysfs: bool) -> io::Result<()> {
+        let _changing = lock(&self.changing);
+        shadow::build(&self.paths, id, live_sysfs)?;
+        zcrypt::ensure(&self.paths, id)?;
+        lock(&self.expiry).allocated(id, Instant::now());
+        Ok(())
+    }
+
+    /// The kubelet does not allocate again after a reboot, which removes every node.
+    pub fn before_start(&self, id: DeviceId, live_sysfs: bool) -> io::Result<()> {
+        let _changing = lock(&self.changing);
+        lock(&self.expiry).used(id, Instant::now());
+        shadow::rebuild(&self.paths, id, live_sysfs)?;
+        zcrypt::ensure(&self.paths, id)
+    }
+
+    /// Notes what containers held at `asked`, and returns what had expired by then.
+    pub fn expired(&self, held: impl IntoIterator<Item = DeviceId>, asked: Instant) -> io::Result<Vec<DeviceId>> {
+        let _changing = lock(&self.changing);
+        self.expired_now(held, asked)
+    }
+
+    /// Like `expired`, and removes them.
+    pub fn remove_expired(&self, held: impl IntoIterator<Item = DeviceId>, asked: Instant) -> io::Result<()> {
+        let _changing = lock(&self.changing);
+        for id in self.expired_now(held, asked)? {
+            match zcrypt::destroy(&self.paths, id).and_then(|()| shadow::remove(&self.paths, id)) {
+                Ok(()) => tracing::info!(device = %id, "removed the zcrypt node and shadow tree of an unused device"),
+                Err(error) => tracing::warn!(device = %id, %error, "an unused device could not be removed"),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn in_use(&self, within: Duration) -> BTreeSet<DeviceId> {
+        lock(&self.expiry).in_use(within, Instant::now())
+    }
+
+    fn expired_now(&self, held: impl IntoIterator<Item = DeviceId>, asked: Instant) -> io::Result<Vec<DeviceId>> {
+        let existing = zcrypt::list(&self.paths)?.into_iter().chain(shadow::list(&self.paths)?).collect();
+        let mut expiry = lock(&self.expiry);
+        expiry.held(held, asked);
+        Ok(expiry.expired(&existing, asked))
+    }
+}

@@ -1,0 +1,261 @@
+//! The plugin as a whole: it keeps the sets' instances in line with the config and the hardware, and cleans up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+use tokio::time::{MissedTickBehavior, interval, sleep};
+
+use super::ap_bus::{self, Hardware};
+use super::config::{Config, LARGEST_CONFIG};
+use super::device::DeviceId;
+use super::holders::{Holders, Holding};
+use super::metrics::{self, RequestCounts};
+use super::nodes::Nodes;
+use super::offer::Offer;
+use super::settings::Settings;
+use super::{instance, read_text, shadow};
+use crate::cluster::NodePods;
+use crate::content::text::quoted;
+use crate::reload::{Files, Receiver};
+use crate::shared::{Task, blocking, lock};
+use crate::telemetry::Condition;
+use crate::volume::is_mounted;
+
+pub struct Plugin {
+    pub(super) settings: Settings,
+    pub(super) nodes: Nodes,
+    machine: String,
+    config: Receiver<Config>,
+    holders: Holders,
+    instances: Mutex<BTreeMap<String, Instance>>,
+    requests: Mutex<RequestCounts>,
+    /// Pods outside their set's project that have been logged.
+    strangers: Mutex<BTreeSet<Holding>>,
+}
+
+struct Instance {
+    offer: watch::Sender<Offer>,
+    _task: Task<()>,
+}
+
+impl Plugin {
+    pub async fn new(settings: Settings) -> Result<Arc<Self>, String> {
+        let paths = &settings.paths;
+        if settings.node.is_empty() {
+            return Err("NODENAME is not set; set it to the name of this node".into());
+        }
+        if let Some(missing) = [&paths.ap_bus, &paths.zcrypt_class].into_iter().find(|folder| !folder.is_dir()) {
+            return Err(format!(
+                "{} is missing; run on IBM Z with the kernel modules ap and zcrypt loaded, and the host's /sys mounted",
+                missing.display()
+            ));
+        }
+        let sysinfo = read_text(&paths.sysinfo).map_err(|error| format!("cannot read the machine id from {error}"))?;
+        let machine = ap_bus::machine_id(&sysinfo)
+            .ok_or_else(|| format!("{} lacks Manufacturer, Type or Sequence Code", paths.sysinfo.display()))?;
+        shadow::prepare(paths).map_err(|error| format!("cannot make the folder of the shadow trees, {error}"))?;
+        if is_mounted(&settings.config_file).unwrap_or(false) {
+            tracing::warn!(file = ?settings.config_file, "the config is a single-file mount, which may never update or be read half-written; mount the whole volume, without subPath");
+        }
+        let pods = NodePods::new(&settings.node).await.map_err(|error| error.to_string())?;
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), node = settings.node, machine, "starting");
+        Ok(Arc::new(Self {
+            nodes: Nodes::new(&settings),
+            config: watch_config(&settings),
+            holders: Holders::new(&settings.kubelet_root, pods),
+            instances: Mutex::default(),
+            requests: Mutex::default(),
+            strangers: Mutex::default(),
+            machine,
+            settings,
+        }))
+    }
+
+    pub async fn run(self: Arc<Self>, configured: Condition) -> Infallible {
+        tokio::select! {
+            never = self.offer_devices(configured) => never,
+            never = self.keep_cleaning() => never,
+            never = self.count_requests() => never,
+        }
+    }
+
+    pub fn metrics(&self) -> Registry {
+        let in_use = self.nodes.in_use(2 * self.settings.cleanup_interval);
+        metrics::collect(&self.offers(), &in_use, &lock(&self.requests), &self.config.status())
+    }
+
+    fn offers(&self) -> BTreeMap<String, Offer> {
+        lock(&self.instances).iter().map(|(set, instance)| (set.clone(), instance.offer.borrow().clone())).collect()
+    }
+
+    async fn offer_devices(self: &Arc<Self>, configured: Condition) -> Infallible {
+        let mut configs = self.config.clone();
+        let mut scans = interval(self.settings.scan_interval);
+        scans.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut config, mut hardware) = (None, Hardware::default());
+        loop {
+            tokio::select! {
+                // The first scan comes before the first config, so no set starts out empty.
+                biased;
+                _ = scans.tick() => hardware = self.scan(hardware).await,
+                next = configs.recv() => config = Some(next),
+            }
+            if let Some(config) = &config {
+                self.apply(config, &hardware);
+                configured.set(true);
+            }
+        }
+    }
+
+    async fn scan(&self, earlier: Hardware) -> Hardware {
+        let devices = self.settings.paths.ap_devices.clone();
+        let hardware = blocking(move || ap_bus::scan(&devices)).await.unwrap_or_else(|error| Hardware {
+            queues: earlier.queues.clone(),
+            problems: [format!("the last scan stays in force: {error}")].into(),
+        });
+        hardware.problems.difference(&earlier.problems).for_each(|problem| tracing::warn!("{problem}"));
+        hardware
+    }
+
+    fn apply(self: &Arc<Self>, config: &Config, hardware: &Hardware) {
+        let mut instances = lock(&self.instances);
+        for (set, _) in instances.extract_if(.., |name, _| !config.sets.iter().any(|set| set.name == *name)) {
+            tracing::info!(set, "withdrawn; containers keep the devices they hold");
+        }
+        for set in &config.sets {
+            let (name, offer) = (&set.name, Offer::of(set, hardware, &self.machine, &self.settings));
+            if instances.get(name).is_some_and(|instance| *instance.offer.borrow() == offer) {
+                continue;
+            }
+            offer.exclusions.iter().for_each(|exclusion| tracing::warn!(set = name, "not offered: {exclusion}"));
+            tracing::info!(
+                set = name,
+                devices = offer.devices.len(),
+                healthy = offer.devices.values().filter(|&&healthy| healthy).count(),
+                "offering"
+            );
+            match instances.get(name) {
+                Some(instance) => drop(instance.offer.send_replace(offer)),
+                None => {
+                    let (offer, offered) = watch::channel(offer);
+                    instances.insert(
+                        name.clone(),
+                        Instance { offer, _task: Task::spawn(instance::run(name.clone(), self.clone(), offered)) },
+                    );
+                }
+            }
+        }
+    }
+
+    /// Fails unless the device is known to be held in the set's project alone.
+    pub(super) async fn vet(&self, device: DeviceId, set: &str, project: &str) -> Result<(), String> {
+        let its = |holdings: BTreeSet<Holding>| {
+            holdings.into_iter().filter(|holding| holding.device == device && holding.set == set).collect::<Vec<_>>()
+        };
+        let mut holdings = its(self.holders.listed().await?);
+        if holdings.is_empty() {
+            holdings = its(self.holders.checkpointed(&[device]).await?);
+        }
+        if holdings.is_empty() {
+            return Err(
+                "its pod is not known yet, so its namespace cannot be checked; the kubelet will try again".into()
+            );
+        }
+        holdings.iter().try_for_each(|holding| self.check_project(holding, project))
+    }
+
+    fn check_project(&self, holding: &Holding, project: &str) -> Result<(), String> {
+        let Holding { device, set, namespace, pod } = holding;
+        if namespace == project {
+            return Ok(());
+        }
+        if lock(&self.strangers).insert(holding.clone()) {
+            tracing::warn!(set, %device, namespace, pod, project, "a pod from another namespace than the set's project holds a device");
+        }
+        Err(format!(
+            "the set is for project {}, and pod {namespace}/{pod} is in another namespace; move the pod, or change the set's project",
+            quoted(project)
+        ))
+    }
+
+    async fn keep_cleaning(self: &Arc<Self>) -> Infallible {
+        let mut last_failure = None;
+        loop {
+            let failure = self.clean_up().await.err();
+            if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
+                tracing::warn!(cause, "nothing is cleaned up, because it is not known which devices are held");
+            }
+            last_failure = failure;
+            sleep(self.settings.cleanup_interval).await;
+        }
+    }
+
+    async fn clean_up(self: &Arc<Self>) -> Result<(), String> {
+        let asked = Instant::now();
+        let listed = self.holders.listed().await?;
+        let offers = self.offers();
+        lock(&self.strangers).retain(|holding| listed.contains(holding));
+        for holding in &listed {
+            offers.get(&holding.set).into_iter().for_each(|offer| drop(self.check_project(holding, &offer.project)));
+        }
+        let plugin = self.clone();
+        let expired = blocking(move || plugin.nodes.expired(listed.iter().map(|holding| holding.device), asked))
+            .await
+            .map_err(|error| error.to_string())?;
+        if expired.is_empty() {
+            return Ok(());
+        }
+        let (unlisted, plugin) = (self.holders.checkpointed(&expired).await?, self.clone());
+        blocking(move || plugin.nodes.remove_expired(unlisted.iter().map(|holding| holding.device), asked))
+            .await
+            .map_err(|error| error.to_string())
+    }
+
+    async fn count_requests(self: &Arc<Self>) -> Infallible {
+        loop {
+            let plugin = self.clone();
+            blocking(move || {
+                for apqn in plugin.offers().into_values().flat_map(|offer| offer.granted) {
+                    let reading = ap_bus::request_count(&plugin.settings.paths.ap_devices, apqn);
+                    reading.into_iter().for_each(|reading| lock(&plugin.requests).note(apqn, reading));
+                }
+            })
+            .await;
+            sleep(self.settings.metrics_interval).await;
+        }
+    }
+}
+
+fn watch_config(settings: &Settings) -> Receiver<Config> {
+    let file = Files::new([&settings.config_file]).check_every(settings.config_interval).inotify(settings.inotify);
+    file.max_bytes(LARGEST_CONFIG).watch(|contents| Config::load(contents[0]))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn without_inotify_a_bad_config_is_waited_out_and_the_periodic_check_reloads() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let variables =
+            BTreeMap::from([("CCS_JSON_FILE", file.path().to_str().unwrap()), ("CRYPTOCONFIG_CHECK_INTERVAL", "5")]);
+        let (settings, _) = Settings::from_environment(|name| variables.get(name).map(ToString::to_string));
+        let (started, mut configs) =
+            (tokio::time::Instant::now(), watch_config(&Settings { inotify: false, ..settings }));
+        sleep(std::time::Duration::from_secs(1)).await;
+        assert!(configs.current().is_none() && configs.status().error.is_some());
+        for (text, sets, seconds) in
+            [("{}", 0, 120), (r#"{"cryptoconfigsets": [{"setname": "a", "project": "p"}]}"#, 1, 240)]
+        {
+            fs::write(&file, text).unwrap();
+            assert_eq!((configs.recv().await.sets.len(), started.elapsed().as_secs()), (sets, seconds));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The device plugin calls of one set.
+
+use std::sync::Arc;
+
+use futures::stream::{self, BoxStream, StreamExt};
+use tokio::sync::{mpsc, watch};
+use tonic::{Request, Response, Status};
+
+use super::device::DeviceId;
+use super::offer::Offer;
+use super::plugin::Plugin;
+use super::proto::device_plugin::device_plugin_server::DevicePlugin;
+use super::proto::device_plugin::*;
+use super::{RESOURCE_PREFIX, shadow, zcrypt};
+use crate::content::text::{listed, quoted};
+use crate::shared::blocking;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub struct Service {
+    pub set: String,
+    pub plugin: Arc<Plugin>,
+    /// It closes when the set is deleted.
+    pub offer: watch::Receiver<Offer>,
+    /// Gets a sender for each stream, which closes when that stream ends.
+    pub streams: mpsc::UnboundedSender<watch::Sender<()>>,
+}
+
+#[tonic::async_trait]
+impl DevicePlugin for Service {
+    type ListAndWatchStream = BoxStream<'static, Result<ListAndWatchResponse, Status>>;
+
+    async fn get_device_plugin_options(&self, _: Request<Empty>) -> Reply<DevicePluginOptions> {
+        Ok(Response::new(DevicePluginOptions { pre_start_required: true }))
+    }
+
+    async fn list_and_watch(&self, _: Request<Empty>) -> Reply<Self::ListAndWatchStream> {
+        let (opened, while_open) = watch::channel(());
+        drop(self.streams.send(opened));
+        let mut offer = self.offer.clone();
+        offer.mark_changed();
+        let lists = stream::unfold(offer, async |mut offer| {
+            offer.changed().await.ok()?;
+            let device = |(id, &healthy): (&DeviceId, &bool)| Device {
+                id: id.to_string(),
+                health: if healthy { "Healthy" } else { "Unhealthy" }.into(),
+            };
+            let devices = offer.borrow_and_update().devices.iter().map(device).collect();
+            Some((devices, offer))
+        });
+        // Without an empty list at the end, the kubelet would count a deleted set's devices for five more minutes.
+        let replies = lists.chain(stream::iter([Vec::new()])).map(move |devices| {
+            let _held = &while_open;
+            Ok(ListAndWatchResponse { devices })
+        });
+        Ok(Response::new(replies.boxed()))
+    }
+
+    async fn allocate(&self, request: Request<AllocateRequest>) -> Reply<AllocateResponse> {
+        let mut container_responses = Vec::new();
+        for ContainerAllocateRequest { devices_ids } in request.into_inner().container_requests {
+            container_responses
+                .push(self.allocate_one(&devices_ids).await.map_err(|cause| self.refusal(&devices_ids, &cause))?);
+        }
+        Ok(Response::new(AllocateResponse { container_responses }))
+    }
+
+    async fn pre_start_container(
+        &self,
+        request: Request<PreStartContainerRequest>,
+    ) -> Reply<PreStartContainerResponse> {
+        let ids = request.into_inner().devices_ids;
+        self.before_start(&ids).await.map_err(|cause| self.refusal(&ids, &cause))?;
+        Ok(Response::new(PreStartContainerResponse {}))
+    }
+}
+
+impl Service {
+    async fn allocate_one(&self, ids: &[String]) -> Result<ContainerAllocateResponse, String> {
+        let (id, live) = self.served_device(ids)?;
+        let plugin = self.plugin.clone();
+        blocking(move || plugin.nodes.allocate(id, live)).await.map_err(|error| error.to_string())?;
+        tracing::info!(set = self.set, device = %id, live_sysfs = live, "allocated");
+        if ids.len() > 1 {
+            tracing::warn!(set = self.set, device = %id, "a container asked for {} devices and can use only one; ask for 1", ids.len());
+        }
+        let paths = &self.plugin.settings.paths;
+        let mount = |(container_path, host_path): (String, std::path::PathBuf)| Mount {
+            container_path,
+            host_path: host_path.display().to_string(),
+            read_only: true,
+        };
+        let host_path = zcrypt::device_path(paths, id).display().to_string();
+        Ok(ContainerAllocateResponse {
+            mounts: shadow::mounts(paths, id, live).into_iter().map(mount).collect(),
+            devices: vec![DeviceSpec { container_path: "/dev/z90crypt".into(), host_path, permissions: "rw".into() }],
+        })
+    }
+
+    async fn before_start(&self, ids: &[String]) -> Result<(), String> {
+        let (id, live) = self.served_device(ids)?;
+        let (plugin, set, project) = (self.plugin.clone(), self.set.clone(), self.offer.borrow().project.clone());
+        let vetted = async move { plugin.vet(id, &set, &project).await };
+        match self.plugin.settings.enforce_project {
+            true => vetted.await?,
+            // It only logs, and must not hold the container up.
+            false => drop(tokio::spawn(vetted)),
+        }
+        let plugin = self.plugin.clone();
+        blocking(move || plugin.nodes.before_start(id, live)).await.map_err(|error| error.to_string())
+    }
+
+    /// A container has one `/dev/z90crypt`. Its device is the lowest, because the kubelet's order varies between calls.
+    fn served_device(&self, ids: &[String]) -> Result<(DeviceId, bool), String> {
+        let id = ids.iter().filter_map(|id| DeviceId::parse(id)).min().ok_or("it is no device of this plugin")?;
+        let offer = self.offer.borrow();
+        match offer.granted.contains(&id.apqn) {
+            true => Ok((id, offer.live_sysfs)),
+            false => Err(format!(
+                "{} is no longer in the set {}; delete the pod, so that a new one gets another",
+                id.apqn,
+                quoted(&self.set)
+            )),
+        }
+    }
+
+    fn refusal(&self, ids: &[String], cause: &str) -> Status {
+        let message = format!("cannot provide {} of {RESOURCE_PREFIX}{}: {cause}", listed(ids), self.set);
+        tracing::warn!("{message}");
+        Status::failed_precondition(message)
+    }
+}

@@ -1,0 +1,159 @@
+//! The shadow sysfs: the AP bus as it would look if it had one APQN.
+//!
+//! A tree is changed file by file and never rebuilt, because a running container may have its folders mounted.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use super::device::{Apqn, DeviceId, mask};
+use super::settings::Paths;
+use super::{at, names_in};
+
+const PREFIX: &str = "sysfs-";
+const LIVE_LINK: &str = "tmp_bus";
+
+enum Entry {
+    Text(String),
+    Copy(PathBuf),
+    CopyIfPresent(PathBuf),
+    Link(PathBuf),
+}
+
+/// Makes the base folder, and on SELinux hosts lets containers read it: the kubelet does not relabel a plugin's mounts.
+pub fn prepare(paths: &Paths) -> io::Result<()> {
+    const LABEL: &str = "security.selinux";
+    create_folder(&paths.shadow)?;
+    if matches!(xattr::get(&paths.shadow, LABEL), Ok(Some(_)))
+        && let Err(error) = xattr::set(&paths.shadow, LABEL, b"system_u:object_r:container_file_t:s0")
+    {
+        tracing::warn!(folder = ?paths.shadow, %error, "cannot set the SELinux type container_file_t; set it with chcon");
+    }
+    Ok(())
+}
+
+pub fn list(paths: &Paths) -> io::Result<Vec<DeviceId>> {
+    Ok(names_in(&paths.shadow)?.iter().filter_map(|name| DeviceId::parse(name.strip_prefix(PREFIX)?)).collect())
+}
+
+/// Pairs of a path in the container and one on the host, in the order in which they must be mounted.
+pub fn mounts(paths: &Paths, id: DeviceId, live: bool) -> Vec<(String, PathBuf)> {
+    let tree = tree(paths, id);
+    let mut mounts =
+        vec![("/sys/bus/ap".into(), tree.join("bus/ap")), ("/sys/devices/ap".into(), tree.join("devices/ap"))];
+    // Both ends are links. The runtime follows them, and so puts the real queue folder on the shadow one.
+    mounts.extend(live.then(|| (format!("/sys/bus/ap/devices/{}", id.apqn.queue_name()), tree.join(LIVE_LINK))));
+    mounts
+}
+
+pub fn build(paths: &Paths, id: DeviceId, live: bool) -> io::Result<()> {
+    let tree = tree(paths, id);
+    for (path, entry) in layout(paths, id.apqn, live) {
+        put(&tree.join(path), entry)?;
+    }
+    if live { Ok(()) } else { unless_missing(fs::remove_file(tree.join(LIVE_LINK))) }
+}
+
+/// Builds the tree for a container that the kubelet starts with the mounts of an earlier allocation.
+pub fn rebuild(paths: &Paths, id: DeviceId, live_by_now: bool) -> io::Result<()> {
+    let tree = tree(paths, id);
+    if tree.exists() {
+        return build(paths, id, tree.join(LIVE_LINK).is_symlink());
+    }
+    // How it was allocated is not known any more, and the link does no harm where it is not mounted.
+    put(&tree.join(LIVE_LINK), Entry::Link(paths.ap_devices.join(id.apqn.queue_path())))?;
+    layout(paths, id.apqn, live_by_now).into_iter().try_for_each(|(path, entry)| put(&tree.join(path), entry))
+}
+
+pub fn remove(paths: &Paths, id: DeviceId) -> io::Result<()> {
+    unless_missing(fs::remove_dir_all(tree(paths, id)))
+}
+
+fn tree(paths: &Paths, id: DeviceId) -> PathBuf {
+    paths.shadow.join(format!("{PREFIX}{id}"))
+}
+
+fn layout(paths: &Paths, apqn: Apqn, live: bool) -> Vec<(String, Entry)> {
+    let (card, queue, queue_path) = (apqn.card_name(), apqn.queue_name(), apqn.queue_path());
+    let (real_card, real_queue) = (paths.ap_devices.join(&card), paths.ap_devices.join(&queue_path));
+    let link = |target: String| Entry::Link(target.into());
+    let number = |number: u8| Entry::Text(format!("{number}\n"));
+    let mut entries = Vec::new();
+    let mut add = |folder: &str, names: &[&str], entry: &dyn Fn(&str) -> Entry| {
+        entries.extend(names.iter().map(|name| (format!("{folder}/{name}"), entry(name))));
+    };
+
+    if live {
+        add(".", &[LIVE_LINK], &|_| Entry::Link(real_queue.clone()));
+    }
+    let bus = "bus/ap";
+    add(bus, &["ap_interrupts", "ap_max_domain_id", "poll_thread", "poll_timeout"], &|name| {
+        Entry::Copy(paths.ap_bus.join(name))
+    });
+    add(bus, &["ap_max_adapter_id"], &|name| Entry::CopyIfPresent(paths.ap_bus.join(name)));
+    add(bus, &["ap_adapter_mask"], &|_| Entry::Text(mask([apqn.adapter])));
+    add(bus, &["ap_usage_domain_mask"], &|_| Entry::Text(mask([apqn.domain])));
+    add(bus, &["ap_control_domain_mask"], &|_| Entry::Text(mask([])));
+    add(bus, &["apmask", "aqmask"], &|_| Entry::Text(mask(0..=255)));
+    add(bus, &["ap_domain"], &|_| number(apqn.domain));
+    add("bus/ap/devices", &[&card], &|_| link(format!("../../../devices/ap/{card}")));
+    add("bus/ap/devices", &[&queue], &|_| link(format!("../../../devices/ap/{queue_path}")));
+    // The drivers have these names for every generation.
+    add("bus/ap/drivers/cex4card", &[&card], &|_| link(format!("../../../../devices/ap/{card}")));
+    add("bus/ap/drivers/cex4queue", &[&queue], &|_| link(format!("../../../../devices/ap/{queue_path}")));
+
+    let (folder, state) =
+        (&format!("devices/ap/{card}"), ["online", "pendingq_count", "request_count", "requestq_count"]);
+    let idle = |name: &str| number((name == "online").into());
+    add(folder, &["ap_functions", "depth", "hwtype", "raw_hwtype", "type"], &|name| Entry::Copy(real_card.join(name)));
+    add(folder, &["API_ordinalnr", "FW_version", "op_modes", "serialnr"], &|name| {
+        Entry::CopyIfPresent(real_card.join(name))
+    });
+    add(folder, &["load"], &idle);
+    add(folder, &state, &|name| if live { link(format!("{queue}/{name}")) } else { idle(name) });
+    add(folder, &["driver"], &|_| link("../../../bus/ap/drivers/cex4card".into()));
+    add(folder, &["subsystem"], &|_| link("../../../bus/ap".into()));
+
+    let folder = &format!("devices/ap/{queue_path}");
+    add(folder, &["interrupt", "reset"], &|name| Entry::Copy(real_queue.join(name)));
+    add(folder, &["mkvps", "op_modes"], &|name| Entry::CopyIfPresent(real_queue.join(name)));
+    add(folder, &["load"], &idle);
+    add(folder, &state, &idle);
+    add(folder, &["driver"], &|_| link("../../../../bus/ap/drivers/cex4queue".into()));
+    add(folder, &["subsystem"], &|_| link("../../../../bus/ap".into()));
+    entries
+}
+
+fn put(path: &Path, entry: Entry) -> io::Result<()> {
+    path.parent().map_or(Ok(()), create_folder)?;
+    let unfinished = path.with_file_name(".unfinished");
+    unless_missing(fs::remove_file(&unfinished))?;
+    let write = |bytes: &[u8]| {
+        fs::write(&unfinished, bytes).and_then(|()| fs::set_permissions(&unfinished, PermissionsExt::from_mode(0o444)))
+    };
+    match entry {
+        Entry::Link(target) => symlink(target, &unfinished),
+        Entry::Text(text) => write(text.as_bytes()),
+        Entry::Copy(source) => write(&fs::read(&source).map_err(at(&source))?),
+        // Some of these ask the card, and fail while it is offline.
+        Entry::CopyIfPresent(source) => match fs::read(source) {
+            Ok(bytes) => write(&bytes),
+            Err(_) => return unless_missing(fs::remove_file(path)),
+        },
+    }
+    .and_then(|()| fs::rename(&unfinished, path))
+    .map_err(at(path))
+}
+
+fn create_folder(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    path.parent().map_or(Ok(()), create_folder)?;
+    fs::create_dir(path).and_then(|()| fs::set_permissions(path, PermissionsExt::from_mode(0o755))).map_err(at(path))
+}
+
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

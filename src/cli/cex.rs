@@ -1,0 +1,90 @@
+//! `csi-cm cex` and `csi-cm cex check`.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+use tracing::Level;
+
+use super::daemon::serve_until_stopped;
+use super::{Failure, KubeletRoot};
+use crate::cex::{self, Config, Plugin, Settings};
+use crate::telemetry::{Health, start_logging};
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Keep a container from starting if its pod is not in the namespace that its set names as project
+    #[arg(long)]
+    enforce_project: bool,
+    /// Notice a changed config only by the periodic check
+    #[arg(long)]
+    no_inotify: bool,
+    #[command(flatten)]
+    kubelet_root: KubeletRoot,
+    /// The port of /metrics, /healthz and /readyz
+    #[arg(long, env = "PROMETHEUS_SERVICE_PORT", default_value_t = 9939, value_name = "PORT")]
+    http_port: u16,
+    /// error, warn, info or debug
+    #[arg(long, default_value = "info", value_name = "LEVEL")]
+    log_level: Level,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Report every problem of a config, with its position; needs no cluster and no cards
+    Check {
+        /// A cex_resources.json, or - for standard input
+        file: PathBuf,
+    },
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    if let Some(Command::Check { file }) = &arguments.command {
+        return check(file);
+    }
+    start_logging(arguments.log_level);
+    let variable = |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
+    let (settings, remarks) = Settings::from_environment(variable);
+    remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
+    let settings = Settings {
+        enforce_project: arguments.enforce_project,
+        inotify: !arguments.no_inotify,
+        kubelet_root: arguments.kubelet_root.path,
+        ..settings
+    };
+    serve_until_stopped(async {
+        let plugin = Plugin::new(settings).await?;
+        let mut health = Health::default();
+        let configured = health.require("there is no valid config yet".into());
+        let measured = plugin.clone();
+        tokio::select! {
+            never = plugin.run(configured) => match never {},
+            served = health.with_metrics(move || measured.metrics()).serve(arguments.http_port) => served.map_err(|error| error.to_string()),
+        }
+    })
+}
+
+fn check(path: &Path) -> Result<(), Failure> {
+    let name = path.display();
+    let mut bytes = Vec::new();
+    let input: io::Result<Box<dyn Read>> = if path == Path::new("-") {
+        Ok(Box::new(io::stdin()))
+    } else {
+        File::open(path).map(|file| Box::new(file) as _)
+    };
+    input
+        .and_then(|input| input.take(cex::LARGEST_CONFIG + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read {name}: {error}"))?;
+
+    let (config, problems) = Config::parse(&bytes);
+    let mut report: Vec<_> = problems.iter().map(|problem| format!("{name}:{problem}\n")).collect();
+    report.extend(config.iter().flat_map(|config| &config.sets).map(|set| format!("{set}\n")));
+    report.extend(config.iter().map(|config| format!("{name} is valid, with {} config set(s)\n", config.sets.len())));
+    // A reader that has seen enough is no failure.
+    drop(io::stdout().write_all(report.concat().as_bytes()));
+    config.map(drop).ok_or_else(|| format!("{name} is not valid; the plugin would keep its last good config"))
+}

@@ -1,0 +1,37 @@
+//! What the roles that keep running have in common.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Failure;
+
+const WORKER_THREADS: usize = 2;
+const BLOCKING_THREADS: usize = 32;
+/// Lets a file that is being written in place be completed.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
+
+pub fn serve_until_stopped(serve: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(WORKER_THREADS).max_blocking_threads(BLOCKING_THREADS).enable_all().build();
+    let runtime = runtime.map_err(|error| format!("cannot start threads: {error}"))?;
+    let result = runtime.block_on(async {
+        tokio::select! {
+            stopped = stop_signal() => stopped.map_err(|error| format!("cannot listen for signals: {error}")),
+            served = serve => served,
+        }
+    });
+    runtime.shutdown_timeout(SHUTDOWN_PATIENCE);
+    result
+}
+
+async fn stop_signal() -> io::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping; running pods keep what they have");
+    Ok(())
+}

@@ -1,0 +1,17 @@
+//! csi-cm delivers ConfigMaps to pods. Its library is [`reload`], with which a program takes up a changed
+//! configuration file without a restart.
+
+mod cex;
+mod cli;
+mod cluster;
+mod content;
+mod csi;
+pub mod reload;
+mod shared;
+mod socket;
+mod telemetry;
+mod volume;
+
+/// The `csi-cm` command. It is no part of the library's API.
+#[doc(hidden)]
+pub use cli::run as run_command;

@@ -1,0 +1,157 @@
+//! Watches named files, and hands each new valid value over a channel.
+//!
+//! ```
+//! use csi_cm::reload::Files;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> std::io::Result<()> {
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("workers");
+//! std::fs::write(&path, "4")?;
+//! let mut workers = Files::new([&path]).watch(|contents| String::from_utf8_lossy(contents[0]).trim().parse::<u32>());
+//! assert_eq!(*workers.recv().await, 4);
+//!
+//! std::fs::write(&path, "8")?;
+//! assert_eq!(*workers.recv().await, 8);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! - The SHA-256 of the content decides whether anything changed, and the bytes hashed are the bytes parsed.
+//! - A periodic check is always on. inotify only makes a check happen sooner.
+//! - It sees in-place writes, renames, the kubelet's `..data` swap, single-file mounts, and a file or folder that
+//!   vanishes and returns.
+//! - A burst of changes gets five checks at once and then ten a second. The last change is never dropped.
+//! - A file that is unreadable or invalid is logged through `tracing`, once per content, and shows in [`Status`].
+//!   The last good value stays in force.
+//!
+//! A writer that keeps a file open for over a second, or is caught by the periodic check, can have half of it read.
+//! If half a file could parse, replace it by rename.
+
+mod loader;
+mod triggers;
+
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use crate::shared::Task;
+
+/// The files from which one value is made, and how they are watched.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Files {
+    paths: Vec<PathBuf>,
+    interval: Duration,
+    inotify: bool,
+    max_bytes: u64,
+}
+
+impl Files {
+    /// Name several where they only make sense together, as a certificate and its key do.
+    pub fn new(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self {
+            paths: paths.into_iter().map(Into::into).collect(),
+            interval: Duration::from_secs(60),
+            inotify: true,
+            max_bytes: 4 << 20,
+        }
+    }
+
+    /// The time between periodic checks: a minute by default, and a day at most.
+    pub fn check_every(self, interval: Duration) -> Self {
+        Self { interval: interval.min(Duration::from_secs(86_400)), ..self }
+    }
+
+    /// Whether inotify is used to check sooner, as it is by default.
+    pub fn inotify(self, inotify: bool) -> Self {
+        Self { inotify, ..self }
+    }
+
+    /// A larger file counts as unreadable. The default is 4 MiB.
+    pub fn max_bytes(self, max_bytes: u64) -> Self {
+        Self { max_bytes, ..self }
+    }
+
+    /// Starts watching, until the last clone of the receiver is dropped.
+    ///
+    /// `parse` gets the files' contents in the order of their paths, on a thread where it may block. Its error is
+    /// logged, so it should not quote a secret. If it panics, the content counts as invalid.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime with time and I/O enabled.
+    pub fn watch<T, E>(self, parse: impl FnMut(&[&[u8]]) -> Result<T, E> + Send + 'static) -> Receiver<T>
+    where
+        T: Send + Sync + 'static,
+        E: Display + 'static,
+    {
+        let (sender, latest) = watch::channel(loader::Latest { value: None, status: Status::default() });
+        Receiver { latest, received: 0, _task: Arc::new(Task::spawn(loader::run(self, parse, sender))) }
+    }
+}
+
+/// The receiving end of the channel. Each clone gets every value from where it was cloned.
+pub struct Receiver<T> {
+    latest: watch::Receiver<loader::Latest<T>>,
+    received: u64,
+    _task: Arc<Task<()>>,
+}
+
+impl<T> Receiver<T> {
+    /// Waits for a value that this receiver has not had yet. One that fell behind gets only the latest.
+    ///
+    /// It is safe to cancel.
+    pub async fn recv(&mut self) -> Arc<T> {
+        let received = self.received;
+        let next = self.latest.wait_for(|latest| latest.status.loads > received).await.ok();
+        match next.and_then(|latest| Some((latest.value.clone()?, latest.status.loads))) {
+            Some((value, loads)) => {
+                self.received = loads;
+                value
+            }
+            // The runtime is shutting down.
+            None => std::future::pending().await,
+        }
+    }
+
+    /// The value in force, unless there has been no valid one yet.
+    pub fn current(&self) -> Option<Arc<T>> {
+        self.latest.borrow().value.clone()
+    }
+
+    /// The figures to export as metrics.
+    pub fn status(&self) -> Status {
+        self.latest.borrow().status.clone()
+    }
+}
+
+impl<T> Clone for Receiver<T> {
+    fn clone(&self) -> Self {
+        Self { latest: self.latest.clone(), received: self.received, _task: self._task.clone() }
+    }
+}
+
+impl<T> std::fmt::Debug for Receiver<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Receiver").field("status", &self.status()).finish_non_exhaustive()
+    }
+}
+
+/// How loading has gone so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// How many valid values there have been.
+    pub loads: u64,
+    /// How many times the files turned unreadable, or took on a new invalid content.
+    pub failures: u64,
+    /// Why the files as they are now are not in force.
+    pub error: Option<String>,
+}

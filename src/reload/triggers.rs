@@ -1,0 +1,165 @@
+//! Decides when the files are checked.
+//!
+//! A path can come to mean another file through any folder or link on its way, so each folder that resolving it
+//! looks into is watched for that one name. The file itself is watched for writes, which is all that a single-file
+//! mount shows.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use futures::StreamExt;
+use inotify::{EventMask, EventOwned, EventStream, Inotify, WatchDescriptor, WatchMask};
+use tokio::time::{Instant, sleep_until};
+
+use super::Files;
+use crate::content::pace::RateLimit;
+
+const BURST: u32 = 5;
+const RATE: Duration = Duration::from_millis(100);
+/// A file that was just made or removed is likely in the middle of being saved.
+const NAME_SETTLES: Duration = Duration::from_millis(50);
+/// How long a writer gets to close the file.
+const WRITE_SETTLES: Duration = Duration::from_secs(1);
+const BROKEN_WATCH_RETRY: Duration = Duration::from_secs(1);
+/// The kernel's limit.
+const MOST_LINKS: usize = 40;
+
+const FOLDER_EVENTS: WatchMask =
+    WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE).union(WatchMask::ONLYDIR);
+const FILE_EVENTS: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE).union(WatchMask::ATTRIB);
+
+pub struct Triggers {
+    files: Files,
+    events: Option<EventStream<Vec<u8>>>,
+    /// The names that matter in each watched folder. A watched file has none.
+    watched: HashMap<WatchDescriptor, HashSet<OsString>>,
+    broken: bool,
+    checks: RateLimit,
+}
+
+impl Triggers {
+    pub fn new(files: Files) -> Self {
+        let checks = RateLimit::new(BURST, RATE, Instant::now().into_std());
+        Self { files, events: None, watched: HashMap::new(), broken: false, checks }
+    }
+
+    /// Brings the watches in line with where the paths lead now.
+    pub fn rebuild(&mut self) {
+        if !self.files.inotify {
+            return;
+        }
+        let result = self.try_rebuild();
+        if let (Err(error), false) = (&result, self.broken) {
+            tracing::warn!(files = ?self.files.paths, %error, "inotify failed; checking every second until it works");
+        }
+        self.broken = result.is_err();
+    }
+
+    fn try_rebuild(&mut self) -> io::Result<()> {
+        let events = match &mut self.events {
+            Some(events) => events,
+            none => none.insert(Inotify::init()?.into_event_stream(vec![0; 4096])?),
+        };
+        let (mut watches, mut result) = (events.watches(), Ok(()));
+        let earlier = std::mem::take(&mut self.watched);
+        let mut watch = |path: &Path, name: Option<OsString>| {
+            match watches.add(path, if name.is_some() { FOLDER_EVENTS } else { FILE_EVENTS } | WatchMask::MASK_ADD) {
+                Ok(descriptor) => self.watched.entry(descriptor).or_default().extend(name),
+                // The folder above it is watched, and tells when it comes. A folder may also be closed to listing.
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory | io::ErrorKind::PermissionDenied
+                    ) => {}
+                Err(error) => result = Err(error),
+            }
+        };
+        for path in &self.files.paths {
+            resolve(&std::path::absolute(path)?, &mut watch);
+        }
+        for unused in earlier.into_keys().filter(|descriptor| !self.watched.contains_key(descriptor)) {
+            // The kernel has removed it already if its file is gone.
+            drop(watches.remove(unused));
+        }
+        result
+    }
+
+    /// Waits until a check is due.
+    pub async fn next(&mut self) {
+        let periodic = Instant::now()
+            + if self.broken { self.files.interval.min(BROKEN_WATCH_RETRY) } else { self.files.interval };
+        let (mut first_event, mut due) = (None, periodic);
+        loop {
+            let now = Instant::now();
+            let allowed = due.max(now + self.checks.wait(now.into_std()));
+            tokio::select! {
+                // The timer comes first, so that a flood of events cannot put the check off.
+                biased;
+                () = sleep_until(allowed), if allowed > now => break,
+                () = async {}, if allowed <= now => break,
+                patience = self.next_event() => due = periodic.min(*first_event.get_or_insert_with(Instant::now) + patience),
+            }
+        }
+        self.checks.spend(Instant::now().into_std());
+    }
+
+    /// Waits for an event that matters, and says how long its change may take to be complete.
+    async fn next_event(&mut self) -> Duration {
+        loop {
+            let Some(events) = &mut self.events else { return std::future::pending().await };
+            let Some(Ok(event)) = events.next().await else {
+                (self.events, self.watched) = (None, HashMap::new());
+                return Duration::ZERO;
+            };
+            if self.matters(&event) {
+                if event.mask.contains(EventMask::CREATE) {
+                    // The new file's writes and its close must be heard.
+                    self.rebuild();
+                }
+                return patience(event.mask);
+            }
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    fn matters(&self, event: &EventOwned) -> bool {
+        let concerns = |names: &HashSet<OsString>| event.name.as_ref().is_none_or(|name| names.contains(name));
+        event.mask.contains(EventMask::Q_OVERFLOW) || self.watched.get(&event.wd).is_some_and(concerns)
+    }
+}
+
+fn patience(mask: EventMask) -> Duration {
+    if mask.contains(EventMask::MODIFY) {
+        WRITE_SETTLES
+    } else if mask.intersects(EventMask::CLOSE_WRITE | EventMask::MOVED_TO) {
+        Duration::ZERO
+    } else {
+        NAME_SETTLES
+    }
+}
+
+/// Walks the path as the kernel would. `watch` gets each folder before a name is looked up in it, and then the file.
+fn resolve(path: &Path, watch: &mut impl FnMut(&Path, Option<OsString>)) {
+    let (mut reached, mut rest, mut links) = (PathBuf::new(), path.to_path_buf(), 0);
+    loop {
+        let mut components = rest.components();
+        let Some(component) = components.next() else { return watch(&reached, None) };
+        let mut remaining = components.as_path().to_path_buf();
+        match component {
+            Component::Normal(name) => {
+                watch(&reached, Some(name.into()));
+                match fs::read_link(reached.join(name)) {
+                    Ok(_) if links == MOST_LINKS => return,
+                    Ok(target) => (remaining, links) = (target.join(remaining), links + 1),
+                    Err(_) => reached.push(name),
+                }
+            }
+            Component::ParentDir => drop(reached.pop()),
+            other => reached.push(other),
+        }
+        rest = remaining;
+    }
+}
