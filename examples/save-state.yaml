@@ -56,6 +56,8 @@ spec:
         driver: csi-cm
         volumeAttributes:
           configMap: progress
+          # In a rollout the new pod starts before the old one commits, and must hear of that.
+          keepCurrentAlways: "true"
           commitChangesOn: unmount
           conflictPolicy: override
           commitPattern: "*.json"

@@ -1,6 +1,7 @@
 //! csi-cm delivers ConfigMaps to pods. Its library is [`reload`], with which a program takes up a changed
 //! configuration file without a restart.
 
+mod budget;
 mod cex;
 mod cli;
 mod cluster;

@@ -28,7 +28,7 @@ fn an_edit_adds_changes_and_removes_resources_and_a_broken_one_changes_nothing()
         r#"{"cryptoconfigsets": [{"setname": "broken-edit", "project": "p", "apqns": [{"adapter": 4}]}]}"#,
     );
     wait_for(Some(1), || metric("csi_cm_reload_failing"));
-    plugin.wait_for_log(&["1:77: error: domain is missing", "the last good value stays in force"]);
+    plugin.wait_for_log(&["1:76: error: domain is missing", "the last good value stays in force"]);
     assert_eq!(metric("cex_plugin_total_plugindevs_available"), Some(5));
     assert_eq!(allocatable(), json!({&longest: 1, "elsewhere": 1, "picky": 3}));
 

@@ -70,6 +70,22 @@ fn a_key_that_a_container_mounts_by_sub_path_stays_current_and_commits() {
     pod.sh("printf edited >/expression");
     both_show("edited");
     assert_eq!(config.get("a"), "edited");
+
+    // A rename in the folder gives the key another inode than the one that is mounted.
+    pod.sh("sed -i s/edited/local/ /v/a; sed -i s/edited/renamed/ /w/a");
+    both_show("renamed");
+    pod.sh("printf again >/expression");
+    config.wait_for("a", "again");
+    both_show("again");
+}
+
+#[test]
+fn a_containers_sub_path_that_is_no_key_gets_a_warning() {
+    let scene = Scene::new();
+    scene.config_map("c", &[("app.conf", "1")]);
+    let mount = json!({"name": "v", "mountPath": "/file", "subPath": "app.cnf"});
+    let pod = scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).mount(mount).start();
+    pod.wait_for_event("SubPathNotFound", &["\"app.cnf\"", "empty folder"]);
 }
 
 #[test]

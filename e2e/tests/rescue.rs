@@ -58,13 +58,34 @@ fn an_edit_to_an_immutable_or_deleted_config_map_is_rescued() {
 }
 
 #[test]
-fn an_edit_that_an_admission_rule_rejects_is_rescued() {
+fn an_edit_that_an_admission_rule_rejects_is_rescued_whatever_status_it_chooses() {
     let scene = Scene::new();
-    scene.writable("c", &[("a", "1")]);
+    scene.writable("c", &[("a", "1"), ("b", "1")]);
     let pod = scene.pod("p").volume("v", COMMITS).start();
-    let _webhook = Webhook::start(&scene, Verdict::Deny(403));
-    pod.sh("printf ours >/v/a");
-    pod.wait_for_event("CommitRefused", &["403", "not today"]);
+    let webhook = Webhook::start(&scene, Verdict::Allow);
+    for (key, code) in [("a", 403), ("b", 409)] {
+        webhook.decide(Verdict::Deny(code));
+        pod.sh(&format!("printf ours >/v/{key}"));
+        pod.wait_for_event("CommitRefused", &[&format!("answered {code}"), "not today"]);
+    }
     pod.delete();
-    assert_eq!(driver::rescued(&pod), ["a rejected: ours"]);
+    assert_eq!(driver::rescued(&pod), ["a rejected: ours", "b rejected: ours"]);
+}
+
+#[test]
+fn a_local_file_and_a_write_to_a_replaced_file_are_rescued() {
+    let scene = Scene::new();
+    let config = scene.writable("c", &[("a", "1")]);
+    let pod = scene
+        .pod("p")
+        .volume("v", &format!("configMap=c {FOLLOW} commitChangesOn=modify conflictPolicy=merge"))
+        .start();
+    // Through the link, the pod writes to the old file the moment it is replaced.
+    pod.sh("cd /v; printf ours >notes; ln a a~");
+    pod.spawn("cd /v; until ! [ a -ef a~ ]; do usleep 1000; done; printf ours >a~");
+    config.patch(json!({"data": {"a": "theirs", "notes": "theirs"}}));
+    pod.wait_for_event("FileReplaced", &["\"notes\""]);
+    pod.wait_for_event("MergeConflict", &["\"a\"", "just as an update"]);
+    assert_eq!(pod.sh("cat /v/a /v/notes"), "theirstheirs");
+    assert_eq!(driver::rescued(&pod), ["a displaced: ours", "notes name-taken: ours"]);
 }

@@ -13,6 +13,7 @@ use tracing::Level;
 
 use super::daemon::serve_until_stopped;
 use super::{Failure, KubeletRoot};
+use crate::budget::Budget;
 use crate::cluster::{Authorization, Cluster};
 use crate::content::quantity::{format_bytes, parse_bytes};
 use crate::csi::Driver;
@@ -88,11 +89,13 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
             Authorization::None
         }
     };
-    let cluster = Cluster::new(node, authorization).await.map_err(|error| error.to_string())?;
+    let cluster = Cluster::new(node, authorization, Budget::new(arguments.memory_budget))
+        .await
+        .map_err(|error| error.to_string())?;
     let settings = Settings {
         kubelet_root: root.clone(),
         max_size_limit: arguments.max_size_limit,
-        memory_budget: arguments.memory_budget,
+
         rescue: Bounds {
             max_age: Duration::from_secs(arguments.rescue_max_age_days * 86_400),
             max_bytes: arguments.rescue_max_size,

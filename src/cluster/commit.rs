@@ -5,7 +5,7 @@ use std::time::Instant;
 use kube::api::{Patch, PatchParams};
 
 use super::error::timed;
-use super::{ApiError, Source};
+use super::{ApiError, Observed, Source};
 use crate::content::{Commit, PodRef};
 
 #[derive(Debug)]
@@ -27,6 +27,8 @@ impl Source {
             Ok(config_map) => Ok(self.offer(config_map)),
             Err(error) => Err(match error.code {
                 Some(404 | 409) => match self.refresh(Instant::now()).await {
+                    // Nothing has moved, so it was an admission rule that chose this status.
+                    Ok(Observed::Present(now)) if now.version == commit.onto.version => CommitFailure::Refused(error),
                     Ok(_) => CommitFailure::Outdated,
                     Err(error) => CommitFailure::Uncertain(error),
                 },

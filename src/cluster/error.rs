@@ -21,6 +21,10 @@ impl ApiError {
     pub(super) fn unanswered(message: impl Into<String>) -> Self {
         Self { code: None, retry_after: Duration::ZERO, message: message.into() }
     }
+
+    pub(super) fn retry_in(self, retry_after: Duration) -> Self {
+        Self { retry_after, ..self }
+    }
 }
 
 impl From<kube::Error> for ApiError {

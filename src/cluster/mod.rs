@@ -17,6 +17,7 @@ pub use events::{Events, Severity};
 pub use pods::NodePods;
 pub use source::{Observed, Source, Subscription};
 
+use crate::budget::Budget;
 use crate::content::text::with_causes;
 use crate::content::{ConfigMapRef, PodRef};
 use crate::shared::Shared;
@@ -27,18 +28,19 @@ pub struct Cluster {
     sources: Shared<ConfigMapRef, Source>,
     reviews: Shared<access::Question, Review>,
     pub events: Events,
+    pub budget: Arc<Budget>,
 }
 
 impl Cluster {
-    pub async fn new(node: &str, authorization: Authorization) -> Result<Self, ApiError> {
+    pub async fn new(node: &str, authorization: Authorization, budget: Arc<Budget>) -> Result<Self, ApiError> {
         let client = client().await?;
         let events = Events::start(client.clone(), node);
-        Ok(Self { client, authorization, sources: Shared::default(), reviews: Shared::default(), events })
+        Ok(Self { client, authorization, sources: Shared::default(), reviews: Shared::default(), events, budget })
     }
 
     /// The node's one view of this ConfigMap.
     pub fn source(&self, name: &ConfigMapRef) -> Arc<Source> {
-        self.sources.get(name.clone(), || Source::new(self.client.clone(), name.clone()))
+        self.sources.get(name.clone(), || Source::new(self.client.clone(), name.clone(), self.budget.charge()))
     }
 
     /// The check that this use of the ConfigMap needs, if it needs any.

@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use super::ApiError;
 use super::coalesce::Coalesced;
 use super::error::timed;
+use crate::budget::{self, Charge, source_cost};
 use crate::content::pace::Backoff;
 use crate::content::{ConfigMapRef, Key, Receipts, Snapshot, Value};
 use crate::shared::{Task, lock};
@@ -23,12 +24,15 @@ use crate::shared::{Task, lock};
 const LONGEST_SILENCE: Duration = Duration::from_secs(75);
 /// A watch that ends sooner than this has failed, and is not reopened at once.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+const UNAFFORDABLE_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default)]
 pub enum Observed {
     #[default]
     Nothing,
     Missing,
+    /// It exists, and the memory budget has no room for it.
+    Unaffordable,
     Present(Arc<Snapshot>),
 }
 
@@ -45,6 +49,7 @@ pub struct Source {
     /// The last read, as the version from which a watch can go on.
     read: Coalesced<String>,
     watcher: Mutex<Weak<Task<()>>>,
+    charge: Mutex<Charge>,
 }
 
 /// Keeps the ConfigMap watched. The watch ends with its last subscription.
@@ -63,9 +68,16 @@ impl Subscription {
 }
 
 impl Source {
-    pub(super) fn new(client: kube::Client, name: ConfigMapRef) -> Self {
+    pub(super) fn new(client: kube::Client, name: ConfigMapRef, charge: Charge) -> Self {
         let api = Api::namespaced(client, &name.namespace);
-        Self { api, name, latest: watch::Sender::default(), read: Coalesced::default(), watcher: Mutex::default() }
+        Self {
+            api,
+            name,
+            latest: watch::Sender::default(),
+            read: Coalesced::default(),
+            watcher: Mutex::default(),
+            charge: charge.into(),
+        }
     }
 
     pub fn observed(&self) -> Observed {
@@ -96,7 +108,15 @@ impl Source {
             None => Latest { version: list_version.clone(), observed: Observed::Missing },
         };
         self.advance(found, Some(&version_before));
-        Ok(list_version)
+        self.check_affordable().map(|()| list_version)
+    }
+
+    /// Failing ends the watch, which frees its buffers, and the ConfigMap is read again later.
+    fn check_affordable(&self) -> Result<(), ApiError> {
+        match self.latest.borrow().observed {
+            Observed::Unaffordable => Err(ApiError::unanswered(budget::USED_UP).retry_in(UNAFFORDABLE_PAUSE)),
+            _ => Ok(()),
+        }
     }
 
     /// Returns the object's version.
@@ -112,13 +132,22 @@ impl Source {
     /// turns versions back.
     fn advance(&self, next: Latest, read_after: Option<&str>) {
         self.latest.send_if_modified(|latest| {
-            let supersedes = next.version != latest.version
-                && (is_newer(&next.version, &latest.version) || read_after == Some(&latest.version));
+            let is_news = next.version != latest.version || matches!(latest.observed, Observed::Unaffordable);
+            let supersedes =
+                is_news && (is_newer(&next.version, &latest.version) || read_after == Some(&latest.version));
             if supersedes {
-                *latest = next;
+                *latest = Latest { observed: self.afford(next.observed), version: next.version };
             }
             supersedes
         });
+    }
+
+    fn afford(&self, observed: Observed) -> Observed {
+        let cost = if let Observed::Present(snapshot) = &observed { source_cost(&snapshot.values) } else { 0 };
+        let mut charge = lock(&self.charge);
+        let affordable = charge.try_grow_into_reserve(cost);
+        charge.set(if affordable { cost } else { 0 });
+        if affordable { observed } else { Observed::Unaffordable }
     }
 
     async fn keep_watching(self: Arc<Self>, mut since: Instant) {
@@ -176,6 +205,7 @@ impl Source {
                 WatchEvent::Bookmark(bookmark) => bookmark.metadata.resource_version,
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
             };
+            self.check_affordable()?;
         }
     }
 
@@ -220,7 +250,11 @@ mod tests {
     /// Its client is never used.
     fn source() -> Source {
         let client = kube::Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
-        Source::new(client, ConfigMapRef { namespace: "n".into(), name: "c".into() })
+        Source::new(
+            client,
+            ConfigMapRef { namespace: "n".into(), name: "c".into() },
+            budget::Budget::new(1 << 20).charge(),
+        )
     }
 
     fn at(version: &str) -> ConfigMap {
@@ -245,6 +279,15 @@ mod tests {
         source.advance(Latest { version: "12".into(), observed: Observed::Missing }, None);
         source.offer(at("11"));
         assert_eq!(shown(&source), None);
+    }
+
+    #[tokio::test]
+    async fn a_config_map_that_outgrows_the_budget_is_not_kept() {
+        let source = source();
+        source.offer(ConfigMap { data: Some([("a".into(), "x".repeat(1 << 20))].into()), ..at("10") });
+        assert!(matches!(source.observed(), Observed::Unaffordable) && source.check_affordable().is_err());
+        source.advance(present(at("10")), Some("10"));
+        assert_eq!(shown(&source).as_deref(), Some("10"));
     }
 
     #[tokio::test]

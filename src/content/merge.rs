@@ -126,9 +126,10 @@ fn merge_lines(base: &Lines, ours: &Lines, theirs: &Lines) -> Option<String> {
 
 fn overlap(first: &Hunk, second: &Hunk) -> bool {
     let touching = first.replaced.end == second.replaced.start;
-    // Both sides may have added the same line where they meet, and it must not be doubled.
-    let repeats_a_line = || first.lines.last().is_some_and(|line| second.lines.first() == Some(line));
-    first.replaced.end > second.replaced.start || first.replaced == second.replaced || (touching && repeats_a_line())
+    // Both sides may have added the same lines where they meet, and those must not be doubled.
+    let repeats_lines =
+        || (1..=first.lines.len().min(second.lines.len())).any(|count| first.lines.ends_with(&second.lines[..count]));
+    first.replaced.end > second.replaced.start || first.replaced == second.replaced || (touching && repeats_lines())
 }
 
 fn is_json(text: &str) -> bool {
@@ -177,6 +178,7 @@ mod tests {
             ("a\n", "a\nb\n", "a\nc\n"),
             ("a\nb\nc\nd\n", "a\nd\n", "a\nb\nx\nc\nd\n"),
             ("a\nb\n", "A\nx\nb\n", "a\nx\nb\n"),
+            ("a\nb\n", "a\nb\nx\ny\n", "a\nB\nx\ny\n"),
         ] {
             assert_eq!(merged(base, ours, theirs), None, "{ours:?} and {theirs:?}");
         }

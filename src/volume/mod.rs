@@ -1,7 +1,6 @@
 //! Volumes: their attributes, their files, their sync decisions and their records on disk.
 
 mod attributes;
-mod budget;
 mod files;
 mod hints;
 mod mounts;

@@ -31,7 +31,9 @@ pub enum Notice {
     },
     NotCommitted(Vec<Key>),
     FileTooLarge(Key),
+    TooManyNewFiles(usize),
     FolderInTheWay(Key),
+    SubPathIsNoKey(Key),
     ConfigMapDeleted,
     KeyRemoved(Key),
     Access(Rights),
@@ -78,7 +80,9 @@ impl Reason {
             ("CommitRefused", format!("the edit of {keys} was not committed to ConfigMap {source}, because {cause}"))
         };
         match self {
-            Self::Oversize => refused("that would exceed 1 MiB; make the file smaller, or set oversizePolicy for text"),
+            Self::Oversize => {
+                refused("that would exceed 1 MiB; make the files smaller, or set oversizePolicy for text")
+            }
             Self::Immutable => refused("the ConfigMap is immutable; re-create it without that field"),
             Self::Deleted => refused("the ConfigMap is deleted; re-create it"),
             Self::Revoked => refused("the pod's access is revoked; grant it again"),
@@ -162,7 +166,19 @@ impl Notice {
             Self::FolderInTheWay(key) => (
                 "SyncFailed",
                 format!(
-                    "key \"{key}\" of ConfigMap {source} cannot be written, because a folder has its name; remove the folder"
+                    "key \"{key}\" of ConfigMap {source} cannot be written, because a folder has its name; remove the folder, or re-create the pod if a container has it mounted"
+                ),
+            ),
+            Self::TooManyNewFiles(most) => (
+                "CommitRefused",
+                format!(
+                    "more than {most} new files wait to become keys, and the rest are not read yet; narrow commitPattern"
+                ),
+            ),
+            Self::SubPathIsNoKey(key) => (
+                "SubPathNotFound",
+                format!(
+                    "a container's subPath \"{key}\" is no key of ConfigMap {source}, so the container gets an empty folder; correct it, or add the key and re-create the pod"
                 ),
             ),
             Self::ConfigMapDeleted => (
@@ -228,9 +244,7 @@ pub enum SyncError {
     Files(io::Error),
     #[error("the driver cannot write to the node's disk: {0}; free space below the kubelet's root folder")]
     Disk(io::Error),
-    #[error(
-        "the driver's memory budget on this node is used up; remove volumes there, or raise the chart value node.memoryBudget"
-    )]
+    #[error("{}", crate::budget::USED_UP)]
     Budget,
 }
 

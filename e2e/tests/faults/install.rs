@@ -22,7 +22,7 @@ fn without_authorization_any_pod_may_commit_anywhere_and_the_log_warns() {
 #[test]
 fn the_memory_budget_refuses_publishes_until_there_is_room() {
     let scene = Scene::alone();
-    let _configured = driver::configure("node.memoryBudget=1Mi,node.maxSizeLimit=2Mi,node.serveWarmMetalName=false");
+    let _configured = driver::configure("node.memoryBudget=3Mi,node.maxSizeLimit=2Mi,node.serveWarmMetalName=false");
     wait_for(1, || {
         api::get("/apis/storage.k8s.io/v1/csinodes/node1")["spec"]["drivers"].as_array().map_or(0, Vec::len)
     });
@@ -34,6 +34,51 @@ fn the_memory_budget_refuses_publishes_until_there_is_room() {
     first.delete();
     second.wait_until_running();
     second.delete();
+}
+
+#[test]
+fn a_tenant_that_hoards_memory_is_held_to_the_budget_and_its_rescued_edits_to_their_bound() {
+    let scene = Scene::alone();
+    let _configured =
+        driver::configure("node.memoryBudget=16Mi,node.resources.limits.memory=64Mi,node.rescue.maxSize=2Mi");
+    let (hoarded, quiet) = (scene.config_map("hoarded", &[("a", "")]), scene.writable("quiet", &[("a", "0")]));
+    let hoarder = scene.pod("hoarder").volume("v", &format!("configMap=hoarded {FOLLOW} sizeLimit=64Mi")).start();
+    let other = scene
+        .pod("other")
+        .volume("v", "configMap=quiet keepCurrentAlways=true commitChangesOn=modify conflictPolicy=override")
+        .start();
+    let (path, process) = (hoarder.path("/v/a"), driver::pod().pid());
+
+    // Each version that stays open is a megabyte that the driver wrote.
+    let mut open = Vec::new();
+    while hoarder.events("SyncFailed").is_empty() {
+        assert!(open.len() < 30, "the driver keeps on writing");
+        let version = format!("{}{}", open.len(), "x".repeat(1_000_000));
+        hoarded.set("a", &version);
+        wait_until("it arrives or is held up", || {
+            std::fs::read_to_string(&path).unwrap() == version || !hoarder.events("SyncFailed").is_empty()
+        });
+        open.push(std::fs::File::open(&path).unwrap());
+    }
+    hoarder.wait_for_event("SyncFailed", &["memory budget"]);
+    quiet.set("a", "1");
+    other.wait_for("/v/a", "1");
+    other.sh("printf 2 >/v/a");
+    quiet.wait_for("a", "2");
+    drop(open);
+    wait_until("it has caught up", || std::fs::read_to_string(&path).unwrap() == hoarded.get("a"));
+    assert_eq!(driver::pod().pid(), process);
+    hoarder.delete();
+
+    scene.writable("full", &[("a", ""), ("b", "")]);
+    let refused =
+        scene.pod("refused").volume("v", "configMap=full commitChangesOn=modify conflictPolicy=override").start();
+    for key in ["a", "b"] {
+        refused.sh(&format!("yes | head -c 1100000 >/v/{key}"));
+        refused.wait_for_event("CommitRefused", &[&format!("\"{key}\"")]);
+    }
+    assert_eq!(driver::rescued(&refused).iter().map(|entry| &entry[..10]).collect::<Vec<_>>(), ["b oversize"]);
+    [other, refused].iter().for_each(Pod::delete);
 }
 
 #[test]

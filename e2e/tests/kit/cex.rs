@@ -23,6 +23,8 @@ pub struct Cards {
 impl Cards {
     pub fn take() -> Self {
         let cards = Self { _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner) };
+        // The demo leaves a pod that holds a device.
+        Pod::existing("shop", "signer").delete();
         cards.configure(&[]);
         wait_until_ready();
         wait_for(json!({}), allocatable);

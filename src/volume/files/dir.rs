@@ -119,6 +119,12 @@ impl Dir {
         Ok(fcntl::renameat2(&self.0, name, &to.0, new_name, flags)?)
     }
 
+    /// What all files of its filesystem occupy, those that are deleted but still open included.
+    pub fn bytes_in_use(&self) -> io::Result<u64> {
+        let filesystem = nix::sys::statvfs::fstatvfs(&self.0)?;
+        Ok((filesystem.blocks() - filesystem.blocks_free()) * filesystem.fragment_size())
+    }
+
     pub fn hard_link(&self, name: &str, to: &Self) -> io::Result<()> {
         Ok(unistd::linkat(&self.0, name, &to.0, name, AtFlags::empty())?)
     }

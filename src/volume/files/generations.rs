@@ -80,10 +80,7 @@ impl Generations {
             if !values.contains_key(key) {
                 tree.data.remove(key.as_str())?;
             } else if tree.data.link_target(key.as_str()).as_ref() != Some(&target) {
-                match link(tree, key.as_str(), &target) {
-                    Err(error) if error.kind() == io::ErrorKind::IsADirectory => {}
-                    other => other?,
-                }
+                link(tree, key.as_str(), &target)?;
             }
         }
         self.prune(tree, MOST_RETIRED, now)

@@ -4,6 +4,7 @@ mod dir;
 mod generations;
 pub mod interruption;
 mod lease;
+mod pins;
 mod read;
 mod tree;
 

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -24,9 +25,9 @@ pub enum Found {
 }
 
 impl Dir {
-    /// Reads a regular file that no one is writing, if `admit` accepts its size.
-    pub fn read(&self, name: &str, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
-        Ok(self.read_and_hold(name, Lease::NoWriters, admit)?.0)
+    /// Reads a regular file that no one is writing. If it is not the `known` content, `admit` must accept its size.
+    pub fn read(&self, name: &str, known: Option<&Value>, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
+        Ok(self.read_and_hold(name, Lease::NoWriters, known, admit)?.0)
     }
 
     /// Also returns the open file, which keeps the lease.
@@ -34,6 +35,7 @@ impl Dir {
         &self,
         name: &str,
         lease: Lease,
+        known: Option<&Value>,
         admit: impl FnOnce(u64) -> bool,
     ) -> io::Result<(Found, Option<File>)> {
         let access = if matches!(lease, Lease::Exclusive) { OFlag::O_RDWR } else { OFlag::O_RDONLY };
@@ -44,7 +46,11 @@ impl Dir {
         if !lease.take(&file)? {
             return Ok((Found::Busy, None));
         }
-        Ok((read_whole(&file, admit)?, Some(file)))
+        let found = match known {
+            Some(known) if holds(&file, known)? => Found::File(known.clone()),
+            _ => read_whole(&file, admit)?,
+        };
+        Ok((found, Some(file)))
     }
 
     /// For files that are about to vanish, when what is there now is better than nothing.
@@ -72,6 +78,22 @@ impl Dir {
             Err(error) => Err(error.into()),
         }
     }
+}
+
+/// Compares piece by piece, so that an unchanged file takes no memory.
+fn holds(file: &File, content: &Value) -> io::Result<bool> {
+    const PIECE: usize = 16 << 10;
+    if file.metadata()?.len() != content.size() {
+        return Ok(false);
+    }
+    let mut buffer = [0; PIECE];
+    for (offset, piece) in (0..).step_by(PIECE).zip(content.bytes().chunks(PIECE)) {
+        file.read_exact_at(&mut buffer[..piece.len()], offset)?;
+        if buffer[..piece.len()] != *piece {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn read_whole(file: &File, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
@@ -102,7 +124,7 @@ mod tests {
         File::create(path.join("sparse")).unwrap().set_len(1 << 40).unwrap();
         let writer = File::create(path.join("open")).unwrap();
 
-        let read = |name| dir.read(name, |size| size < 100).unwrap();
+        let read = |name| dir.read(name, None, |size| size < 100).unwrap();
         assert_eq!(
             ["file", "folder", "link", "pipe", "sparse", "open", "none"].map(read),
             [

@@ -2,30 +2,30 @@
 //!
 //! A file is always completed in `work` first, so the pod never sees a temporary or unfinished one.
 
-use std::fs::{self, File};
+use std::cell::Cell;
+use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, OFlag, RenameFlags, fallocate};
 
 use super::lease::Lease;
-use super::{Dir, Found, Kind, Permissions, interruption};
+use super::{Dir, Found, Permissions, interruption};
 use crate::content::{Key, Value};
 
 const DATA: &str = "data";
 const WORK: &str = "work";
 const STAGED: &str = "staged";
-/// Files of removed keys that a container still has mounted.
-const PINNED: &str = "pinned";
 
 pub struct Tree {
     pub data: Dir,
     pub work: Dir,
     pub permissions: Permissions,
     /// Where the kubelet keeps this volume's `subPath` mounts.
-    sub_path_mounts: PathBuf,
+    pub(super) sub_path_mounts: PathBuf,
+    written: Cell<u64>,
 }
 
 /// What the driver believes to be under a name that it is about to replace.
@@ -37,10 +37,6 @@ pub struct Expected<'a> {
 }
 
 impl Expected<'_> {
-    fn admits(&self, size: u64) -> bool {
-        self.content.is_some_and(|content| content.size() == size)
-    }
-
     fn is(&self, found: &Found) -> bool {
         match found {
             Found::File(content) => self.content == Some(content),
@@ -69,7 +65,13 @@ impl Tree {
     ) -> io::Result<(Self, T)> {
         let root = Dir::open(root)?;
         let work = root.private_folder(WORK)?;
-        let tree = Self { data: root.create_folder("unfinished", permissions)?, work, permissions, sub_path_mounts };
+        let tree = Self {
+            data: root.create_folder("unfinished", permissions)?,
+            work,
+            permissions,
+            sub_path_mounts,
+            written: Cell::new(0),
+        };
         let filled = fill(&tree)?;
         root.rename("unfinished", &root, DATA, RenameFlags::RENAME_NOREPLACE)?;
         Ok((tree, filled))
@@ -77,7 +79,21 @@ impl Tree {
 
     pub fn open(root: &Path, permissions: Permissions, sub_path_mounts: PathBuf) -> io::Result<Self> {
         let root = Dir::open(root)?;
-        Ok(Self { data: root.folder(DATA)?, work: root.folder(WORK)?, permissions, sub_path_mounts })
+        Ok(Self {
+            data: root.folder(DATA)?,
+            work: root.folder(WORK)?,
+            permissions,
+            sub_path_mounts,
+            written: Cell::new(0),
+        })
+    }
+
+    /// Notes that the driver has written files with this footprint, and returns how much of all it wrote may still be
+    /// in memory. A replaced file stays there, at the driver's cost, for as long as the pod keeps it open.
+    pub fn still_occupied(&self, newly_written: u64) -> u64 {
+        let written = self.written.get().saturating_add(newly_written);
+        self.written.set(written.min(self.work.bytes_in_use().unwrap_or(written)));
+        self.written.get()
     }
 
     /// Writes a file of a tree that no pod sees yet.
@@ -100,13 +116,26 @@ impl Tree {
         self.work.rename(STAGED, &self.data, key.as_str(), RenameFlags::empty())
     }
 
-    /// Writes over the file, whatever the pod did to it.
+    /// Writes over the file, and over an earlier one that a container has mounted, whatever the pod did to them.
     pub fn put_in_place(&self, key: &Key, value: Option<&Value>) -> io::Result<()> {
-        let Some(value) = value else { return self.remove_or_keep_pinned(key) };
-        match self.data.open_regular(key.as_str(), OFlag::O_WRONLY)? {
-            Ok(file) => overwrite(&file, value),
-            Err(Found::Busy) => Err(io::Error::other(format!("the pod is holding {key}"))),
-            Err(_) => self.create_or_bring_back(key, value, RenameFlags::empty()),
+        self.is_stranded(key)?;
+        self.write_in_place(key, value)?;
+        // Asked again, because a removal strands the file, and a new one needs its link.
+        match (self.is_stranded(key)?, value) {
+            (true, Some(value)) => self
+                .pinned()?
+                .open_regular(key.as_str(), OFlag::O_WRONLY)?
+                .map_or(Ok(()), |file| overwrite(&file, value)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Writes over the file alone.
+    pub fn write_in_place(&self, key: &Key, value: Option<&Value>) -> io::Result<()> {
+        match (self.data.open_regular(key.as_str(), OFlag::O_WRONLY)?, value) {
+            (Ok(file), Some(value)) => overwrite(&file, value),
+            (Err(Found::Busy), Some(_)) => Err(io::Error::other(format!("the pod is holding {key}"))),
+            _ => self.put_by_rename(key, value),
         }
     }
 
@@ -115,7 +144,7 @@ impl Tree {
     /// A writer can still slip in between the check and the trade. What it writes ends up under `staged`.
     pub fn exchange(&self, key: &Key, expected: Expected, staged: &str, removes: bool) -> io::Result<bool> {
         let name = key.as_str();
-        let (found, held) = self.data.read_and_hold(name, Lease::NoWriters, |size| expected.admits(size))?;
+        let (found, held) = self.data.read_and_hold(name, Lease::NoWriters, expected.content, |_| false)?;
         if !expected.is(&found) || held.as_ref().is_some_and(|file| Lease::NoWriters.is_contested(file)) {
             return Ok(false);
         }
@@ -129,47 +158,38 @@ impl Tree {
 
     /// Writes over the key's file, or removes it, unless the pod has changed it or is writing it.
     pub fn rewrite(&self, key: &Key, expected: Expected, value: Option<&Value>) -> io::Result<bool> {
-        let name = key.as_str();
-        let (mut found, mut held) = self.data.read_and_hold(name, Lease::Exclusive, |size| expected.admits(size))?;
-        if found == Found::Busy {
-            // Perhaps only readers have it open. The write then goes unguarded, since a read lease would block it.
-            (found, held) = (self.data.read(name, |size| expected.admits(size))?, None);
-        }
+        let (found, held) = hold_for_rewrite(&self.data, key, expected.content)?;
         if !expected.is(&found) {
             return Ok(false);
         }
         unless_raced(match (found, held, value) {
             (_, Some(file), Some(value)) => overwrite(&file, value),
-            (Found::Missing, _, Some(value)) => self.create_or_bring_back(key, value, RenameFlags::RENAME_NOREPLACE),
-            (_, _held, _) => self.put_in_place(key, value),
+            (Found::Missing, _, Some(_)) => {
+                self.stage(STAGED, value)?;
+                self.work.rename(STAGED, &self.data, key.as_str(), RenameFlags::RENAME_NOREPLACE)
+            }
+            (_, _held, _) => self.write_in_place(key, value),
         })
     }
 
-    /// A container's mount is tied to the inode, so a key that returns must get that inode again.
-    fn remove_or_keep_pinned(&self, key: &Key) -> io::Result<()> {
-        match self.data.entry(key.as_str())? {
-            Some(entry) if entry.kind == Kind::File && self.is_mounted_by_sub_path(entry.device, entry.inode) => {
-                self.data.rename(key.as_str(), &self.work.private_folder(PINNED)?, key.as_str(), RenameFlags::empty())
-            }
-            _ => self.data.remove(key.as_str()),
-        }
+    /// The same for the earlier file that a container has mounted.
+    pub fn rewrite_stranded(&self, key: &Key, expected: &Value, value: &Value) -> io::Result<bool> {
+        let pinned = self.pinned()?;
+        let file = match hold_for_rewrite(&pinned, key, Some(expected))? {
+            (Found::File(_), None) => pinned.open_regular(key.as_str(), OFlag::O_WRONLY)?.ok(),
+            (Found::File(_), held) => held,
+            _ => None,
+        };
+        file.map_or(Ok(false), |file| overwrite(&file, value).map(|()| true))
     }
+}
 
-    fn create_or_bring_back(&self, key: &Key, value: &Value, flags: RenameFlags) -> io::Result<()> {
-        if let Ok(pinned) = self.work.folder(PINNED)
-            && let Ok(file) = pinned.open_regular(key.as_str(), OFlag::O_WRONLY)?
-        {
-            overwrite(&file, value)?;
-            return pinned.rename(key.as_str(), &self.data, key.as_str(), flags);
-        }
-        self.stage(STAGED, Some(value))?;
-        self.work.rename(STAGED, &self.data, key.as_str(), flags)
-    }
-
-    fn is_mounted_by_sub_path(&self, device: u64, inode: u64) -> bool {
-        let children = |path: &Path| fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut mounts = children(&self.sub_path_mounts).flat_map(|container| children(&container).collect::<Vec<_>>());
-        mounts.any(|mount| fs::symlink_metadata(mount).is_ok_and(|file| (file.dev(), file.ino()) == (device, inode)))
+/// Finds a file only if it has the expected content, and locks everyone out of it if it can.
+fn hold_for_rewrite(folder: &Dir, key: &Key, expected: Option<&Value>) -> io::Result<(Found, Option<File>)> {
+    match folder.read_and_hold(key.as_str(), Lease::Exclusive, expected, |_| false)? {
+        // Perhaps only readers have it open. The write then goes unguarded, since a read lease would block it.
+        (Found::Busy, _) => Ok((folder.read(key.as_str(), expected, |_| false)?, None)),
+        other => Ok(other),
     }
 }
 

@@ -19,7 +19,6 @@ pub use publish::Request;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tracing::Instrument;
 
-use super::budget::Budget;
 use super::files::Tree;
 use super::hints::Hints;
 use super::mounts;
@@ -33,14 +32,14 @@ use crate::shared::{Shared, blocking, lock};
 pub struct Settings {
     pub kubelet_root: PathBuf,
     pub max_size_limit: u64,
-    pub memory_budget: u64,
+
     pub rescue: Bounds,
 }
 
 pub struct Volumes {
     settings: Settings,
     cluster: Arc<Cluster>,
-    budget: Arc<Budget>,
+
     hints: Arc<Hints>,
     rescue: Arc<Rescue>,
     locks: Shared<String, tokio::sync::Mutex<()>>,
@@ -70,7 +69,7 @@ impl Volumes {
             record: record.clone(),
             places: self.places(&target.id),
             sub_path_mounts: target.sub_path_mounts(),
-            charge: self.budget.charge(),
+            charge: self.cluster.budget.charge(),
         }
     }
 

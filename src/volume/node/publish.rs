@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Error, Running, Volumes, discard, mount_tmpfs};
+use crate::budget::footprint;
 use crate::cluster::{Observed, Rights, Severity};
 use crate::content::quantity::format_bytes;
 use crate::content::text::nearest;
@@ -74,10 +75,16 @@ impl Volumes {
         let (source, review) =
             (self.cluster.source(config_map), self.cluster.review(&pod, config_map, commit.is_some()));
         let failed = |doing: String| move |cause| Error::Api { doing, cause };
-        let (rights, observed, by_sub_path) = tokio::join!(
+        let (rights, observed, sub_paths) = tokio::join!(
             async { Ok(if let Some(review) = &review { review.rights(started).await?.0 } else { Rights::All }) },
             source.refresh(started),
-            async { Ok(attributes.replaces_files() && self.cluster.mounts_by_sub_path(&pod, &target.name).await?) },
+            async {
+                if attributes.replaces_files() {
+                    self.cluster.sub_paths(&pod, &target.name).await
+                } else {
+                    Ok(Vec::new())
+                }
+            },
         );
         // The grant comes first, so that a pod without it learns nothing of the ConfigMap.
         check_rights(
@@ -87,15 +94,19 @@ impl Volumes {
         )?;
         let values =
             initial_values(observed.map_err(failed(format!("reading ConfigMap {config_map}")))?, &attributes.options)?;
-        if by_sub_path.map_err(failed(format!("reading pod {pod}")))? {
+        let sub_paths = sub_paths.map_err(failed(format!("reading pod {pod}")))?;
+        if !sub_paths.is_empty() {
             attributes.adapt_to_sub_path_mount()?;
         }
+        let no_keys: Vec<_> =
+            sub_paths.iter().filter_map(|path| Key::new(path)).filter(|key| !values.contains_key(key)).collect();
 
         let record = Arc::new(Record {
             pod,
             name: target.name.clone(),
             read_only: request.read_only,
             group: request.group,
+            footprint: footprint(values.values()),
             options: attributes.options,
         });
         let (volumes, new_target, new_record) = (self.clone(), target.clone(), record.clone());
@@ -105,6 +116,7 @@ impl Volumes {
             .warnings
             .into_iter()
             .for_each(|warning| self.reporter(&record).report(&Notice::IgnoredAttribute(warning)));
+        no_keys.into_iter().for_each(|key| self.reporter(&record).report(&Notice::SubPathIsNoKey(key)));
         self.start_owner(target, record, engine, Stage::Published, started);
         Ok(())
     }

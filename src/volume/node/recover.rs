@@ -6,13 +6,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
-use nix::sys::statvfs::statvfs;
-
 use super::{Error, Settings, Volumes, discard, mount_tmpfs};
 use crate::cluster::Cluster;
 use crate::content::pace::Backoff;
 use crate::shared::{blocking, lock};
-use crate::volume::budget::Budget;
+
 use crate::volume::files::Tree;
 use crate::volume::hints::Hints;
 use crate::volume::mounts;
@@ -30,7 +28,6 @@ impl Volumes {
         let folder = Places::all(&settings.kubelet_root);
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         let volumes = Arc::new(Self {
-            budget: Budget::new(settings.memory_budget),
             hints: Hints::start()?,
             rescue: Arc::new(Rescue::open(&settings.kubelet_root, settings.rescue)?),
             locks: Default::default(),
@@ -106,11 +103,7 @@ impl Volumes {
             Some((_, Err(error))) if published || error.kind() != io::ErrorKind::NotFound => {
                 return Err(format!("its journal on the node is damaged ({error})"));
             }
-            None if published => {
-                let occupied = statvfs(&places.tmpfs)
-                    .map_or(0, |tmpfs| (tmpfs.blocks() - tmpfs.blocks_free()) * tmpfs.fragment_size());
-                Mirror::open(parts, occupied, started).map(|volume| Engine::Mirror(volume.into()))
-            }
+            None if published => Mirror::open(parts, started).map(|volume| Engine::Mirror(volume.into())),
             // It holds no edit, and its pod gets a new volume if it returns.
             Some(_) | None => return discard(&places).map_err(|error| error.to_string()),
         };

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::grant::ago;
 use super::{Link, Owner, Stage, sleep_until};
-use crate::cluster::{ApiError, CommitFailure};
+use crate::cluster::{ApiError, CommitFailure, Observed};
 use crate::content::pace::{Backoff, RateLimit, between};
 use crate::content::{Commit, Receipt};
 use crate::shared::{Task, blocking};
@@ -172,7 +172,7 @@ impl Courier {
     }
 
     fn send(&mut self, link: &Link, commit: Commit) -> Option<Instant> {
-        let (source, record) = (link.source.clone(), link.reporter.record.clone());
+        let (source, record) = (link.source(), link.reporter.record.clone());
         self.request =
             Some(Task::spawn(async move { Reply::Commit(commit.receipt, source.commit(&commit, &record.pod).await) }));
         None
@@ -180,13 +180,16 @@ impl Courier {
 
     fn refresh(&mut self, link: &mut Link, released: Instant) -> Option<Instant> {
         link.demand_rights(released);
+        if matches!(link.source().observed(), Observed::Unaffordable) {
+            self.refreshed = None;
+        }
         if self.request.is_some() || self.refreshed == Some(released) {
             return None;
         }
         if Instant::now() < self.retry_at {
             return Some(self.retry_at);
         }
-        let source = link.source.clone();
+        let source = link.source();
         self.request =
             Some(Task::spawn(async move { Reply::Refresh(released, source.refresh(released).await.map(drop)) }));
         None

@@ -13,7 +13,11 @@ pub async fn run(owner: &mut Owner, mut volume: Box<Mirror>) -> Box<Mirror> {
     let (mut shown_version, mut wake) = (None, None);
     while !matches!(*owner.stage.borrow_and_update(), Stage::Released { .. }) {
         let next = match owner.link.watches().then(|| owner.link.remote()) {
-            Some(Remote::Writable(snapshot)) if shown_version.as_ref() != Some(&snapshot.version) => Some(snapshot),
+            Some(Remote::Writable(snapshot))
+                if shown_version.as_ref() != Some(&snapshot.version) || volume.is_behind() =>
+            {
+                Some(snapshot)
+            }
             _ => None,
         };
         if next.is_some() || wake.is_some() || (owner.link.watches() && shown_version.is_none()) {

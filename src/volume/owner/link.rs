@@ -39,7 +39,8 @@ impl Reporter {
 
 pub struct Link {
     pub reporter: Reporter,
-    pub source: Arc<Source>,
+    /// A snapshot that never commits has no use for it, and does not keep it in memory.
+    source: Option<Arc<Source>>,
     subscription: Option<Subscription>,
     grant: Option<Grant>,
     /// These are reported once each, and again only after they were over.
@@ -50,7 +51,9 @@ pub struct Link {
 impl Link {
     /// What was read or reviewed at `since` or later is not asked for again.
     pub fn new(reporter: Reporter, source: Arc<Source>, review: Option<Arc<Review>>, since: Instant) -> Self {
-        let subscription = reporter.record.options.watches().then(|| source.subscribe(since));
+        let options = &reporter.record.options;
+        let subscription = options.watches().then(|| source.subscribe(since));
+        let source = (options.follows || options.commit.is_some()).then_some(source);
         Self {
             reporter,
             source,
@@ -61,16 +64,21 @@ impl Link {
         }
     }
 
+    pub fn source(&self) -> Arc<Source> {
+        self.source.clone().unwrap_or_else(|| self.reporter.cluster.source(&self.reporter.record.options.config_map))
+    }
+
     pub fn watches(&self) -> bool {
         self.subscription.is_some()
     }
 
     /// The ConfigMap, as far as the pod may know it.
     pub fn remote(&mut self) -> Remote {
-        let remote = match (self.rights_since(ago(grant::LIFETIME)), self.source.observed()) {
+        let remote = match (self.rights_since(ago(grant::LIFETIME)), self.source().observed()) {
             (Some(Rights::Nothing), _) => return Remote::Forbidden,
             (None, _) | (_, Observed::Nothing) => return Remote::Unknown,
             (_, Observed::Missing) => Remote::Missing,
+            (_, Observed::Unaffordable) => Remote::Unknown,
             (Some(Rights::ReadOnly), Observed::Present(snapshot)) => Remote::ReadOnly(snapshot),
             (Some(Rights::All), Observed::Present(snapshot)) => Remote::Writable(snapshot),
         };
@@ -79,7 +87,8 @@ impl Link {
             Remote::ReadOnly(snapshot) | Remote::Writable(snapshot) => {
                 single_key.filter(|key| !snapshot.values.contains_key(*key)).cloned().map(Notice::KeyRemoved)
             }
-            _ => Some(Notice::ConfigMapDeleted),
+            Remote::Missing => Some(Notice::ConfigMapDeleted),
+            _ => Some(Notice::SyncFailed(SyncError::Budget.to_string())),
         };
         if absence != self.absence && self.watches() {
             absence.iter().for_each(|notice| self.reporter.report(notice));

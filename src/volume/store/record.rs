@@ -18,6 +18,8 @@ pub struct Record {
     pub read_only: bool,
     /// The pod's `fsGroup`.
     pub group: Option<u32>,
+    /// What its files occupied at first, for the memory budget.
+    pub footprint: u64,
     pub options: Options,
 }
 

@@ -99,7 +99,7 @@ impl Rescue {
 
     pub fn content(kubelet_root: &Path, id: &str) -> io::Result<impl Read + use<>> {
         if !is_id(id) {
-            return Err(io::ErrorKind::NotFound.into());
+            return Err(io::Error::other("an id is 16 hex digits"));
         }
         Ok(open_entry(&folder(kubelet_root).join(id))?.1)
     }
@@ -118,7 +118,11 @@ impl Rescue {
         Ok(id)
     }
 
-    /// For an entry that a later edit of the same file has superseded.
+    pub fn contains(&self, id: &str) -> bool {
+        lock(&self.entries).iter().any(|entry| entry.id == id)
+    }
+
+    /// For an entry that has been committed after all, or that a later edit of the same file has superseded.
     pub fn forget(&self, id: &str) {
         let mut entries = lock(&self.entries);
         if let Some(index) = entries.iter().position(|entry| entry.id == id) {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::write_back::{Phase, WriteBack};
+use crate::budget::{footprint, synced_cost};
 use crate::content::merge::stale_ancestor;
 use crate::content::{Key, Value};
-use crate::volume::budget::{footprint, synced_cost};
 use crate::volume::files::{Found, Kind};
 use crate::volume::hints::Touched;
 use crate::volume::notice::{Notice, Reason, SyncError};
@@ -17,6 +17,8 @@ pub(super) const EMPTY_SETTLES: Duration = Duration::from_millis(200);
 /// An editor may move a file away before it writes the new one, and its temporary files come and go.
 const NAME_SETTLES: Duration = Duration::from_secs(2);
 const MOST_NEW_FILES: usize = 64;
+/// How many files may wait at a time to become keys.
+const MOST_NEW_KEYS: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Condition {
@@ -49,6 +51,7 @@ struct Usage {
     base: u64,
     versions: u64,
     edited_bytes: u64,
+    new_keys: usize,
 }
 
 impl WriteBack {
@@ -57,14 +60,15 @@ impl WriteBack {
         touched.add(hints.clone());
         // A file that was touched again starts its wait again.
         for (key, condition) in &mut self.conditions {
-            if let Condition::Unsettled(doubt, since) = condition
-                && match hints {
-                    Touched::These(keys) => keys.contains(key),
-                    Touched::Any => *doubt != Doubt::New,
-                }
+            if let (Condition::Unsettled(_, since), Touched::These(keys)) = (condition, hints)
+                && keys.contains(key)
             {
                 *since = now;
             }
+        }
+        let new_keys = self.state.edits.keys().filter(|key| !self.state.base.contains_key(*key)).count();
+        if self.new_files_skipped && new_keys < MOST_NEW_KEYS {
+            (touched, self.new_files_skipped) = (Touched::Any, false);
         }
         let mut keys = match touched {
             Touched::These(keys) => keys,
@@ -80,7 +84,8 @@ impl WriteBack {
         keys.extend(self.conditions.keys().cloned());
 
         let edited_bytes = self.state.edited_values().map(Value::size).sum();
-        let mut usage = Usage { base: self.state.base_footprint(), versions: self.versions_footprint(), edited_bytes };
+        let mut usage =
+            Usage { base: self.state.base_footprint(), versions: self.versions_footprint(), edited_bytes, new_keys };
         for key in keys {
             let is_content =
                 self.state.is_key(&key) || self.state.edits.contains_key(&key) || self.policy.pattern.matches(&key);
@@ -115,13 +120,21 @@ impl WriteBack {
             .size_limit
             .saturating_sub(usage.edited_bytes - earlier.as_ref().map_or(0, Value::size));
         let other_versions = usage.versions - footprint(&earlier);
-        let known_size = self.state.local(key).map(Value::size);
-        let charge = &mut self.parts.charge;
-        let admit = |size| {
-            Some(size) == known_size
-                || (size <= room && charge.try_grow(synced_cost(usage.base, other_versions + size)))
-        };
-        let found = self.tree.data.read(key.as_str(), admit)?;
+        let is_new = !self.state.is_key(key) && !self.state.edits.contains_key(key);
+        if is_new && usage.new_keys >= MOST_NEW_KEYS {
+            if self.tree.data.kind(key.as_str())? == Some(Kind::File)
+                && !std::mem::replace(&mut self.new_files_skipped, true)
+            {
+                self.outcome.notices.push(Notice::TooManyNewFiles(MOST_NEW_KEYS));
+            }
+            return Ok(None);
+        }
+        // The earlier edit is in memory until the new one is read. A volume that is ending may not wait for that room.
+        let held = if phase.is_final() { other_versions } else { usage.versions };
+        let admit = |size| size <= room && self.parts.charge.try_grow(synced_cost(usage.base, held + size));
+        let found = self.tree.data.read(key.as_str(), self.state.local(key), admit)?;
+        usage.new_keys += usize::from(is_new && matches!(found, Found::File(_)));
+        self.note_if_stranded(key, self.state.local(key).cloned())?;
 
         let previous = self.conditions.get(key).copied();
         let wait = |doubt, patience| {

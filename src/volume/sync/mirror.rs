@@ -1,17 +1,21 @@
 //! A volume that never commits. Changes flow one way, and a pod's edit lasts until its key changes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::Parts;
+use crate::budget::{fixed_cost, footprint, synced_cost};
 use crate::content::{Digest, Key, Snapshot, Value, Values};
-use crate::volume::budget::{fixed_cost, footprint, synced_cost};
 use crate::volume::files::{Generations, Kind, Tree};
 use crate::volume::notice::{Notice, SyncError};
 use crate::volume::options::UpdateMode;
 use crate::volume::store::{Durability, Journal, Journaled};
+
+const FOLDER_RECHECK: Duration = Duration::from_secs(2);
+/// While the pod may be holding replaced files open.
+const CHARGE_RECHECK: Duration = Duration::from_secs(60);
 
 /// What the driver last wrote. It is kept on the tmpfs, so it lasts exactly as long as the files do.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -52,6 +56,8 @@ pub struct Mirror {
     journal: Journal<Written>,
     /// What the files occupy.
     content: u64,
+    /// Keys that have a folder in their way.
+    blocked: BTreeSet<Key>,
 }
 
 impl Mirror {
@@ -68,23 +74,43 @@ impl Mirror {
                     UpdateMode::Atomic => {
                         Generations::default().switch(tree, values, &values.keys().collect::<Vec<_>>(), now)?
                     }
-                    _ => values.iter().try_for_each(|(key, value)| tree.add(key, value))?,
+                    UpdateMode::Rename => values.iter().try_for_each(|(key, value)| tree.add(key, value))?,
+                    UpdateMode::InPlace => {
+                        values.iter().try_for_each(|(key, value)| tree.put_in_place(key, Some(value)))?
+                    }
                 }
                 if options.follows { journal.save(&written, Durability::Cached) } else { Ok(()) }
             })?;
-        Ok(Self { parts, tree, generations: Generations::default(), written, journal, content })
+        tree.still_occupied(content);
+        Ok(Self {
+            parts,
+            tree,
+            generations: Generations::default(),
+            written,
+            journal,
+            content,
+            blocked: BTreeSet::new(),
+        })
     }
 
-    /// `occupied` is what the tmpfs holds.
-    pub fn open(mut parts: Parts, occupied: u64, now: Instant) -> Result<Self, SyncError> {
+    pub fn open(mut parts: Parts, now: Instant) -> Result<Self, SyncError> {
         let tree = Tree::open(&parts.places.tmpfs, parts.record.permissions(), parts.sub_path_mounts.clone())?;
         // Without its journal the volume writes every key again, which costs only the pod's scratch edits.
         let (journal, written) = match Journal::load(journal_path(&parts)) {
             Ok(loaded) if !loaded.damaged => (loaded.journal, loaded.state),
             _ => (Journal::new(journal_path(&parts)), Written::default()),
         };
-        parts.charge.set(fixed_cost(occupied));
-        Ok(Self { generations: Generations::recover(&tree, now)?, parts, tree, written, journal, content: occupied })
+        let content = parts.record.footprint;
+        parts.charge.set(fixed_cost(content));
+        Ok(Self {
+            generations: Generations::recover(&tree, now)?,
+            parts,
+            tree,
+            written,
+            journal,
+            content,
+            blocked: BTreeSet::new(),
+        })
     }
 
     pub fn follow(&mut self, snapshot: &Snapshot, now: Instant) -> Result<Vec<Notice>, SyncError> {
@@ -93,37 +119,58 @@ impl Mirror {
         if self.parts.record.options.single_key.is_some() && values.is_empty() {
             return Ok(Vec::new());
         }
-        let (content, changed) = (footprint(values.values()), self.written.differing_keys(&values));
+        let (content, mut changed) = (footprint(values.values()), self.written.differing_keys(&values));
+        let blocked: BTreeSet<_> =
+            changed.extract_if(.., |key| values.contains_key(key) && self.is_folder(key)).collect();
         if !changed.is_empty() {
-            if content > self.content && !self.parts.charge.try_grow(synced_cost(content, 0)) {
+            self.generations.prune(&self.tree, usize::MAX, now)?;
+            if !self.parts.charge.try_grow(self.cost(content)) {
                 return Err(SyncError::Budget);
             }
-            self.written.unsure.clone_from(&changed);
-            match self.write(&values, &changed, now) {
+            self.written.unsure.extend(changed.iter().cloned());
+            let written = match self.write(&values, &changed, now) {
                 Err(SyncError::VolumeFull) if self.generations.spare_bytes() > 0 => {
                     self.generations.prune(&self.tree, 1, now)?;
-                    self.write(&values, &changed, now)?;
+                    self.write(&values, &changed, now)
                 }
-                other => other?,
-            }
-            self.written = Written::of(&values);
+                other => other,
+            };
+            self.tree.still_occupied(footprint(changed.iter().filter_map(|key| values.get(key))));
+            written?;
         }
+        self.written = Written { unsure: blocked.clone(), ..Written::of(&values) };
         self.content = content;
         self.journal.save(&self.written, Durability::Cached)?;
-        self.tidy(now)?;
-        let blocked = changed.into_iter().filter(|key| values.contains_key(key) && self.is_folder(key));
-        Ok(blocked.map(Notice::FolderInTheWay).collect())
+        let earlier = std::mem::replace(&mut self.blocked, blocked);
+        Ok(self.blocked.difference(&earlier).cloned().map(Notice::FolderInTheWay).collect())
     }
 
-    /// Drops earlier generations, and says when there will be more to drop.
+    /// Whether it is worth following the same version again.
+    pub fn is_behind(&self) -> bool {
+        !self.blocked.is_empty()
+    }
+
+    /// Drops earlier generations and settles the charge. Returns when to look again.
     pub fn tidy(&mut self, now: Instant) -> Result<Option<Instant>, SyncError> {
-        if self.parts.record.options.follows {
-            let cost = |generations: &Generations| synced_cost(self.content, 0) + generations.spare_bytes();
-            let kept = if self.parts.charge.try_grow_with_spare(cost(&self.generations)) { usize::MAX } else { 1 };
-            self.generations.prune(&self.tree, kept, now)?;
-            self.parts.charge.set(cost(&self.generations));
+        if !self.parts.record.options.follows {
+            return Ok(None);
         }
-        Ok(self.generations.next_prune())
+        let kept = if self.parts.charge.try_grow_with_spare(self.cost(self.content)) { usize::MAX } else { 1 };
+        self.generations.prune(&self.tree, kept, now)?;
+        let cost = self.cost(self.content);
+        self.parts.charge.set(cost);
+        let rechecks = [(self.is_behind(), FOLDER_RECHECK), (cost > synced_cost(self.content, 0), CHARGE_RECHECK)];
+        Ok(rechecks
+            .into_iter()
+            .filter(|(due, _)| *due)
+            .map(|(_, pause)| now + pause)
+            .chain(self.generations.next_prune())
+            .min())
+    }
+
+    fn cost(&self, content: u64) -> u64 {
+        let earlier_files = self.tree.still_occupied(0).saturating_sub(self.content);
+        synced_cost(content, earlier_files).max(synced_cost(content, 0) + self.generations.spare_bytes())
     }
 
     fn write(&mut self, values: &Values, changed: &BTreeSet<Key>, now: Instant) -> Result<(), SyncError> {
@@ -138,10 +185,7 @@ impl Mirror {
         // Removals come first, because they make room.
         let (kept, removed): (Vec<_>, Vec<_>) = changed.iter().partition(|key| values.contains_key(key));
         for key in removed.into_iter().chain(kept) {
-            match put(&self.tree, key, values.get(key)) {
-                Err(_) if self.is_folder(key) => {}
-                other => other?,
-            }
+            put(&self.tree, key, values.get(key))?;
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod mirror;
 mod moves;
 mod plan;
 mod state;
+mod stranded;
 mod write_back;
 
 #[cfg(test)]
@@ -20,8 +21,8 @@ pub use mirror::Mirror;
 pub use state::State;
 pub use write_back::{Answer, Pass, Phase, Remote, WriteBack};
 
-use super::budget::Charge;
 use super::store::{Places, Record};
+use crate::budget::Charge;
 
 /// What every kind of volume is made from.
 pub struct Parts {

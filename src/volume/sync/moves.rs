@@ -14,9 +14,9 @@ use super::local::{Condition, Doubt, EMPTY_SETTLES, next_check};
 use super::plan;
 use super::state::Move;
 use super::write_back::{Phase, WriteBack};
+use crate::budget::{footprint, synced_cost};
 use crate::content::merge::merge;
 use crate::content::{Key, Snapshot, Value};
-use crate::volume::budget::{footprint, synced_cost};
 use crate::volume::files::{Expected, Found};
 use crate::volume::hints::Touched;
 use crate::volume::notice::{Notice, Reason, SyncError};
@@ -29,12 +29,18 @@ const MOST_DISPLACED_BYTES: u64 = 2 << 20;
 /// The first look at a displaced file. A writer that was waiting on the lease is likely done by then.
 const FIRST_CHECK: Duration = Duration::from_millis(50);
 
+pub(super) enum Folder {
+    Data,
+    Work,
+    Pinned,
+}
+
 impl WriteBack {
     pub(super) fn follow(&mut self, remote: &Snapshot, now: Instant) -> Result<(), SyncError> {
         let behind = std::mem::take(&mut self.state.behind);
         self.state.behind = behind.into_iter().filter(|key| self.state.changed_in(remote, key)).collect();
 
-        let mut moves = Vec::new();
+        let (mut moves, mut names_taken) = (Vec::new(), 0);
         for key in plan::keys_to_follow(&self.state, remote, &self.parts.record.options) {
             let after = remote.values.get(&key).cloned();
             match self.conditions.get_mut(&key) {
@@ -48,20 +54,21 @@ impl WriteBack {
             }
             let before = match self.state.local(&key) {
                 Some(known) => Some(known.clone()),
-                None => match self.free_name(&key, after.as_ref(), now)? {
-                    Some(before) => before,
+                None => match self.free_name(&key, after.as_ref(), names_taken, now)? {
+                    Some(before) => before.inspect(|local| names_taken += footprint([local])),
                     None => continue,
                 },
             };
             moves.push(Move { key, before, after, staged: None, carries: None });
         }
 
-        let growth = footprint(moves.iter().flat_map(|step| &step.after))
-            .saturating_sub(footprint(moves.iter().flat_map(|step| &step.before)));
-        if growth > 0
-            && !self.parts.charge.try_grow(synced_cost(self.state.base_footprint() + growth, self.versions_footprint()))
-        {
-            self.outcome.error = Some(SyncError::Budget);
+        let (incoming, outgoing) = (
+            footprint(moves.iter().flat_map(|step| &step.after)),
+            footprint(moves.iter().flat_map(|step| &step.before)),
+        );
+        let base = self.state.base_footprint() + incoming.saturating_sub(outgoing - names_taken);
+        if !moves.is_empty() && !self.parts.charge.try_grow(synced_cost(base, self.versions_footprint() + outgoing)) {
+            (self.crowded, self.outcome.error) = (true, Some(SyncError::Budget));
             return Ok(());
         }
         self.make_moves(moves, now)
@@ -72,9 +79,10 @@ impl WriteBack {
         &mut self,
         key: &Key,
         incoming: Option<&Value>,
+        pending: u64,
         now: Instant,
     ) -> Result<Option<Option<Value>>, SyncError> {
-        match self.tree.data.read(key.as_str(), |size| size <= self.parts.record.options.size_limit)? {
+        match self.read_within_budget(Folder::Data, key.as_str(), incoming, pending)? {
             Found::Missing | Found::Special => Ok(Some(None)),
             Found::File(local) if Some(&local) == incoming => Ok(Some(Some(local))),
             // It is an edit whose hint is still to come.
@@ -98,6 +106,31 @@ impl WriteBack {
         }
     }
 
+    /// A file that the budget has no room for counts as busy. `pending` is memory that the state does not show yet.
+    pub(super) fn read_within_budget(
+        &mut self,
+        folder: Folder,
+        name: &str,
+        known: Option<&Value>,
+        pending: u64,
+    ) -> Result<Found, SyncError> {
+        let (limit, base, versions) =
+            (self.parts.record.options.size_limit, self.state.base_footprint(), self.versions_footprint());
+        let admit = |size| size <= limit && self.parts.charge.try_grow(synced_cost(base, versions + pending + size));
+        let found = match folder {
+            Folder::Data => self.tree.data.read(name, known, admit),
+            Folder::Work => self.tree.work.read(name, known, admit),
+            Folder::Pinned => self.tree.pinned()?.read(name, known, admit),
+        };
+        Ok(match found? {
+            Found::TooLarge(size) if size <= limit => {
+                self.outcome.error = Some(SyncError::Budget);
+                Found::Busy
+            }
+            other => other,
+        })
+    }
+
     fn make_moves(&mut self, moves: Vec<Move>, now: Instant) -> Result<(), SyncError> {
         if moves.is_empty() {
             return Ok(());
@@ -105,13 +138,13 @@ impl WriteBack {
         let in_place = self.in_place();
         self.crowded = false;
         for mut step in moves {
-            let slot = self.state.next_slot;
+            let slot = self.state.take_number();
             if !in_place {
                 let staged = self.tree.stage(&slot.to_string(), step.after.as_ref());
                 let Some(staged) = self.unless_full(staged)? else { continue };
                 step.staged = staged;
             }
-            self.state.next_slot += 1;
+
             self.state.moves.insert(slot, step);
         }
         self.save()?;
@@ -128,9 +161,11 @@ impl WriteBack {
             match self.unless_full(moved)? {
                 Some(true) => {
                     self.conditions.remove(&step.key);
+                    self.tree.still_occupied(footprint(&step.after));
                     self.unsynced |= step.carries.is_some();
                     self.state.complete(slot);
                     self.displaced_at.insert(slot, now);
+                    self.note_if_stranded(&step.key, step.before.or(step.after))?;
                     self.wake_at(now + FIRST_CHECK);
                     continue;
                 }
@@ -144,7 +179,7 @@ impl WriteBack {
     }
 
     /// A full volume holds up only the files that do not fit, and no commit.
-    fn unless_full<T>(&mut self, result: io::Result<T>) -> Result<Option<T>, SyncError> {
+    pub(super) fn unless_full<T>(&mut self, result: io::Result<T>) -> Result<Option<T>, SyncError> {
         match result.map_err(SyncError::from) {
             Err(SyncError::VolumeFull) => {
                 (self.crowded, self.outcome.error) = (true, Some(SyncError::VolumeFull));
@@ -169,6 +204,7 @@ impl WriteBack {
             if happened {
                 self.unsynced |= step.carries.is_some();
                 self.state.complete(slot);
+                self.note_if_stranded(&step.key, step.before.or(step.after))?;
             } else {
                 self.state.moves.remove(&slot);
             }
@@ -186,7 +222,7 @@ impl WriteBack {
                 (Found::File(found), Some(before), Some(after))
                     if found != *before && is_half_written(&found, before, after) =>
                 {
-                    self.tree.put_in_place(&step.key, Some(after))?;
+                    self.tree.write_in_place(&step.key, Some(after))?;
                     true
                 }
                 _ => false,
@@ -214,14 +250,19 @@ impl WriteBack {
                 || now >= since + DISPLACED_LIFETIME
                 || (settled && self.crowded)
                 || (surplus && now >= since + FIRST_CHECK);
-            match self.tree.work.read(&slot.to_string(), |size| size <= self.parts.record.options.size_limit)? {
+            match self.read_within_budget(
+                Folder::Work,
+                &slot.to_string(),
+                displaced.late.as_ref().or(displaced.held.as_ref()),
+                0,
+            )? {
                 Found::Busy => self.outcome.owes = true,
                 Found::File(value) if Some(&value) != displaced.held.as_ref() => match value.size() > 0 || settled {
-                    true => self.carry_over(slot, value, now)?,
+                    true => self.carry_over(slot, value, phase, now)?,
                     false => self.outcome.owes = true,
                 },
                 Found::Missing if displaced.late.is_some() => {
-                    displaced.late.into_iter().try_for_each(|late| self.carry_over(slot, late, now))?
+                    displaced.late.into_iter().try_for_each(|late| self.carry_over(slot, late, phase, now))?
                 }
                 _ if expired => {
                     self.tree.work.remove(&slot.to_string())?;
@@ -239,19 +280,21 @@ impl WriteBack {
     }
 
     /// A late write was made from what the slot held, so it conflicts with the update that displaced it.
-    fn carry_over(&mut self, slot: u64, late: Value, now: Instant) -> Result<(), SyncError> {
+    pub(super) fn carry_over(&mut self, slot: u64, late: Value, phase: Phase, now: Instant) -> Result<(), SyncError> {
         let Some(displaced) = self.state.displaced.get_mut(&slot) else { return Ok(()) };
         self.unsynced |= displaced.late.replace(late.clone()).as_ref() != Some(&late);
         let (key, held, undisturbed) = (displaced.key.clone(), displaced.held.clone(), displaced.undisturbed);
         let before = self.state.local(&key).cloned();
         let after = match self.policy.conflict {
+            _ if held.is_some() && held == before => Some(late.clone()),
             ConflictPolicy::Merge => held.zip(before.as_ref()).and_then(|(held, current)| merge(&held, &late, current)),
             ConflictPolicy::Override => undisturbed.then(|| late.clone()),
             ConflictPolicy::Discard => None,
         };
         match (after, self.conditions.get(&key)) {
             (Some(_), Some(Condition::Unsettled(Doubt::Busy | Doubt::Empty | Doubt::Missing, _))) => {}
-            (Some(after), None | Some(Condition::Gone)) => {
+            // Once the pod is gone, no one will make room for the file.
+            (Some(after), None | Some(Condition::Gone)) if !(phase.is_final() && self.crowded) => {
                 self.make_moves(
                     vec![Move { key, before, after: Some(after), staged: None, carries: Some(slot) }],
                     now,
@@ -270,13 +313,13 @@ impl WriteBack {
         Ok(())
     }
 
-    fn in_place(&self) -> bool {
+    pub(super) fn in_place(&self) -> bool {
         self.parts.record.options.update_mode == UpdateMode::InPlace
     }
 }
 
 /// Whether `found` is the start of `after`, written over `before`.
-fn is_half_written(found: &Value, before: &Value, after: &Value) -> bool {
+pub(super) fn is_half_written(found: &Value, before: &Value, after: &Value) -> bool {
     let written = found.bytes().iter().zip(after.bytes()).take_while(|(found, after)| found == after).count();
     found.bytes()[written..] == *before.bytes().get(written..).unwrap_or_default()
 }

@@ -53,29 +53,38 @@ pub fn decide(state: &State, remote: &Snapshot, rules: Rules) -> Plan {
         merge_writes(&mut plan, state, remote);
     }
 
-    // An edit that was refused goes on its own, so that it cannot hold up others.
-    let was_refused = |key: &Key| state.edits.get(key).is_some_and(|edit| edit.refused);
-    if !rules.retry_refused || !plan.writes.keys().all(was_refused) {
-        plan.writes.retain(|key, _| !was_refused(key));
+    // Edits that were refused together are tried together, and apart from all others, which they must not hold up.
+    let mut batches: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
+    for (key, write) in std::mem::take(&mut plan.writes) {
+        batches.entry(state.edits.get(&key).and_then(|edit| edit.refused)).or_default().insert(key, write);
     }
-    if plan.writes.is_empty() {
-        return plan;
+    for (refusal, writes) in batches.into_iter().filter(|(refusal, _)| refusal.is_none() || rules.retry_refused) {
+        plan.writes = writes;
+        shape_commit(&mut plan, state, remote, rules, refusal.is_some());
+        if !plan.writes.is_empty() {
+            break;
+        }
     }
+    plan
+}
+
+/// Leaves in `plan.writes` what can go in, and is not there already.
+fn shape_commit(plan: &mut Plan, state: &State, remote: &Snapshot, rules: Rules, was_refused: bool) {
     if rules.policy.conflict == ConflictPolicy::Override && !rules.options.follows && !rules.late {
         plan.writes.extend(untouched_overrides(state, remote));
     }
     let (reason, left_out) = match remote.immutable {
         true => (Reason::Immutable, std::mem::take(&mut plan.writes).into_keys().collect()),
-        false => (Reason::Oversize, fit_writes(&mut plan, remote, rules, was_refused)),
+        false => (Reason::Oversize, fit_writes(plan, remote, rules, was_refused)),
     };
-    let refused: Vec<_> =
-        left_out.into_iter().filter(|key| state.edits.contains_key(key) && !was_refused(key)).collect();
-    plan.refused = (!refused.is_empty()).then_some((reason, refused));
+    let refused: Vec<_> = left_out.into_iter().filter(|key| state.edits.contains_key(key)).collect();
+    if !was_refused && !refused.is_empty() {
+        plan.refused = Some((reason, refused));
+    }
     plan.settled.extend(plan.writes.extract_if(.., |key, write| write.to.as_ref() == remote.values.get(key)));
     if plan.writes.values().all(|write| write.untouched) {
         plan.writes.clear();
     }
-    plan
 }
 
 fn plain(value: Option<&Value>) -> Write {
@@ -116,11 +125,11 @@ fn untouched_overrides<'a>(state: &'a State, remote: &'a Snapshot) -> impl Itera
 }
 
 /// Returns the keys that do not fit.
-fn fit_writes(plan: &mut Plan, remote: &Snapshot, rules: Rules, was_refused: impl Fn(&Key) -> bool) -> Vec<Key> {
+fn fit_writes(plan: &mut Plan, remote: &Snapshot, rules: Rules, was_refused: bool) -> Vec<Key> {
     let candidates: Vec<_> = plan
         .writes
         .iter()
-        .map(|(key, write)| Candidate { key, value: write.to.as_ref(), may_cut: !write.untouched && !was_refused(key) })
+        .map(|(key, write)| Candidate { key, value: write.to.as_ref(), may_cut: !write.untouched && !was_refused })
         .collect();
     let fits = oversize::fit(remote, &candidates, rules.policy.truncation, CONFIG_MAP_LIMIT);
     let mut left_out = Vec::new();

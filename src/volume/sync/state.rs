@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::budget::footprint;
 use crate::content::{Digest, Key, Receipt, Snapshot, Value, Values};
-use crate::volume::budget::footprint;
 use crate::volume::store::{Durability, Journaled};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,7 +25,10 @@ pub struct State {
     pub moves: BTreeMap<u64, Move>,
     /// Files that were replaced a moment ago, by slot.
     pub displaced: BTreeMap<u64, Displaced>,
-    pub next_slot: u64,
+    /// What the files hold that containers have mounted, and that are no longer in the folder.
+    pub stranded: Values,
+    /// For the next slot or refusal.
+    pub next_number: u64,
     pub new_files_reported: bool,
 }
 
@@ -40,8 +43,8 @@ pub struct Base {
 pub struct Edit {
     /// `None` if the file was deleted.
     pub value: Option<Value>,
-    /// It was refused and is rescued. It still commits if the cause goes away.
-    pub refused: bool,
+    /// It is rescued, and still commits if the cause goes away. Edits that were refused together have one number.
+    pub refused: Option<u64>,
     /// The rescued entry of this edit, or of one that it supersedes.
     pub rescued: Option<String>,
 }
@@ -98,6 +101,11 @@ impl State {
         }
     }
 
+    pub fn take_number(&mut self) -> u64 {
+        self.next_number += 1;
+        self.next_number
+    }
+
     pub fn base_value(&self, key: &Key) -> Option<&Value> {
         self.base.get(key).map(|base| &base.value)
     }
@@ -134,7 +142,7 @@ impl State {
             .for_each(|displaced| displaced.undisturbed = false);
         let rescued = self.edits.remove(key).and_then(|edit| edit.rescued);
         if value.as_ref() != self.base_value(key) {
-            self.edits.insert(key.clone(), Edit { value, refused: false, rescued });
+            self.edits.insert(key.clone(), Edit { value, refused: None, rescued });
         }
     }
 
@@ -144,7 +152,7 @@ impl State {
         if local == value {
             self.edits.remove(key);
         } else {
-            self.edits.entry(key.clone()).or_insert(Edit { value: local, refused: false, rescued: None });
+            self.edits.entry(key.clone()).or_insert(Edit { value: local, refused: None, rescued: None });
         }
         match value {
             Some(value) => self.base.insert(key.clone(), Base { value, cut }),
@@ -223,6 +231,7 @@ impl Journaled for State {
             .chain(displaced)
             .flatten()
             .chain(self.base.values_mut().map(|base| &mut base.value))
+            .chain(self.stranded.values_mut())
             .collect()
     }
 }

@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 use super::Parts;
 use super::local::Condition;
 use super::plan::{self, Plan, Rules};
-use super::state::{Sent, State, Write};
+use super::state::{Edit, Sent, State, Write};
+use crate::budget::{footprint, synced_cost};
 use crate::content::{Commit, Key, Receipt, Snapshot, Value, Values};
-use crate::volume::budget::{footprint, synced_cost};
 use crate::volume::files::Tree;
 use crate::volume::hints::Touched;
 use crate::volume::notice::{Notice, Reason, SyncError};
-use crate::volume::options::{CommitOn, CommitPolicy};
+use crate::volume::options::{CommitOn, CommitPolicy, UpdateMode};
 use crate::volume::store::{Durability, Journal, Label, Loaded, Rescue};
 
 /// How long a commit that the API server rejected rests before it is offered again.
@@ -93,7 +93,10 @@ pub struct WriteBack {
     /// The files that the next pass looks at, besides those it is told of.
     pub(super) touched: Touched,
     pub(super) displaced_at: BTreeMap<u64, Instant>,
-    /// The last write to the volume found it full.
+    pub(super) stranded_busy_since: Option<Instant>,
+    /// There are new files that were not read, because too many wait already.
+    pub(super) new_files_skipped: bool,
+    /// The last write to the volume found no room.
     pub(super) crowded: bool,
     /// An edit or a commit is not on disk yet.
     pub(super) unsynced: bool,
@@ -101,6 +104,7 @@ pub struct WriteBack {
     journal: Journal<State>,
     rescue: Arc<Rescue>,
     rejected_at: Option<Instant>,
+    refusals_checked: bool,
 }
 
 impl WriteBack {
@@ -130,16 +134,19 @@ impl WriteBack {
     ) -> Result<Self, SyncError> {
         // They speak of a tmpfs that is gone. A late write stays, and is carried over as usual.
         loaded.state.moves.clear();
+        loaded.state.stranded.clear();
         loaded.state.displaced.retain(|_, displaced| displaced.late.is_some());
         loaded.journal.save(&loaded.state, Durability::Synced).map_err(SyncError::Disk)?;
         let state = &loaded.state;
         let (tree, ()) =
             Tree::create(&parts.places.tmpfs, parts.record.permissions(), parts.sub_path_mounts.clone(), |tree| {
-                state
-                    .keys()
-                    .into_iter()
-                    .try_for_each(|key| state.local(key).map_or(Ok(()), |value| tree.add(key, value)))
+                let in_place = parts.record.options.update_mode == UpdateMode::InPlace;
+                let mut files = state.keys().into_iter().filter_map(|key| Some((key, state.local(key)?)));
+                files.try_for_each(
+                    |(key, value)| if in_place { tree.put_in_place(key, Some(value)) } else { tree.add(key, value) },
+                )
             })?;
+        tree.still_occupied(loaded.state.base_footprint());
         Ok(Self::assemble(parts, policy, rescue, loaded, tree))
     }
 
@@ -165,12 +172,15 @@ impl WriteBack {
             conditions: BTreeMap::new(),
             touched: Touched::Any,
             displaced_at: BTreeMap::new(),
+            stranded_busy_since: None,
+            new_files_skipped: false,
             crowded: false,
             unsynced: false,
             outcome: Outcome::default(),
             journal: loaded.journal,
             rescue,
             rejected_at: None,
+            refusals_checked: false,
         };
         volume.update_charge();
         volume
@@ -196,7 +206,11 @@ impl WriteBack {
         self.resume_moves()?;
         self.look(&pass.touched, *phase, *now)?;
         self.tend_displaced(*phase, *now)?;
+        self.tend_stranded(*phase, *now)?;
         self.learn_fate(&pass)?;
+        if phase.is_final() {
+            self.forget_lapsed_refusals();
+        }
 
         let due = self.policy.on == CommitOn::Modify || phase.is_final();
         self.outcome.due = due;
@@ -211,6 +225,7 @@ impl WriteBack {
             && !phase.is_final()
         {
             self.follow(snapshot, *now)?;
+            self.tend_stranded(*phase, *now)?;
         }
         Ok(())
     }
@@ -220,7 +235,7 @@ impl WriteBack {
         match (&pass.answer, &pass.remote) {
             (Some(Answer::Rejected { receipt, cause }), _) if *receipt == sent.receipt => {
                 let unchanged = |(key, write): &(&Key, &Write)| {
-                    self.state.edits.get(*key).is_some_and(|edit| !edit.refused && edit.value == write.from)
+                    self.state.edits.get(*key).is_some_and(|edit| edit.value == write.from)
                 };
                 let keys = sent.writes.iter().filter(unchanged).map(|(key, _)| key.clone()).collect();
                 self.refuse(Reason::Rejected(cause.clone()), keys)?;
@@ -251,6 +266,14 @@ impl WriteBack {
             if let (Some(of), Some(part)) = (write.uncut, &write.to) {
                 self.outcome.notices.push(Notice::Truncated { key: key.clone(), kept: part.size(), of });
             }
+            let is_whole = |edit: &&Edit| edit.refused.is_some() && edit.value == write.from && write.uncut.is_none();
+            self.state
+                .edits
+                .get(&key)
+                .filter(is_whole)
+                .iter()
+                .flat_map(|edit| &edit.rescued)
+                .for_each(|id| self.rescue.forget(id));
             self.state.settle(&key, write);
         }
     }
@@ -262,7 +285,7 @@ impl WriteBack {
             let rules = Rules { options: &self.parts.record.options, policy: &self.policy, due, late, retry_refused };
             let writes = self.carry_out(plan::decide(&self.state, remote, rules), remote)?;
             if writes.is_empty() {
-                self.outcome.owes |= self.state.edits.values().any(|edit| !edit.refused);
+                self.outcome.owes |= self.state.edits.values().any(|edit| edit.refused.is_none());
                 return Ok(());
             }
             if pass.may_send {
@@ -305,12 +328,22 @@ impl WriteBack {
     fn refuse_all(&mut self, reason: Reason) -> Result<(), SyncError> {
         self.refuse(
             reason,
-            self.state.edits.iter().filter(|(_, edit)| !edit.refused).map(|(key, _)| key.clone()).collect(),
+            self.state.edits.iter().filter(|(_, edit)| edit.refused.is_none()).map(|(key, _)| key.clone()).collect(),
         )
     }
 
-    fn refuse(&mut self, reason: Reason, keys: Vec<Key>) -> Result<(), SyncError> {
-        let mut entries = Vec::new();
+    fn refuse(&mut self, reason: Reason, mut keys: Vec<Key>) -> Result<(), SyncError> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        // A batch that is refused again goes to the back, and is not reported again.
+        let (refusal, mut entries) = (Some(self.state.take_number()), Vec::new());
+        keys.retain(|key| {
+            self.state
+                .edits
+                .get_mut(key)
+                .is_some_and(|edit| edit.refused.is_none() || std::mem::replace(&mut edit.refused, refusal).is_none())
+        });
         for key in &keys {
             let entry = self
                 .state
@@ -319,7 +352,7 @@ impl WriteBack {
                 .transpose()
                 .map_err(SyncError::Disk)?;
             let Some(edit) = self.state.edits.get_mut(key) else { continue };
-            edit.refused = true;
+            edit.refused = refusal;
             if let Some(superseded) =
                 std::mem::replace(&mut edit.rescued, entry.clone()).filter(|old| Some(old) != entry.as_ref())
             {
@@ -331,6 +364,14 @@ impl WriteBack {
             self.outcome.notices.push(Notice::Rescued { reason, keys, entries });
         }
         Ok(())
+    }
+
+    /// A rescued entry can expire while its pod runs. The file is about to go, so its edit must be rescued anew.
+    fn forget_lapsed_refusals(&mut self) {
+        if !std::mem::replace(&mut self.refusals_checked, true) {
+            let lapsed = |edit: &&mut Edit| edit.rescued.as_ref().is_some_and(|id| !self.rescue.contains(id));
+            self.state.edits.values_mut().filter(lapsed).for_each(|edit| edit.refused = None);
+        }
     }
 
     pub(super) fn rescue_one(&mut self, reason: Reason, key: &Key, value: Option<Value>) -> Result<(), SyncError> {
@@ -358,9 +399,11 @@ impl WriteBack {
         self.outcome.wake = Some(self.outcome.wake.map_or(time, |earlier| earlier.min(time)));
     }
 
-    /// What the edits and the displaced files occupy.
+    /// What the edits occupy, and the replaced files that the driver keeps or the pod holds open.
     pub(super) fn versions_footprint(&self) -> u64 {
-        footprint(self.state.edited_values()) + self.state.displaced_footprint()
+        let replaced = self.tree.still_occupied(0).saturating_sub(self.state.base_footprint());
+        footprint(self.state.edited_values().chain(self.state.stranded.values()))
+            + self.state.displaced_footprint().max(replaced)
     }
 
     fn update_charge(&mut self) {

@@ -2,8 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::time::Duration;
 
-use super::rig::{Rig, Server, texts};
+use super::rig::{Rig, Server, replace_by_rename, texts};
 use crate::content::testing::key;
 use crate::volume::hints::Touched;
 use crate::volume::notice::{Notice, SyncError};
@@ -126,4 +127,103 @@ fn a_spent_budget_holds_up_growth_but_not_ordinary_edits() {
     drop(others);
     rig.sync(&mut server);
     assert_eq!(server.texts()["b"].len(), 500_000);
+}
+
+#[test]
+fn a_sub_path_mount_stays_in_step_when_another_container_renames_over_its_file() {
+    for policy in ["merge", "override", "discard"] {
+        let mut server = Server::new(&[("a", "first")]);
+        let mut rig = Rig::new(
+            &server,
+            &format!("keepCurrentAlways=true commitChangesOn=modify conflictPolicy={policy} updateMode=inPlace"),
+        );
+        let mounted = rig.mount_by_sub_path("a");
+        let all_show = |rig: &mut Rig, server: &mut Server, text: &str| {
+            rig.sync(server);
+            assert_eq!(
+                [&server.texts()["a"], &rig.files()["a"], &fs::read_to_string(&mounted).unwrap()],
+                [text; 3],
+                "{policy}"
+            );
+            rig.restart();
+        };
+        replace_by_rename(&rig.path("a"), "by sed");
+        all_show(&mut rig, &mut server, "by sed");
+        server.set("a", "theirs");
+        all_show(&mut rig, &mut server, "theirs");
+        fs::write(&mounted, "by the mount").unwrap();
+        all_show(&mut rig, &mut server, "by the mount");
+    }
+}
+
+#[test]
+fn an_edit_to_a_sub_path_mount_whose_key_was_removed_is_not_lost() {
+    for (policy, committed, rescued) in [("override", Some("ours"), 0), ("merge", None, 1)] {
+        let mut server = Server::new(&[("a", "1")]);
+        let mut rig = Rig::new(
+            &server,
+            &format!("keepCurrentAlways=true commitChangesOn=modify conflictPolicy={policy} updateMode=inPlace"),
+        );
+        let mounted = rig.mount_by_sub_path("a");
+        server.remove("a");
+        rig.sync(&mut server);
+        fs::write(&mounted, "ours").unwrap();
+        fs::remove_file(mounted).unwrap();
+        rig.unmount(&mut server);
+        assert_eq!((server.texts().get("a").map(String::as_str), rig.rescued().len()), (committed, rescued));
+    }
+}
+
+#[test]
+fn a_deletion_settles_even_if_the_files_are_only_polled() {
+    let mut server = Server::new(&[("a", "1")]);
+    let mut rig = Rig::new(&server, &format!("{BOTH_WAYS} commitPattern=*"));
+    fs::remove_file(rig.path("a")).unwrap();
+    for _ in 0..4 {
+        rig.sync(&mut server);
+        rig.now += Duration::from_secs(1);
+    }
+    assert_eq!(server.texts(), texts(&[]));
+}
+
+#[test]
+fn more_new_files_than_may_wait_commit_in_batches() {
+    let mut server = Server::new(&[]);
+    let mut rig = Rig::new(&server, "commitChangesOn=unmount conflictPolicy=merge commitPattern=*");
+    (0..2001).for_each(|n| rig.write(&n.to_string(), "x"));
+    rig.sync(&mut server);
+    assert_eq!((rig.edits().len(), &rig.notices[..]), (2000, &[Notice::TooManyNewFiles(2000)][..]));
+    rig.unmount(&mut server);
+    assert_eq!((server.commits, server.texts().len()), (2, 2001));
+}
+
+#[test]
+fn local_files_that_give_way_to_new_keys_are_read_within_the_budget() {
+    let mut server = Server::new(&[]);
+    let mut rig = Rig::new(&server, BOTH_WAYS);
+    let mut others = rig.budget.charge();
+    others.set(63 << 20);
+    for name in ["a", "b", "c", "d"] {
+        File::create(rig.path(name)).unwrap().set_len(400_000).unwrap();
+        server.set(name, "theirs");
+    }
+    assert!(matches!(rig.pass(server.remote(), Touched::Any).error, Some(SyncError::Budget)));
+    assert_eq!(rig.rescued().len(), 2);
+}
+
+#[test]
+fn replaced_files_that_the_pod_keeps_open_for_writing_count_against_the_budget() {
+    let mut server = Server::new(&[("a", "")]);
+    let mut rig = Rig::new(&server, BOTH_WAYS);
+    let (mut others, mut writers) = (rig.budget.charge(), Vec::new());
+    others.set(63 << 20);
+    let held_up = (0..30).any(|n| {
+        let link = rig.path(&format!("link~{n}"));
+        fs::hard_link(rig.path("a"), &link).unwrap();
+        server.set("a", &format!("{n}{}", "x".repeat(100_000)));
+        let outcome = rig.pass(server.remote(), Touched::Any);
+        writers.push(File::options().append(true).open(link).unwrap());
+        matches!(outcome.error, Some(SyncError::Budget))
+    });
+    assert!(held_up);
 }

@@ -26,7 +26,7 @@ fn a_committing_volume_in_format_1_opens_whole() {
     }
 
     assert_eq!(Record::load(&rig.places()).unwrap(), *rig.record);
-    assert_eq!(rig.rescued(), ["overlap overlap: ours"]);
+    assert_eq!(rig.rescued(), ["overlap overlap: ours", "sent revoked: a\nB\n", "waits revoked: edited"]);
     rig.reboot();
     assert_eq!(
         rig.files(),
@@ -46,7 +46,7 @@ fn a_following_volume_in_format_1_knows_what_it_wrote() {
     Mirror::create(site.parts(), &Default::default(), Instant::now()).unwrap();
     fs::copy(format_1("tmpfs-journal"), site.places().tmpfs.join("work/journal")).unwrap();
     ["kept", "removed"].iter().for_each(|name| site.write(name, "scratch"));
-    let mut volume = Mirror::open(site.parts(), 0, Instant::now()).unwrap();
+    let mut volume = Mirror::open(site.parts(), Instant::now()).unwrap();
     volume.follow(&Server::new(&[("kept", "2")]).current, Instant::now()).unwrap();
     assert_eq!(site.files(), texts(&[("kept", "scratch")]));
 }

@@ -29,7 +29,7 @@ fn an_update_touches_only_the_keys_that_changed_even_after_a_restart() {
         server.set("changed", "2");
         server.set("added", "2");
         server.remove("removed");
-        Mirror::open(site.parts(), 0, Instant::now()).unwrap().follow(&server.current, Instant::now()).unwrap();
+        Mirror::open(site.parts(), Instant::now()).unwrap().follow(&server.current, Instant::now()).unwrap();
         assert_eq!(
             site.files(),
             texts(&[("same", "scratch"), ("own", "scratch"), ("changed", "2"), ("added", "2")]),
@@ -50,7 +50,7 @@ fn a_crash_at_any_point_is_made_good_even_if_the_config_map_went_back() {
             server.remove("removed");
             let survived = during(die_after(points), || volume.follow(&server.current, Instant::now())).is_ok();
             assert!(mode != "atomic" || site.files()["a"] == site.files()["b"]);
-            Mirror::open(site.parts(), 0, Instant::now()).unwrap().follow(&original, Instant::now()).unwrap();
+            Mirror::open(site.parts(), Instant::now()).unwrap().follow(&original, Instant::now()).unwrap();
             assert_eq!(
                 site.files(),
                 texts(&[("a", "old value"), ("b", "old value"), ("removed", "1")]),
@@ -94,5 +94,39 @@ fn links_that_the_pod_plants_lead_the_driver_nowhere() {
         volume.tidy(Instant::now() + Duration::from_secs(3)).unwrap();
         assert_eq!(site.files(), server.texts());
         assert_eq!(fs::read_to_string(outside.join("secret")).unwrap(), "of the node");
+    }
+}
+
+#[test]
+fn a_key_arrives_once_the_folder_in_its_way_is_removed() {
+    for mode in MODES {
+        let mut server = Server::new(&[]);
+        let (site, mut volume) = mirror(&server, mode);
+        fs::create_dir(site.path("a")).unwrap();
+        ["a", "b"].iter().for_each(|name| server.set(name, "1"));
+        assert_eq!(
+            [(); 2].map(|()| volume.follow(&server.current, Instant::now()).unwrap().len()),
+            [1, 0],
+            "it is reported once"
+        );
+        assert!(volume.is_behind() && volume.tidy(Instant::now()).unwrap().is_some());
+        fs::remove_dir(site.path("a")).unwrap();
+        volume.follow(&server.current, Instant::now()).unwrap();
+        assert_eq!((site.files(), volume.is_behind()), (server.texts(), false), "{mode}");
+    }
+}
+
+#[test]
+fn a_sub_path_mount_stays_current_through_a_rename_over_its_file_and_the_return_of_its_key() {
+    let mut server = Server::new(&[("a", "1")]);
+    let (site, mut volume) = mirror(&server, "inPlace");
+    let mounted = site.mount_by_sub_path("a");
+    replace_by_rename(&site.path("a"), "by sed");
+    for text in ["2", "3"] {
+        server.set("a", text);
+        volume.follow(&server.current, Instant::now()).unwrap();
+        assert_eq!([&site.files()["a"], &fs::read_to_string(&mounted).unwrap()], [text; 2]);
+        server.remove("a");
+        volume.follow(&server.current, Instant::now()).unwrap();
     }
 }

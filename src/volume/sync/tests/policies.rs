@@ -173,3 +173,27 @@ fn a_rejected_commit_is_rescued_and_rests_before_it_is_offered_again() {
     rig.settle(&mut server);
     assert_eq!(server.texts()["a"], "ours");
 }
+
+#[test]
+fn edits_that_were_refused_apart_are_tried_again_apart() {
+    let mut server = Server::new(&[("big", ""), ("small", "")]);
+    let mut rig = Rig::new(&server, "commitChangesOn=modify conflictPolicy=override");
+    rig.write("big", &"x".repeat(MIB + 1));
+    rig.sync(&mut server);
+    rig.write("small", "1");
+    rig.pass(Remote::Forbidden, Touched::Any);
+    rig.sync(&mut server);
+    assert_eq!(server.texts(), texts(&[("big", ""), ("small", "1")]));
+    assert_eq!(rig.rescued().len(), 1, "what has committed is no longer listed");
+}
+
+#[test]
+fn a_refused_edit_whose_rescued_copy_has_expired_is_rescued_again_at_the_end() {
+    let mut rig = Rig::new(&Server::new(&[("a", "1")]), "commitChangesOn=modify conflictPolicy=override");
+    rig.write("a", "ours");
+    rig.pass(Remote::Missing, Touched::Any);
+    rig.expire_rescued();
+    rig.phase = Phase::Unmounted;
+    assert!(!rig.pass(Remote::Missing, Touched::Any).owes);
+    assert_eq!(rig.rescued(), ["a deleted: ours"]);
+}

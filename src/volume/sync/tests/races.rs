@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::rig::{Rig, Server, die_after, replace_by_rename, texts};
 use crate::volume::files::interruption::during;
 use crate::volume::hints::Touched;
-use crate::volume::sync::Remote;
+use crate::volume::sync::{Phase, Remote};
 
 const FOLLOWS: &str = "keepCurrentAlways=true commitChangesOn=modify";
 
@@ -116,4 +116,21 @@ fn displaced_files_do_not_pile_up() {
     }
     assert_eq!(rig.settle(&mut server).wake, None);
     assert_eq!(fs::read_dir(rig.places().tmpfs.join("work")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_late_write_is_rescued_if_the_volume_is_full_when_its_pod_ends() {
+    let mut server = Server::new(&[("a", "1\n2\n")]);
+    let mut rig = Rig::new(&server, &format!("{FOLLOWS} conflictPolicy=merge"));
+    fs::hard_link(rig.path("a"), rig.path("slipped~")).unwrap();
+    server.set("a", "1\ntheirs\n");
+    rig.sync(&mut server);
+    rig.write("slipped~", "ours\n2\n");
+    rig.phase = Phase::Unmounted;
+    // The first effect of the pass is to stage the merged file.
+    let mut points = 0..;
+    let full = move || if points.next() == Some(0) { Err(std::io::ErrorKind::StorageFull.into()) } else { Ok(()) };
+    assert!(during(full, || rig.pass(server.remote(), Touched::Any)).owes);
+    rig.unmount(&mut server);
+    assert_eq!(rig.rescued(), ["a displaced: ours\n2\n"]);
 }

@@ -5,14 +5,14 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
 
+use crate::budget::Budget;
 use crate::content::testing::{key, snapshot, value};
 use crate::content::{Commit, Key, PodRef, Snapshot, Value};
 use crate::volume::attributes::{Attributes, Context, Dialect};
-use crate::volume::budget::Budget;
 use crate::volume::files::Tree;
 use crate::volume::hints::Touched;
 use crate::volume::notice::Notice;
@@ -20,6 +20,8 @@ use crate::volume::options::CommitPolicy;
 use crate::volume::store::{Bounds, Journal, Loaded, Places, Record, Rescue};
 use crate::volume::sync::write_back::Outcome;
 use crate::volume::sync::{Answer, Parts, Pass, Phase, Remote, State, WriteBack};
+
+const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 pub struct Server {
     pub current: Arc<Snapshot>,
@@ -91,10 +93,10 @@ impl Site {
             Context { dialect: Dialect::Native, pod_namespace: "n", read_only: false, max_size_limit: 64 << 20 };
         let options = Attributes::parse(&attributes, &context).unwrap().options;
         let pod = PodRef { namespace: "n".into(), name: "p".into(), uid: "u".into(), account: "s".into() };
-        let record = Arc::new(Record { pod, name: "v".into(), read_only: false, group: None, options });
+        let record = Arc::new(Record { pod, name: "v".into(), read_only: false, group: None, footprint: 0, options });
         // In memory if possible, where a sync costs nothing.
         let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-        let site = Self { root, record, budget: Budget::new(32 << 20) };
+        let site = Self { root, record, budget: Budget::new(64 << 20) };
         fs::create_dir_all(site.places().tmpfs).unwrap();
         site
     }
@@ -118,6 +120,14 @@ impl Site {
 
     pub fn write(&self, name: &str, text: &str) {
         fs::write(self.path(name), text).unwrap();
+    }
+
+    /// Plays a container's `subPath` mount with a hard link, and returns the container's path.
+    pub fn mount_by_sub_path(&self, name: &str) -> PathBuf {
+        let container = self.parts().sub_path_mounts.join("container");
+        fs::create_dir_all(&container).unwrap();
+        fs::hard_link(self.path(name), container.join("0")).unwrap();
+        container.join("0")
     }
 
     /// What a program that lists the folder and reads each file finds.
@@ -166,8 +176,7 @@ impl std::ops::Deref for Rig {
 impl Rig {
     pub fn new(server: &Server, attributes: &str) -> Self {
         let site = Site::new(attributes);
-        let rescue =
-            Arc::new(Rescue::open(site.root.path(), Bounds { max_age: Duration::MAX, max_bytes: u64::MAX }).unwrap());
+        let rescue = Arc::new(Rescue::open(site.root.path(), Bounds { max_age: YEAR, max_bytes: u64::MAX }).unwrap());
         let options = &site.record.options;
         let volume = WriteBack::create(
             site.parts(),
@@ -258,6 +267,10 @@ impl Rig {
             .collect();
         rescued.sort();
         rescued
+    }
+
+    pub fn expire_rescued(&self) {
+        self.rescue.enforce_bounds(SystemTime::now() + 2 * YEAR);
     }
 
     pub fn edits(&self) -> BTreeMap<Key, Option<Value>> {

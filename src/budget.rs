@@ -6,11 +6,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::content::Value;
+use crate::content::{Value, Values};
 
 const PAGE: u64 = 4096;
 /// The kernel's inode and name, and the driver's bookkeeping.
-const PER_FILE: u64 = 1024;
+const PER_FILE: u64 = 2048;
 /// The mounts, the task and the first small edits.
 const PER_VOLUME: u64 = 64 << 10;
 
@@ -30,6 +30,15 @@ pub fn synced_cost(content: u64, versions: u64) -> u64 {
     PER_VOLUME + 3 * content + versions.saturating_sub(content + PER_VOLUME / 2)
 }
 
+/// The cost of knowing a ConfigMap: a connection, the values, and the buffers through which they came. It is rounded
+/// up, so that small changes need no more.
+pub fn source_cost(values: &Values) -> u64 {
+    let content: u64 = values.iter().map(|(key, value)| value.size() + key.as_str().len() as u64 + 128).sum();
+    (3 * content + PER_VOLUME / 2).next_multiple_of(PER_VOLUME)
+}
+
+pub const USED_UP: &str = "the driver's memory budget on this node is used up; remove volumes there, or raise the chart value node.memoryBudget";
+
 pub struct Budget {
     limit: u64,
     used: AtomicU64,
@@ -45,7 +54,7 @@ impl Budget {
     }
 }
 
-/// One volume's part of the budget, given back when dropped.
+/// One holder's part of the budget, given back when dropped.
 pub struct Charge {
     budget: Arc<Budget>,
     bytes: u64,
@@ -55,6 +64,11 @@ impl Charge {
     /// Grows to `bytes` if the budget has room. It never shrinks.
     pub fn try_grow(&mut self, bytes: u64) -> bool {
         self.try_grow_within(bytes, self.budget.limit)
+    }
+
+    /// For what volumes need in order to deliver their edits and go. If they had used up that room, none could.
+    pub fn try_grow_into_reserve(&mut self, bytes: u64) -> bool {
+        self.try_grow_within(bytes, self.budget.limit.saturating_add(self.budget.limit / 4))
     }
 
     /// For what is merely nice to keep, and must not take the room that publishes need.
