@@ -12,8 +12,8 @@ isolate() {
   ip link set br0 up
   ip route add 10.96.0.0/16 dev br0 # Lets the node itself reach Services.
   mount -t tmpfs tmpfs /run
-  for folder in /var/log/pods /var/log/containers /var/lib/cni; do mount --mkdir -t tmpfs tmpfs $folder; done
-  mount --mkdir --bind kubelet /var/lib/kubelet
+  for folder in /var/log/pods /var/log/containers /var/lib/cni; do mount -o X-mount.mkdir -t tmpfs tmpfs $folder; done
+  mount -o X-mount.mkdir --bind kubelet /var/lib/kubelet
   # The kubelet rewrites these host-wide settings unless it already reads the values it wants.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do

@@ -86,8 +86,9 @@ impl Source {
 
     /// The ConfigMap as it was at `since` or later.
     pub async fn refresh(&self, since: Instant) -> Result<Observed, ApiError> {
+        let since = if self.check_affordable().is_ok() { since } else { Instant::now() };
         self.read.ask(since, self.list()).await?;
-        Ok(self.observed())
+        self.check_affordable().map(|()| self.observed())
     }
 
     /// A read made at `since` or later can serve as the start of the watch.

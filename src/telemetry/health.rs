@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`. None depends on the API server, so its outage restarts nothing.
+//! `/healthz`, `/readyz` and `/metrics`. Liveness does not depend on the API server, so its outage restarts nothing.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};

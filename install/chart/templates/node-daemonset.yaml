@@ -47,12 +47,12 @@ spec:
             - name: http
               containerPort: 9808
           startupProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /healthz, port: http}
             periodSeconds: 1
             failureThreshold: 300
           readinessProbe:
             httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
+            periodSeconds: 2
             timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: http}

@@ -31,6 +31,9 @@ pub struct Entry {
     pub kind: Kind,
     pub device: u64,
     pub inode: u64,
+    pub links: u64,
+    /// Nothing has renamed, linked or unlinked it since it was last written, as far as the clock can tell.
+    pub written_last: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,7 +100,10 @@ impl Dir {
             libc::S_IFDIR => Kind::Folder,
             _ => Kind::Special,
         };
-        Ok(Some(Entry { kind, device: status.st_dev, inode: status.st_ino }))
+        let written_last = (status.st_mtime, status.st_mtime_nsec) >= (status.st_ctime, status.st_ctime_nsec);
+        #[allow(clippy::useless_conversion, reason = "its width differs between architectures")]
+        let links = status.st_nlink.into();
+        Ok(Some(Entry { kind, device: status.st_dev, inode: status.st_ino, links, written_last }))
     }
 
     pub fn kind(&self, name: &str) -> io::Result<Option<Kind>> {

@@ -1,49 +1,73 @@
 //! Files that a container has mounted with its own `subPath`.
 //!
 //! Such a mount is tied to an inode. If the key is removed, or another container renames a new file over it, the
-//! container is left with an inode that is no longer in `data`. So a volume that is updated in place keeps a hard
-//! link to each file in `work/pinned`, by which the driver can still reach it.
+//! container is left with a stranded file that is no longer in `data`. So a volume that is updated in place keeps a
+//! hard link to each file in `work/pinned/<key>`, and moves it to `work/stranded/<key>/<inode>` when that happens.
 
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::{fs, io};
 
+use nix::fcntl::RenameFlags;
+
+use super::dir::Entry;
 use super::{Dir, Kind, Tree};
 use crate::content::Key;
 
-impl Tree {
-    pub fn pinned(&self) -> io::Result<Dir> {
-        self.work.private_folder("pinned")
-    }
+const PINNED: &str = "pinned";
+const STRANDED: &str = "stranded";
 
-    /// Whether a container has an earlier file of this key mounted. If none has, the link moves to the present file.
-    pub fn is_stranded(&self, key: &Key) -> io::Result<bool> {
-        let (name, pinned) = (key.as_str(), self.pinned()?);
-        let (linked, present) = (pinned.entry(name)?, self.data.entry(name)?.filter(|entry| entry.kind == Kind::File));
-        if linked == present {
-            return Ok(false);
+impl Tree {
+    /// Moves the key's link to its present file. Returns the earlier file as it was, if that is stranded by it.
+    pub fn pin(&self, key: &Key) -> io::Result<Option<Entry>> {
+        let (name, pinned) = (key.as_str(), self.work.private_folder(PINNED)?);
+        let (earlier, present) = (pinned.entry(name)?, self.data.entry(name)?.filter(|entry| entry.kind == Kind::File));
+        if earlier.map(|entry| entry.inode) == present.map(|entry| entry.inode) {
+            return Ok(None);
         }
-        if linked.is_some_and(|entry| self.is_mounted_by_sub_path(entry.device, entry.inode)) {
-            return Ok(true);
+        if let Some(earlier) = earlier {
+            pinned.rename(name, &self.stranded_folder(key)?, &earlier.inode.to_string(), RenameFlags::empty())?;
+            // A rename onto another link of the same file does nothing.
+            pinned.remove(name)?;
         }
-        pinned.remove(name)?;
         match present.map(|_| self.data.hard_link(name, &pinned)) {
-            // The pod has moved the file or filled the volume, and the next look makes up for it.
+            // Otherwise the pod has moved the file or filled the volume, and the next look makes up for it.
             Some(Err(error))
                 if !matches!(
                     error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::StorageFull | io::ErrorKind::PermissionDenied
+                    ErrorKind::NotFound | ErrorKind::StorageFull | ErrorKind::PermissionDenied
                 ) =>
             {
                 Err(error)
             }
-            _ => Ok(false),
+            _ => Ok(earlier),
         }
     }
 
-    fn is_mounted_by_sub_path(&self, device: u64, inode: u64) -> bool {
-        let children = |path: &Path| fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    /// Each has its inode number as its name in `stranded_folder`.
+    pub fn stranded_files(&self, key: &Key) -> io::Result<Vec<Entry>> {
+        match self.work.folder(STRANDED).and_then(|all| all.folder(key.as_str())) {
+            Ok(folder) => folder.names()?.iter().filter_map(|name| folder.entry(name).transpose()).collect(),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn stranded_folder(&self, key: &Key) -> io::Result<Dir> {
+        self.work.private_folder(STRANDED)?.private_folder(key.as_str())
+    }
+
+    pub fn drop_stranded(&self, key: &Key, inode: u64) -> io::Result<()> {
+        let folder = self.stranded_folder(key)?;
+        folder.remove(&inode.to_string())?;
+        if folder.names()?.is_empty() { self.work.folder(STRANDED)?.remove_all(key.as_str()) } else { Ok(()) }
+    }
+
+    pub fn is_mounted_by_sub_path(&self, file: &Entry) -> bool {
+        let children = |path: &Path| std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
         let mut mounts = children(&self.sub_path_mounts).flat_map(|container| children(&container).collect::<Vec<_>>());
-        mounts.any(|mount| fs::symlink_metadata(mount).is_ok_and(|file| (file.dev(), file.ino()) == (device, inode)))
+        mounts.any(|mount| {
+            mount.metadata().is_ok_and(|mounted| (mounted.dev(), mounted.ino()) == (file.device, file.inode))
+        })
     }
 }

@@ -118,16 +118,21 @@ impl Tree {
 
     /// Writes over the file, and over an earlier one that a container has mounted, whatever the pod did to them.
     pub fn put_in_place(&self, key: &Key, value: Option<&Value>) -> io::Result<()> {
-        self.is_stranded(key)?;
+        self.pin(key)?;
         self.write_in_place(key, value)?;
-        // Asked again, because a removal strands the file, and a new one needs its link.
-        match (self.is_stranded(key)?, value) {
-            (true, Some(value)) => self
-                .pinned()?
-                .open_regular(key.as_str(), OFlag::O_WRONLY)?
-                .map_or(Ok(()), |file| overwrite(&file, value)),
-            _ => Ok(()),
+        // Again, because a removal strands the file, and a new one needs its link.
+        self.pin(key)?;
+        for file in self.stranded_files(key)? {
+            if !self.is_mounted_by_sub_path(&file) {
+                self.drop_stranded(key, file.inode)?;
+            // With a further link it is in the folder under another name, and not this key's to change.
+            } else if let Some(value) = value.filter(|_| file.links == 1)
+                && let Ok(file) = self.stranded_folder(key)?.open_regular(&file.inode.to_string(), OFlag::O_WRONLY)?
+            {
+                overwrite(&file, value)?;
+            }
         }
+        Ok(())
     }
 
     /// Writes over the file alone.
@@ -158,7 +163,7 @@ impl Tree {
 
     /// Writes over the key's file, or removes it, unless the pod has changed it or is writing it.
     pub fn rewrite(&self, key: &Key, expected: Expected, value: Option<&Value>) -> io::Result<bool> {
-        let (found, held) = hold_for_rewrite(&self.data, key, expected.content)?;
+        let (found, held) = hold_for_rewrite(&self.data, key.as_str(), expected.content)?;
         if !expected.is(&found) {
             return Ok(false);
         }
@@ -173,10 +178,10 @@ impl Tree {
     }
 
     /// The same for the earlier file that a container has mounted.
-    pub fn rewrite_stranded(&self, key: &Key, expected: &Value, value: &Value) -> io::Result<bool> {
-        let pinned = self.pinned()?;
-        let file = match hold_for_rewrite(&pinned, key, Some(expected))? {
-            (Found::File(_), None) => pinned.open_regular(key.as_str(), OFlag::O_WRONLY)?.ok(),
+    pub fn rewrite_stranded(&self, key: &Key, inode: u64, expected: &Value, value: &Value) -> io::Result<bool> {
+        let (folder, name) = (self.stranded_folder(key)?, inode.to_string());
+        let file = match hold_for_rewrite(&folder, &name, Some(expected))? {
+            (Found::File(_), None) => folder.open_regular(&name, OFlag::O_WRONLY)?.ok(),
             (Found::File(_), held) => held,
             _ => None,
         };
@@ -185,10 +190,10 @@ impl Tree {
 }
 
 /// Finds a file only if it has the expected content, and locks everyone out of it if it can.
-fn hold_for_rewrite(folder: &Dir, key: &Key, expected: Option<&Value>) -> io::Result<(Found, Option<File>)> {
-    match folder.read_and_hold(key.as_str(), Lease::Exclusive, expected, |_| false)? {
+fn hold_for_rewrite(folder: &Dir, name: &str, expected: Option<&Value>) -> io::Result<(Found, Option<File>)> {
+    match folder.read_and_hold(name, Lease::Exclusive, expected, |_| false)? {
         // Perhaps only readers have it open. The write then goes unguarded, since a read lease would block it.
-        (Found::Busy, _) => Ok((folder.read(key.as_str(), expected, |_| false)?, None)),
+        (Found::Busy, _) => Ok((folder.read(name, expected, |_| false)?, None)),
         other => Ok(other),
     }
 }

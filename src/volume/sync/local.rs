@@ -66,8 +66,8 @@ impl WriteBack {
                 *since = now;
             }
         }
-        let new_keys = self.state.edits.keys().filter(|key| !self.state.base.contains_key(*key)).count();
-        if self.new_files_skipped && new_keys < MOST_NEW_KEYS {
+        let new_keys = self.waiting_new_keys(phase);
+        if self.has_room_for_skipped_files(phase) {
             (touched, self.new_files_skipped) = (Touched::Any, false);
         }
         let mut keys = match touched {
@@ -104,6 +104,16 @@ impl WriteBack {
         Ok(())
     }
 
+    /// At the end, refused ones do not count, so that every file gets its turn to be rescued.
+    fn waiting_new_keys(&self, phase: Phase) -> usize {
+        let waiting = self.state.edits.iter().filter(|(_, edit)| !phase.is_final() || edit.refused.is_none());
+        waiting.filter(|(key, _)| !self.state.base.contains_key(*key)).count()
+    }
+
+    pub(super) fn has_room_for_skipped_files(&self, phase: Phase) -> bool {
+        self.new_files_skipped && self.waiting_new_keys(phase) < MOST_NEW_KEYS
+    }
+
     fn look_at(
         &mut self,
         key: &Key,
@@ -133,8 +143,8 @@ impl WriteBack {
         let held = if phase.is_final() { other_versions } else { usage.versions };
         let admit = |size| size <= room && self.parts.charge.try_grow(synced_cost(usage.base, held + size));
         let found = self.tree.data.read(key.as_str(), self.state.local(key), admit)?;
-        usage.new_keys += usize::from(is_new && matches!(found, Found::File(_)));
-        self.note_if_stranded(key, self.state.local(key).cloned())?;
+
+        self.note_stranded(key, self.state.local(key).cloned())?;
 
         let previous = self.conditions.get(key).copied();
         let wait = |doubt, patience| {
@@ -150,6 +160,7 @@ impl WriteBack {
                 if unsettled.is_none() {
                     usage.edited_bytes = usage.edited_bytes - earlier.as_ref().map_or(0, Value::size) + value.size();
                     usage.versions = other_versions + footprint([&value]);
+                    usage.new_keys += usize::from(is_new);
                     self.note_edit(key, Some(value))?;
                 }
                 unsettled

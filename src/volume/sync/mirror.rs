@@ -124,7 +124,8 @@ impl Mirror {
             changed.extract_if(.., |key| values.contains_key(key) && self.is_folder(key)).collect();
         if !changed.is_empty() {
             self.generations.prune(&self.tree, usize::MAX, now)?;
-            if !self.parts.charge.try_grow(self.cost(content)) {
+            let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
+            if !self.parts.charge.try_grow(self.cost(content, incoming)) {
                 return Err(SyncError::Budget);
             }
             self.written.unsure.extend(changed.iter().cloned());
@@ -135,7 +136,7 @@ impl Mirror {
                 }
                 other => other,
             };
-            self.tree.still_occupied(footprint(changed.iter().filter_map(|key| values.get(key))));
+            self.tree.still_occupied(incoming);
             written?;
         }
         self.written = Written { unsure: blocked.clone(), ..Written::of(&values) };
@@ -155,9 +156,9 @@ impl Mirror {
         if !self.parts.record.options.follows {
             return Ok(None);
         }
-        let kept = if self.parts.charge.try_grow_with_spare(self.cost(self.content)) { usize::MAX } else { 1 };
+        let kept = if self.parts.charge.try_grow_with_spare(self.cost(self.content, 0)) { usize::MAX } else { 1 };
         self.generations.prune(&self.tree, kept, now)?;
-        let cost = self.cost(self.content);
+        let cost = self.cost(self.content, 0);
         self.parts.charge.set(cost);
         let rechecks = [(self.is_behind(), FOLDER_RECHECK), (cost > synced_cost(self.content, 0), CHARGE_RECHECK)];
         Ok(rechecks
@@ -168,8 +169,9 @@ impl Mirror {
             .min())
     }
 
-    fn cost(&self, content: u64) -> u64 {
-        let earlier_files = self.tree.still_occupied(0).saturating_sub(self.content);
+    /// With `content` in the folder, after writing `incoming` more.
+    fn cost(&self, content: u64, incoming: u64) -> u64 {
+        let earlier_files = (self.tree.still_occupied(0) + incoming).saturating_sub(content);
         synced_cost(content, earlier_files).max(synced_cost(content, 0) + self.generations.spare_bytes())
     }
 

@@ -14,7 +14,7 @@ use super::local::{Condition, Doubt, EMPTY_SETTLES, next_check};
 use super::plan;
 use super::state::Move;
 use super::write_back::{Phase, WriteBack};
-use crate::budget::{footprint, synced_cost};
+use crate::budget::{Charge, footprint, synced_cost};
 use crate::content::merge::merge;
 use crate::content::{Key, Snapshot, Value};
 use crate::volume::files::{Expected, Found};
@@ -29,10 +29,10 @@ const MOST_DISPLACED_BYTES: u64 = 2 << 20;
 /// The first look at a displaced file. A writer that was waiting on the lease is likely done by then.
 const FIRST_CHECK: Duration = Duration::from_millis(50);
 
-pub(super) enum Folder {
+pub(super) enum Folder<'a> {
     Data,
     Work,
-    Pinned,
+    Stranded(&'a Key),
 }
 
 impl WriteBack {
@@ -116,11 +116,13 @@ impl WriteBack {
     ) -> Result<Found, SyncError> {
         let (limit, base, versions) =
             (self.parts.record.options.size_limit, self.state.base_footprint(), self.versions_footprint());
-        let admit = |size| size <= limit && self.parts.charge.try_grow(synced_cost(base, versions + pending + size));
+        // Outside the pod's folder it is an edit that exists nowhere else.
+        let grow = if matches!(folder, Folder::Data) { Charge::try_grow } else { Charge::try_grow_into_reserve };
+        let admit = |size| size <= limit && grow(&mut self.parts.charge, synced_cost(base, versions + pending + size));
         let found = match folder {
             Folder::Data => self.tree.data.read(name, known, admit),
             Folder::Work => self.tree.work.read(name, known, admit),
-            Folder::Pinned => self.tree.pinned()?.read(name, known, admit),
+            Folder::Stranded(key) => self.tree.stranded_folder(key)?.read(name, known, admit),
         };
         Ok(match found? {
             Found::TooLarge(size) if size <= limit => {
@@ -165,7 +167,7 @@ impl WriteBack {
                     self.unsynced |= step.carries.is_some();
                     self.state.complete(slot);
                     self.displaced_at.insert(slot, now);
-                    self.note_if_stranded(&step.key, step.before.or(step.after))?;
+                    self.note_stranded(&step.key, step.before)?;
                     self.wake_at(now + FIRST_CHECK);
                     continue;
                 }
@@ -204,7 +206,7 @@ impl WriteBack {
             if happened {
                 self.unsynced |= step.carries.is_some();
                 self.state.complete(slot);
-                self.note_if_stranded(&step.key, step.before.or(step.after))?;
+                self.note_stranded(&step.key, step.before)?;
             } else {
                 self.state.moves.remove(&slot);
             }

@@ -25,8 +25,8 @@ pub struct State {
     pub moves: BTreeMap<u64, Move>,
     /// Files that were replaced a moment ago, by slot.
     pub displaced: BTreeMap<u64, Displaced>,
-    /// What the files hold that containers have mounted, and that are no longer in the folder.
-    pub stranded: Values,
+    /// Files that are no longer in the folder, and that a container may have mounted, by inode.
+    pub stranded: BTreeMap<u64, Stranded>,
     /// For the next slot or refusal.
     pub next_number: u64,
     pub new_files_reported: bool,
@@ -92,6 +92,17 @@ pub struct Displaced {
     pub late: Option<Value>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stranded {
+    pub key: Key,
+    /// What it held when it was last seen.
+    pub shown: Option<Value>,
+    /// What the driver has begun to write to it.
+    pub writing: Option<Value>,
+    /// The pod has not edited the key's file in the folder since the two were in step.
+    pub undisturbed: bool,
+}
+
 impl State {
     pub fn new(values: Values, writer: u32) -> Self {
         Self {
@@ -140,6 +151,10 @@ impl State {
             .values_mut()
             .filter(|displaced| displaced.key == *key)
             .for_each(|displaced| displaced.undisturbed = false);
+        self.stranded
+            .values_mut()
+            .filter(|stranded| stranded.key == *key)
+            .for_each(|stranded| stranded.undisturbed = false);
         let rescued = self.edits.remove(key).and_then(|edit| edit.rescued);
         if value.as_ref() != self.base_value(key) {
             self.edits.insert(key.clone(), Edit { value, refused: None, rescued });
@@ -199,8 +214,14 @@ impl State {
         edits.chain(late).filter_map(|(key, value)| Some((key, value.as_ref()?)))
     }
 
+    /// What the files occupy that the driver keeps current.
     pub fn base_footprint(&self) -> u64 {
-        footprint(self.base.values().map(|base| &base.value))
+        footprint(
+            self.base
+                .values()
+                .map(|base| &base.value)
+                .chain(self.stranded.values().flat_map(|stranded| &stranded.shown)),
+        )
     }
 
     pub fn edited_values(&self) -> impl Iterator<Item = &Value> {
@@ -229,9 +250,9 @@ impl Journaled for State {
             .chain(sent)
             .chain(moves)
             .chain(displaced)
+            .chain(self.stranded.values_mut().flat_map(|stranded| [&mut stranded.shown, &mut stranded.writing]))
             .flatten()
             .chain(self.base.values_mut().map(|base| &mut base.value))
-            .chain(self.stranded.values_mut())
             .collect()
     }
 }

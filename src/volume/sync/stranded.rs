@@ -7,68 +7,111 @@ use std::time::Instant;
 
 use super::local::next_check;
 use super::moves::{Folder, is_half_written};
-use super::state::Displaced;
+use super::state::{Displaced, Stranded};
 use super::write_back::{Phase, WriteBack};
 use crate::content::{Key, Value};
 use crate::volume::files::Found;
-use crate::volume::notice::SyncError;
+use crate::volume::notice::{Reason, SyncError};
 
 impl WriteBack {
-    /// `shown` is what the key's file held when it was last seen, before whatever may have stranded it.
-    pub(super) fn note_if_stranded(&mut self, key: &Key, shown: Option<Value>) -> Result<(), SyncError> {
-        if let Some(shown) = shown.filter(|_| self.in_place() && !self.state.stranded.contains_key(key))
-            && self.tree.is_stranded(key)?
-        {
-            self.state.stranded.insert(key.clone(), shown);
+    /// `seen` is what the key's file held when it was last seen, before whatever may have stranded it.
+    pub(super) fn note_stranded(&mut self, key: &Key, seen: Option<Value>) -> Result<(), SyncError> {
+        if !self.in_place() {
+            return Ok(());
+        }
+        // What was written before the file was replaced is superseded by the replacement.
+        let superseded = self.tree.pin(key)?.filter(|earlier| !earlier.written_last).map(|earlier| earlier.inode);
+        for file in self.tree.stranded_files(key)? {
+            if self.state.stranded.contains_key(&file.inode) {
+                continue;
+            }
+            let mut shown = seen.clone();
+            if superseded == Some(file.inode)
+                && let Found::File(found) =
+                    self.read_within_budget(Folder::Stranded(key), &file.inode.to_string(), seen.as_ref(), 0)?
+            {
+                shown = Some(found);
+            }
+            self.state
+                .stranded
+                .insert(file.inode, Stranded { key: key.clone(), shown, writing: None, undisturbed: true });
         }
         Ok(())
     }
 
     pub(super) fn tend_stranded(&mut self, phase: Phase, now: Instant) -> Result<(), SyncError> {
-        for (key, shown) in self.state.stranded.clone() {
-            let current = self.state.local(&key).cloned();
-            let found = match self.read_within_budget(Folder::Pinned, key.as_str(), Some(&shown), 0)? {
-                Found::File(found) => found,
-                Found::Busy => {
-                    self.outcome.owes = true;
-                    let since = *self.stranded_busy_since.get_or_insert(now);
-                    self.wake_at(next_check(since, now));
-                    continue;
-                }
-                _ => {
-                    self.state.stranded.remove(&key);
-                    continue;
-                }
-            };
-            // A crash may have come during the driver's own write, or just after it.
-            let is_ours = found == shown
-                || current.as_ref().is_some_and(|current| {
-                    found.size() >= shown.size() && is_half_written(&found, &shown, current) || found == *current
-                });
-            self.state.stranded.insert(key.clone(), found.clone());
-            if !is_ours {
-                let slot = self.state.take_number();
-                self.state
-                    .displaced
-                    .insert(slot, Displaced { key: key.clone(), held: Some(shown), undisturbed: true, late: None });
-                self.carry_over(slot, found.clone(), phase, now)?;
-            }
-            if self.state.displaced.values().any(|displaced| displaced.key == key && displaced.late.is_some()) {
-                self.wake_at(next_check(now, now));
-            } else if !self.tree.is_stranded(&key)? {
-                self.state.stranded.remove(&key);
-            } else if let Some(current) = self.state.local(&key).filter(|current| **current != found).cloned() {
-                self.save()?;
-                let written = self.tree.rewrite_stranded(&key, &found, &current);
-                match self.unless_full(written)? {
-                    Some(true) => drop(self.state.stranded.insert(key, current)),
-                    _ => self.wake_at(next_check(now, now)),
-                }
-            }
+        let mut waits = false;
+        for (inode, stranded) in self.state.stranded.clone() {
+            waits |= !self.tend(inode, stranded, phase, now)?;
         }
-        if !self.outcome.owes {
-            self.stranded_busy_since = None;
-        }
+        self.outcome.owes |= waits;
+        self.stranded_waits_since = waits.then(|| self.stranded_waits_since.unwrap_or(now));
+        self.stranded_waits_since.into_iter().for_each(|since| self.wake_at(next_check(since, now)));
         Ok(())
+    }
+
+    /// Returns whether the file is in step, or done with.
+    fn tend(
+        &mut self,
+        inode: u64,
+        Stranded { key, shown, writing, undisturbed }: Stranded,
+        phase: Phase,
+        now: Instant,
+    ) -> Result<bool, SyncError> {
+        let file = self.tree.stranded_files(&key)?.into_iter().find(|file| file.inode == inode);
+        let mounted = !phase.is_final() && file.is_some_and(|file| self.tree.is_mounted_by_sub_path(&file));
+        // The pod has given it another name, as in a backup or a log rotation, so it is not this key's to change.
+        let renamed = file.is_some_and(|file| file.links > 1);
+        if renamed && mounted {
+            return Ok(true);
+        }
+        let found = match self.read_within_budget(Folder::Stranded(&key), &inode.to_string(), shown.as_ref(), 0)? {
+            Found::File(found) if !renamed || phase.is_final() => found,
+            Found::Busy if !renamed => return Ok(false),
+            _ => return self.let_go(&key, inode),
+        };
+
+        let interrupted = shown
+            .as_ref()
+            .zip(writing.as_ref())
+            .is_some_and(|(shown, writing)| found == *writing || is_half_written(&found, shown, writing));
+        let is_edit = !interrupted && ![shown.as_ref(), self.state.local(&key)].contains(&Some(&found));
+        let now_shown = Stranded { key: key.clone(), shown: Some(found.clone()), writing: None, undisturbed };
+        if is_edit && renamed {
+            self.rescue_one(Reason::Displaced, &key, Some(found.clone()))?;
+        }
+        self.state.stranded.insert(inode, now_shown.clone());
+        if is_edit && !renamed {
+            let slot = self.state.take_number();
+            self.state.displaced.insert(slot, Displaced { key: key.clone(), held: shown, undisturbed, late: None });
+            self.carry_over(slot, found.clone(), phase, now)?;
+        }
+        if self.state.displaced.values().any(|displaced| displaced.key == key && displaced.late.is_some()) {
+            return Ok(false);
+        }
+        if !mounted {
+            return self.let_go(&key, inode);
+        }
+
+        let current = self.state.local(&key).cloned().unwrap_or_else(|| found.clone());
+        if current != found {
+            self.state.stranded.insert(inode, Stranded { writing: Some(current.clone()), ..now_shown.clone() });
+            self.save()?;
+            let written = self.tree.rewrite_stranded(&key, inode, &found, &current);
+            if self.unless_full(written)? != Some(true) {
+                self.state.stranded.insert(inode, now_shown);
+                return Ok(false);
+            }
+        }
+        self.state.stranded.insert(inode, Stranded { key, shown: Some(current), writing: None, undisturbed: true });
+        Ok(true)
+    }
+
+    fn let_go(&mut self, key: &Key, inode: u64) -> Result<bool, SyncError> {
+        // What was carried over from it must be on disk first.
+        self.save()?;
+        self.tree.drop_stranded(key, inode)?;
+        self.state.stranded.remove(&inode);
+        Ok(true)
     }
 }

@@ -93,7 +93,7 @@ pub struct WriteBack {
     /// The files that the next pass looks at, besides those it is told of.
     pub(super) touched: Touched,
     pub(super) displaced_at: BTreeMap<u64, Instant>,
-    pub(super) stranded_busy_since: Option<Instant>,
+    pub(super) stranded_waits_since: Option<Instant>,
     /// There are new files that were not read, because too many wait already.
     pub(super) new_files_skipped: bool,
     /// The last write to the volume found no room.
@@ -172,7 +172,7 @@ impl WriteBack {
             conditions: BTreeMap::new(),
             touched: Touched::Any,
             displaced_at: BTreeMap::new(),
-            stranded_busy_since: None,
+            stranded_waits_since: None,
             new_files_skipped: false,
             crowded: false,
             unsynced: false,
@@ -226,6 +226,10 @@ impl WriteBack {
         {
             self.follow(snapshot, *now)?;
             self.tend_stranded(*phase, *now)?;
+        }
+        if self.has_room_for_skipped_files(*phase) {
+            self.outcome.owes = true;
+            self.wake_at(*now);
         }
         Ok(())
     }
@@ -402,8 +406,7 @@ impl WriteBack {
     /// What the edits occupy, and the replaced files that the driver keeps or the pod holds open.
     pub(super) fn versions_footprint(&self) -> u64 {
         let replaced = self.tree.still_occupied(0).saturating_sub(self.state.base_footprint());
-        footprint(self.state.edited_values().chain(self.state.stranded.values()))
-            + self.state.displaced_footprint().max(replaced)
+        footprint(self.state.edited_values()) + self.state.displaced_footprint().max(replaced)
     }
 
     fn update_charge(&mut self) {

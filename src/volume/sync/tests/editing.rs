@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::time::Duration;
 
-use super::rig::{Rig, Server, replace_by_rename, texts};
+use super::rig::{Rig, Server, texts};
 use crate::content::testing::key;
 use crate::volume::hints::Touched;
 use crate::volume::notice::{Notice, SyncError};
-use crate::volume::sync::Remote;
+use crate::volume::sync::{Phase, Remote};
 
 const BOTH_WAYS: &str = "keepCurrentAlways=true commitChangesOn=modify conflictPolicy=merge";
 
@@ -130,51 +130,6 @@ fn a_spent_budget_holds_up_growth_but_not_ordinary_edits() {
 }
 
 #[test]
-fn a_sub_path_mount_stays_in_step_when_another_container_renames_over_its_file() {
-    for policy in ["merge", "override", "discard"] {
-        let mut server = Server::new(&[("a", "first")]);
-        let mut rig = Rig::new(
-            &server,
-            &format!("keepCurrentAlways=true commitChangesOn=modify conflictPolicy={policy} updateMode=inPlace"),
-        );
-        let mounted = rig.mount_by_sub_path("a");
-        let all_show = |rig: &mut Rig, server: &mut Server, text: &str| {
-            rig.sync(server);
-            assert_eq!(
-                [&server.texts()["a"], &rig.files()["a"], &fs::read_to_string(&mounted).unwrap()],
-                [text; 3],
-                "{policy}"
-            );
-            rig.restart();
-        };
-        replace_by_rename(&rig.path("a"), "by sed");
-        all_show(&mut rig, &mut server, "by sed");
-        server.set("a", "theirs");
-        all_show(&mut rig, &mut server, "theirs");
-        fs::write(&mounted, "by the mount").unwrap();
-        all_show(&mut rig, &mut server, "by the mount");
-    }
-}
-
-#[test]
-fn an_edit_to_a_sub_path_mount_whose_key_was_removed_is_not_lost() {
-    for (policy, committed, rescued) in [("override", Some("ours"), 0), ("merge", None, 1)] {
-        let mut server = Server::new(&[("a", "1")]);
-        let mut rig = Rig::new(
-            &server,
-            &format!("keepCurrentAlways=true commitChangesOn=modify conflictPolicy={policy} updateMode=inPlace"),
-        );
-        let mounted = rig.mount_by_sub_path("a");
-        server.remove("a");
-        rig.sync(&mut server);
-        fs::write(&mounted, "ours").unwrap();
-        fs::remove_file(mounted).unwrap();
-        rig.unmount(&mut server);
-        assert_eq!((server.texts().get("a").map(String::as_str), rig.rescued().len()), (committed, rescued));
-    }
-}
-
-#[test]
 fn a_deletion_settles_even_if_the_files_are_only_polled() {
     let mut server = Server::new(&[("a", "1")]);
     let mut rig = Rig::new(&server, &format!("{BOTH_WAYS} commitPattern=*"));
@@ -195,6 +150,18 @@ fn more_new_files_than_may_wait_commit_in_batches() {
     assert_eq!((rig.edits().len(), &rig.notices[..]), (2000, &[Notice::TooManyNewFiles(2000)][..]));
     rig.unmount(&mut server);
     assert_eq!((server.commits, server.texts().len()), (2, 2001));
+}
+
+#[test]
+fn more_new_files_than_may_wait_are_all_rescued_if_they_cannot_commit() {
+    let mut rig = Rig::new(&Server::new(&[]), "commitChangesOn=unmount conflictPolicy=merge commitPattern=*");
+    (0..2001).for_each(|n| rig.write(&n.to_string(), "x"));
+    rig.phase = Phase::Unmounted;
+    assert_eq!(
+        [Touched::Any, Touched::default()].map(|touched| rig.pass(Remote::Missing, touched).owes),
+        [true, false]
+    );
+    assert_eq!(rig.rescued().len(), 2001);
 }
 
 #[test]

@@ -7,3 +7,4 @@ mod model;
 mod policies;
 mod races;
 mod rig;
+mod sub_paths;

@@ -1,8 +1,11 @@
 //! A ConfigMap in memory, and a volume in a temporary folder.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -82,6 +85,7 @@ pub struct Site {
     pub root: TempDir,
     pub record: Arc<Record>,
     pub budget: Arc<Budget>,
+    mounted: RefCell<Vec<fs::File>>,
 }
 
 impl Site {
@@ -96,7 +100,7 @@ impl Site {
         let record = Arc::new(Record { pod, name: "v".into(), read_only: false, group: None, footprint: 0, options });
         // In memory if possible, where a sync costs nothing.
         let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-        let site = Self { root, record, budget: Budget::new(64 << 20) };
+        let site = Self { root, record, budget: Budget::new(64 << 20), mounted: RefCell::default() };
         fs::create_dir_all(site.places().tmpfs).unwrap();
         site
     }
@@ -122,12 +126,14 @@ impl Site {
         fs::write(self.path(name), text).unwrap();
     }
 
-    /// Plays a container's `subPath` mount with a hard link, and returns the container's path.
+    /// Plays a container's `subPath` mount with a descriptor, and returns the container's path. Removing that unmounts.
     pub fn mount_by_sub_path(&self, name: &str) -> PathBuf {
-        let container = self.parts().sub_path_mounts.join("container");
-        fs::create_dir_all(&container).unwrap();
-        fs::hard_link(self.path(name), container.join("0")).unwrap();
-        container.join("0")
+        let file = fs::File::options().read(true).custom_flags(nix::libc::O_PATH).open(self.path(name)).unwrap();
+        let mount = self.parts().sub_path_mounts.join("container").join(file.as_raw_fd().to_string());
+        fs::create_dir_all(mount.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(format!("/proc/self/fd/{}", file.as_raw_fd()), &mount).unwrap();
+        self.mounted.borrow_mut().push(file);
+        mount
     }
 
     /// What a program that lists the folder and reads each file finds.
