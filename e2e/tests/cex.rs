@@ -119,23 +119,35 @@ fn the_live_tree_the_health_and_the_metrics_follow_the_hardware() {
 #[test]
 fn clean_up_removes_what_is_unused_and_spares_what_is_held_even_by_an_init_container_after_a_restart() {
     let (scene, cards) = (Scene::new(), Cards::take());
-    let sets = [("ended", (4, 6)), ("init", (4, 7)), ("removed", (6, 7))]
+    let sets = [("ended", (4, 6)), ("init", (4, 7)), ("forced", (5, 6)), ("removed", (6, 7))]
         .map(|(name, apqn)| set(name, &scene.namespace, &[apqn], json!({})));
-    cards.offer(&sets, json!({"ended": 1, "init": 1, "removed": 1}));
+    cards.offer(&sets, json!({"ended": 1, "init": 1, "forced": 1, "removed": 1}));
     let init = scene.pod("init").device("init").while_initialising().start();
     let [removed, ended] = ["removed", "ended"].map(|name| scene.pod(name).device(name).start());
     ended.delete();
+    // It ignores the signal to end, and runs on after its object is gone.
+    let forced = scene
+        .pod("forced")
+        .device("forced")
+        .command("sleep infinity")
+        .spec("terminationGracePeriodSeconds", json!(600))
+        .start();
+    forced.begin_deleting();
+    forced.wait_for_event("Killing", &[]);
+    api::delete(&format!("/api/v1/namespaces/{}/pods/forced?gracePeriodSeconds=0", scene.namespace));
+    let process = driver::process(&forced);
+    let _ended = Undo::with(move || nix::sys::signal::kill(process, nix::sys::signal::SIGKILL).unwrap());
     cards.offer(&sets[..2], json!({"ended": 1, "init": 1}));
     let _foreign = Undo::with(|| fs::write(sysfs("class/zcrypt/destroy"), "not-ours").unwrap());
     fs::write(sysfs("class/zcrypt/create"), "not-ours").unwrap();
 
-    // All three clocks start together, so the one that runs out shows that the others were spared.
+    // All the clocks start together, so the one that runs out shows that the others were spared.
     driver::kill(&cex::plugin());
     wait_until("the unused device is gone", || {
         zcrypt("apqn-4-6-0", "dev").is_none() && !cex::has_shadow_tree("apqn-4-6-0")
     });
     scene.pod("again").device("ended").start();
-    assert!(holds(&init, "apqn-4-7-0") && holds(&removed, "apqn-6-7-0"));
+    assert!(holds(&init, "apqn-4-7-0") && holds(&removed, "apqn-6-7-0") && holds(&forced, "apqn-5-6-0"));
     assert!(cex::has_shadow_tree("apqn-4-7-0") && cex::has_shadow_tree("apqn-6-7-0"));
     [init, removed, Pod::existing(&scene.namespace, "again")].iter().for_each(Pod::delete);
 }

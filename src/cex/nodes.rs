@@ -50,10 +50,12 @@ impl Nodes {
         self.expired_now(held, asked)
     }
 
-    /// Like `expired`, and removes them.
+    /// Like `expired`, and removes those that no process has.
     pub fn remove_expired(&self, held: impl IntoIterator<Item = DeviceId>, asked: Instant) -> io::Result<()> {
         let _changing = lock(&self.changing);
-        for id in self.expired_now(held, asked)? {
+        // After a forced deletion, a container can run on that neither the kubelet nor the API server admits to.
+        let running = zcrypt::in_containers(&self.paths, &self.expired_now(held, asked)?)?;
+        for id in self.expired_now(running, asked)? {
             match zcrypt::destroy(&self.paths, id).and_then(|()| shadow::remove(&self.paths, id)) {
                 Ok(()) => tracing::info!(device = %id, "removed the zcrypt node and shadow tree of an unused device"),
                 Err(error) => tracing::warn!(device = %id, %error, "an unused device could not be removed"),

@@ -93,7 +93,11 @@ impl Service {
         let host_path = zcrypt::device_path(paths, id).display().to_string();
         Ok(ContainerAllocateResponse {
             mounts: shadow::mounts(paths, id, live).into_iter().map(mount).collect(),
-            devices: vec![DeviceSpec { container_path: "/dev/z90crypt".into(), host_path, permissions: "rw".into() }],
+            devices: vec![DeviceSpec {
+                container_path: zcrypt::CONTAINER_PATH.into(),
+                host_path,
+                permissions: "rw".into(),
+            }],
         })
     }
 

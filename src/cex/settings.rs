@@ -25,6 +25,7 @@ pub struct Settings {
     pub keep_unused: Duration,
     pub overcommit: u16,
     pub live_sysfs: bool,
+    pub http_port: u16,
     pub paths: Paths,
     pub kubelet_root: PathBuf,
     pub enforce_project: bool,
@@ -73,6 +74,7 @@ impl Settings {
             keep_unused: seconds("RESOURCE_DELETE_UNUSED", 120, 30..=900),
             overcommit: number("APQN_OVERCOMMIT_LIMIT", 1, 1..=100).try_into().unwrap_or(1),
             live_sysfs: number("APQN_LIVE_SYSFS", 1, 0..=1) == 1,
+            http_port: number("PROMETHEUS_SERVICE_PORT", 9939, 0..=65_535).try_into().unwrap_or(0),
             paths: Paths {
                 sysinfo: path("PROC_SYSINFO_FILE", "/proc/sysinfo"),
                 ap_bus: path("APSYSFS_BUSDIR", "/sys/bus/ap"),

@@ -1,8 +1,9 @@
 //! zcrypt nodes: device nodes that the kernel restricts by masks.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use super::device::{DeviceId, mask};
 use super::settings::Paths;
 use super::{at, names_in, read_text};
 
+pub const CONTAINER_PATH: &str = "/dev/z90crypt";
 const PREFIX: &str = "zcrypt-";
 /// udev may take a moment to make the device node. The pauses double, and add up to 6.4 s.
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
@@ -21,6 +23,21 @@ pub fn device_path(paths: &Paths, id: DeviceId) -> PathBuf {
 
 pub fn list(paths: &Paths) -> io::Result<Vec<DeviceId>> {
     Ok(names_in(&paths.zcrypt_nodes)?.iter().filter_map(|name| DeviceId::parse(name.strip_prefix(PREFIX)?)).collect())
+}
+
+/// Those of the devices whose node some process has as its `/dev/z90crypt`. It needs the host's process list.
+pub fn in_containers(paths: &Paths, ids: &[DeviceId]) -> io::Result<Vec<DeviceId>> {
+    let number = |path: PathBuf| {
+        fs::symlink_metadata(path).ok().filter(|node| node.file_type().is_char_device()).map(|node| node.rdev())
+    };
+    let processes = names_in(Path::new("/proc"))?.into_iter().filter(|name| name.parse::<u32>().is_ok());
+    let held: BTreeSet<_> =
+        processes.filter_map(|pid| number(format!("/proc/{pid}/root{CONTAINER_PATH}").into())).collect();
+    Ok(ids
+        .iter()
+        .copied()
+        .filter(|&id| number(device_path(paths, id)).is_some_and(|number| held.contains(&number)))
+        .collect())
 }
 
 /// Makes the node exist with the right masks. One that existed may be in use, so a failure never destroys it.

@@ -25,9 +25,6 @@ pub struct Arguments {
     no_inotify: bool,
     #[command(flatten)]
     kubelet_root: KubeletRoot,
-    /// The port of /metrics, /healthz and /readyz
-    #[arg(long, env = "PROMETHEUS_SERVICE_PORT", default_value_t = 9939, value_name = "PORT")]
-    http_port: u16,
     /// error, warn, info or debug
     #[arg(long, default_value = "info", value_name = "LEVEL")]
     log_level: Level,
@@ -56,6 +53,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         kubelet_root: arguments.kubelet_root.path,
         ..settings
     };
+    let port = settings.http_port;
     serve_until_stopped(async {
         let plugin = Plugin::new(settings).await?;
         let mut health = Health::default();
@@ -63,7 +61,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         let measured = plugin.clone();
         tokio::select! {
             never = plugin.run(configured) => match never {},
-            served = health.with_metrics(move || measured.metrics()).serve(arguments.http_port) => served.map_err(|error| error.to_string()),
+            served = health.with_metrics(move || measured.metrics()).serve(port) => served.map_err(|error| error.to_string()),
         }
     })
 }

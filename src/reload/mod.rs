@@ -25,7 +25,7 @@
 //! - A file that is unreadable or invalid is logged through `tracing`, once per content, and shows in [`Status`].
 //!   The last good value stays in force.
 //!
-//! A writer that keeps a file open for over a second, or is caught by the periodic check, can have half of it read.
+//! A writer gets a second to close its file, but a check can still meet one that has just begun, and read half of it.
 //! If half a file could parse, replace it by rename.
 
 mod loader;

@@ -64,6 +64,18 @@ async fn it_sees_writes_in_place_and_renames() {
 }
 
 #[tokio::test]
+async fn a_new_file_gets_time_to_be_written() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("n");
+    let mut values = watch(&path);
+    until(|| values.status().failures == 1).await;
+    let (started, mut writer) = (Instant::now(), fs::File::create(&path).unwrap());
+    writer.write_all(b"1").unwrap();
+    // A lower bound, which a slow machine cannot break.
+    assert!(next(&mut values).await == 1 && started.elapsed() >= Duration::from_secs(1));
+}
+
+#[tokio::test]
 async fn it_sees_a_write_that_its_folder_does_not_as_with_a_single_file_mount() {
     let [here, there] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     fs::write(there.path().join("n"), "1").unwrap();

@@ -10,9 +10,9 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use inotify::{EventMask, EventOwned, EventStream, Inotify, WatchDescriptor, WatchMask};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, timeout_at};
 
 use super::Files;
 use crate::content::pace::RateLimit;
@@ -30,6 +30,8 @@ const MOST_LINKS: usize = 40;
 const FOLDER_EVENTS: WatchMask =
     WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE).union(WatchMask::ONLYDIR);
 const FILE_EVENTS: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE).union(WatchMask::ATTRIB);
+/// How many queued events are heard out before a check that is due.
+const MOST_QUEUED: usize = 256;
 
 pub struct Triggers {
     files: Files,
@@ -65,8 +67,8 @@ impl Triggers {
         };
         let (mut watches, mut result) = (events.watches(), Ok(()));
         let earlier = std::mem::take(&mut self.watched);
-        let mut watch = |path: &Path, name: Option<OsString>| {
-            match watches.add(path, if name.is_some() { FOLDER_EVENTS } else { FILE_EVENTS } | WatchMask::MASK_ADD) {
+        let mut watch = |path: &Path, name: Option<OsString>, events: WatchMask| {
+            match watches.add(path, events | WatchMask::MASK_ADD) {
                 Ok(descriptor) => self.watched.entry(descriptor).or_default().extend(name),
                 // The folder above it is watched, and tells when it comes. A folder may also be closed to listing.
                 Err(error)
@@ -91,17 +93,18 @@ impl Triggers {
     pub async fn next(&mut self) {
         let periodic = Instant::now()
             + if self.broken { self.files.interval.min(BROKEN_WATCH_RETRY) } else { self.files.interval };
-        let (mut first_event, mut due) = (None, periodic);
-        loop {
+        let (mut first_event, mut due, mut overdue_events) = (None, periodic, 0);
+        while overdue_events < MOST_QUEUED {
             let now = Instant::now();
             let allowed = due.max(now + self.checks.wait(now.into_std()));
-            tokio::select! {
-                // The timer comes first, so that a flood of events cannot put the check off.
-                biased;
-                () = sleep_until(allowed), if allowed > now => break,
-                () = async {}, if allowed <= now => break,
-                patience = self.next_event() => due = periodic.min(*first_event.get_or_insert_with(Instant::now) + patience),
-            }
+            // An event that is queued already may tell that the next write has begun.
+            let patience = match allowed > now {
+                true => timeout_at(allowed, self.next_event()).await.ok(),
+                false => self.next_event().now_or_never(),
+            };
+            let Some(patience) = patience else { break };
+            overdue_events += usize::from(allowed <= now);
+            due = periodic.min(*first_event.get_or_insert_with(Instant::now) + patience);
         }
         self.checks.spend(Instant::now().into_std());
     }
@@ -142,15 +145,17 @@ fn patience(mask: EventMask) -> Duration {
 }
 
 /// Walks the path as the kernel would. `watch` gets each folder before a name is looked up in it, and then the file.
-fn resolve(path: &Path, watch: &mut impl FnMut(&Path, Option<OsString>)) {
+fn resolve(path: &Path, watch: &mut impl FnMut(&Path, Option<OsString>, WatchMask)) {
     let (mut reached, mut rest, mut links) = (PathBuf::new(), path.to_path_buf(), 0);
     loop {
         let mut components = rest.components();
-        let Some(component) = components.next() else { return watch(&reached, None) };
+        let Some(component) = components.next() else { return watch(&reached, None, FILE_EVENTS) };
         let mut remaining = components.as_path().to_path_buf();
         match component {
             Component::Normal(name) => {
-                watch(&reached, Some(name.into()));
+                // The last folder tells of the first writes to a file that is too new to be watched itself.
+                let is_last = remaining.as_os_str().is_empty();
+                watch(&reached, Some(name.into()), if is_last { FOLDER_EVENTS | FILE_EVENTS } else { FOLDER_EVENTS });
                 match fs::read_link(reached.join(name)) {
                     Ok(_) if links == MOST_LINKS => return,
                     Ok(target) => (remaining, links) = (target.join(remaining), links + 1),

@@ -47,9 +47,8 @@ impl Health {
             Ok(both_families) => Ok(both_families),
             Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
         };
-        let listener = listener.map_err(|error| {
-            io::Error::other(format!("cannot serve port {port}: {error}; choose another with --http-port"))
-        })?;
+        let listener =
+            listener.map_err(|error| io::Error::other(format!("cannot serve port {port}: {error}; choose another")))?;
         let mut routes = Router::new().route("/healthz", get(async || "ok\n"));
         if let Some(collect) = self.metrics.clone() {
             routes = routes.route(

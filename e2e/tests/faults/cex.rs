@@ -20,6 +20,25 @@ fn after_a_kubelet_restart_the_plugin_registers_again() {
     [held, new].iter().for_each(Pod::delete);
 }
 
+#[test]
+fn after_a_reboot_a_deployment_gets_a_device_with_a_fresh_node() {
+    let (scene, cards) = (Scene::alone(), Cards::take());
+    cards.offer(&[set("reboot", &scene.namespace, &[(4, 7)], json!({}))], json!({"reboot": 1}));
+    scene.pod("p").device("reboot").deploy();
+    let running = || {
+        let pods = api::list(&format!("/api/v1/namespaces/{}/pods", scene.namespace));
+        let mut pods = pods.iter().map(|pod| Pod::existing(&scene.namespace, &api::text(&pod["metadata"]["name"])));
+        pods.find(|pod| pod.pid().is_some()).ok_or("no pod runs".to_owned())
+    };
+    assert!(holds(&retry(running), "apqn-4-7-0"));
+    let off = node::power_off();
+    assert_eq!(zcrypt("apqn-4-7-0", "dev"), None);
+    drop(off);
+    assert!(holds(&retry(running), "apqn-4-7-0"));
+    assert_eq!(zcrypt("apqn-4-7-0", "apmask"), Some(mask("08")));
+    run(&["kubectl", "--namespace", &scene.namespace, "delete", "deployment/p", "--cascade=foreground"]);
+}
+
 /// After a real reboot, the kubelet fails a pod that it admits before the plugin is back. So the test takes away what
 /// a reboot does, and restarts the container.
 #[test]

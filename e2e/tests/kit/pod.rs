@@ -48,6 +48,11 @@ impl PodSpec {
         self
     }
 
+    pub fn command(mut self, script: &str) -> Self {
+        self.object["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
+        self
+    }
+
     /// Turns the container into an init container.
     pub fn while_initialising(mut self) -> Self {
         let containers = self.object["spec"]["containers"].take();
@@ -57,6 +62,17 @@ impl PodSpec {
     pub fn spec(mut self, field: &str, value: Value) -> Self {
         self.object["spec"][field] = value;
         self
+    }
+
+    /// As a Deployment of one, which the scheduler places.
+    pub fn deploy(mut self) {
+        self.object["spec"]["nodeName"].take();
+        let (metadata, labels) = (self.object["metadata"].take(), json!({"app": "deployed"}));
+        let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": self.object["spec"]}});
+        api::create(
+            &format!("/apis/apps/v1/namespaces/{}/deployments", self.namespace),
+            &json!({"metadata": metadata, "spec": spec}),
+        );
     }
 
     pub fn create(self) -> Pod {

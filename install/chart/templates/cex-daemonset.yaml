@@ -22,6 +22,10 @@ spec:
         {{- include "csi-cm.cexLabels" . | nindent 8 }}
     spec:
       serviceAccountName: csi-cm-cex
+      # Clean-up looks for processes that still have a zcrypt node.
+      hostPID: true
+      # A Service named prometheus would set PROMETHEUS_SERVICE_PORT.
+      enableServiceLinks: false
       {{- include "csi-cm.placement" (dict "root" . "role" .Values.cex) | nindent 6 }}
       containers:
         - name: cex-plugin

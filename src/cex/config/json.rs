@@ -39,6 +39,7 @@ pub struct Document<'a> {
     text: &'a str,
     line_starts: Vec<usize>,
     problems: Vec<Problem>,
+    unreported: usize,
     pub has_errors: bool,
 }
 
@@ -48,7 +49,7 @@ impl<'a> Document<'a> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(index, _)| index + 1)).collect();
-        let document = Self { text, line_starts, problems: Vec::new(), has_errors: false };
+        let document = Self { text, line_starts, problems: Vec::new(), unreported: 0, has_errors: false };
         let fail = |offset, message: &str| Err(document.problem(offset, Severity::Error, message.into()));
         if bytes.starts_with(b"\xff\xfe")
             || bytes.starts_with(b"\xfe\xff")
@@ -73,6 +74,13 @@ impl<'a> Document<'a> {
     /// In the order of the text.
     pub fn into_problems(mut self) -> Vec<Problem> {
         self.problems.sort_by_key(|problem| (problem.line, problem.column));
+        if self.unreported > 0 {
+            self.problems.push(self.problem(
+                self.text.len(),
+                Severity::Warning,
+                format!("{} more problems are not shown", self.unreported),
+            ));
+        }
         self.problems
     }
 
@@ -81,18 +89,23 @@ impl<'a> Document<'a> {
     }
 
     pub fn warn(&mut self, value: Json, message: String) {
-        if self.problems.len() < MOST_PROBLEMS / 2 {
-            self.problems.push(self.problem(self.offset(value), Severity::Warning, message));
-        }
+        self.report(value, Severity::Warning, message);
     }
 
     /// Returns `None`, as the value that could not be had.
     pub fn error<T>(&mut self, value: Json, message: String) -> Option<T> {
+        self.report(value, Severity::Error, message);
         self.has_errors = true;
-        if self.problems.len() < MOST_PROBLEMS {
-            self.problems.push(self.problem(self.offset(value), Severity::Error, message));
-        }
         None
+    }
+
+    fn report(&mut self, value: Json, severity: Severity, message: String) {
+        // No number of warnings hides the first error.
+        if self.problems.len() < MOST_PROBLEMS || (severity == Severity::Error && !self.has_errors) {
+            self.problems.push(self.problem(self.offset(value), severity, message));
+        } else {
+            self.unreported += 1;
+        }
     }
 
     /// The values of these fields, in any letter case. A null counts as missing.
@@ -124,10 +137,13 @@ impl<'a> Document<'a> {
         Some(found.map(|value| value.filter(|value| value.get() != "null")))
     }
 
-    /// The names of an object's fields.
-    pub fn names(value: Json<'a>) -> Vec<(Json<'a>, String)> {
+    /// An object's fields, each with its name as written and as meant, and its value.
+    pub fn members(value: Json<'a>) -> Vec<(Json<'a>, String, Json<'a>)> {
         let members = serde_json::from_str(value.get()).map_or_else(|_| Vec::new(), |Members(members)| members);
-        members.into_iter().map(|(key, _)| (key, serde_json::from_str(key.get()).unwrap_or_default())).collect()
+        members
+            .into_iter()
+            .map(|(key, value)| (key, serde_json::from_str(key.get()).unwrap_or_default(), value))
+            .collect()
     }
 
     /// A missing list is an empty one.
@@ -163,6 +179,10 @@ fn explain(error: &serde_json::Error, (before, rest): (&str, &str)) -> String {
     let digits_before = before.len() - before.trim_end_matches(|c: char| c.is_ascii_digit()).len();
     match rest.chars().next() {
         _ if error.is_eof() => "it ends too early; close every { [ and \"".into(),
+        _ if error.to_string().starts_with("control character") => {
+            "close the quotes, or escape the line break or tab in them".into()
+        }
+        Some('`') => "remove the Markdown fence".into(),
         Some('}' | ']') if before.trim_end().ends_with(',') => "remove the comma before this bracket".into(),
         Some('/' | '#') => "remove the comment".into(),
         Some('\'' | '“' | '”' | '‘' | '’' | '„') => "use straight double quotes".into(),

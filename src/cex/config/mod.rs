@@ -103,14 +103,18 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn config(&mut self, top: Json<'a>) -> Option<Config> {
         let [sets] = self.document.fields(top, "the config", [SETS])?;
-        // Taking a slip of the finger for an empty config would withdraw every device of the cluster.
-        let is_slip = |name: &str| (1..=4).contains(&strsim::damerau_levenshtein(&name.trim().to_lowercase(), SETS));
-        if let Some((key, name)) =
-            Document::names(top).into_iter().find(|(_, name)| sets.is_none() && name.len() < 32 && is_slip(name))
+        // Taking misplaced sets for an empty config would withdraw every device of the cluster.
+        let holds_content = |(_, name, value): &(Json, String, Json)| {
+            value.get().starts_with(['[', '{']) || name.eq_ignore_ascii_case("setname")
+        };
+        if let Some((key, name, _)) =
+            Document::members(top).into_iter().find(|member| sets.is_none() && holds_content(member))
         {
-            return self
-                .document
-                .error(key, format!("{} would leave the config without sets; write {SETS}", quoted(&name)));
+            let fix = format!("write {{\"{SETS}\": [ ... ]}}");
+            return self.document.error(
+                key,
+                format!("there is {} but no {SETS}, which would withdraw every device; {fix}", quoted(&name)),
+            );
         }
         let sets = self.document.list(sets, SETS);
         if let Some(surplus) = sets.get(MOST_SETS) {

@@ -107,12 +107,22 @@ fn what_is_not_json_gets_its_cause() {
         (b"{\"a\": [", "it ends too early"),
         (b"apiVersion: v1", "not the whole ConfigMap"),
         (b"[]", "the config must be an object"),
-        (b"{\"cryptoconfigset\": []}", "write cryptoconfigsets"),
+        (b"{\"cryptoconfigset\": []}", "but no cryptoconfigsets"),
+        (br#"{"setname": "a", "project": "p"}"#, "but no cryptoconfigsets"),
+        (br#"{"kind": "ConfigMap", "data": {}}"#, "but no cryptoconfigsets"),
+        ("{\"a\": \"é\n}".as_bytes(), "close the quotes"),
+        (b"```json\n{}\n```", "Markdown fence"),
         (&vec![b' '; (1 << 20) + 1], "larger than 1 MiB"),
         (&vec![b'['; 1 << 20], "it ends too early"),
     ] {
         assert!(Config::load(text).is_err_and(|error| error.contains(expected)), "{expected}: {:?}", problems(text));
     }
+}
+
+#[test]
+fn a_flood_of_warnings_is_counted_and_hides_no_error() {
+    let problems = problems(format!("{{{} \"cryptoconfigsets\": 1}}", "\"x\": 1,".repeat(1005)));
+    assert!(problems[1000].contains("must be a list") && problems[1001].ends_with("5 more problems are not shown"));
 }
 
 proptest! {
