@@ -41,6 +41,23 @@ rules:
     resources: [subjectaccessreviews]
     verbs: [create]
 ---
+# Source: csi-cm/templates/share-rbac.yaml
+# RBAC lets no one grant a right that they lack, and no built-in role has configmaps/commit. Those who may edit
+# ConfigMaps anyway get it, so that a namespace's admin can share one for writing.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: csi-cm-commit
+  labels:
+    app.kubernetes.io/name: csi-cm
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps/commit]
+    verbs: [update]
+
+---
 # Source: csi-cm/templates/node-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -97,6 +114,7 @@ spec:
           args:
             - node
             - --authorization=rbac
+            - --commits=true
             - --serve-warm-metal-name=true
             - --max-size-limit=64Mi
             - --memory-budget=256Mi
@@ -169,6 +187,7 @@ metadata:
   labels:
     app.kubernetes.io/name: csi-cm
     app.kubernetes.io/component: node
+    security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   attachRequired: false
   # The driver refuses every mount without it: this is how the kubelet vouches for a pod.
@@ -183,8 +202,64 @@ metadata:
   labels:
     app.kubernetes.io/name: csi-cm
     app.kubernetes.io/component: node
+    security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   attachRequired: false
   # The driver refuses every mount without it: this is how the kubelet vouches for a pod.
   podInfoOnMount: true
   volumeLifecycleModes: [Ephemeral]
+
+---
+# Source: csi-cm/templates/node-admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: csi-cm-node
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [configmaps]
+        operations: [UPDATE]
+  matchConditions:
+    - name: by-the-driver
+      expression: request.userInfo.username == 'system:serviceaccount:csi-cm:csi-cm-node'
+  variables:
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: oldObject.metadata.?annotations.orValue({})
+  validations:
+    - expression: >-
+        !request.namespace.matches("^(kube-.*|openshift-.*|cex-device-plugin|csi-cm)$") ||
+        oldObject.metadata.?labels[?'csi-cm/writable'].orValue('') == 'true'
+      reason: Forbidden
+      message: the namespace is protected; label the ConfigMap csi-cm/writable=true to allow commits
+    - expression: >-
+        object.?immutable == oldObject.?immutable &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        variables.annotations.all(name, name.startsWith('csi-cm/') || name in variables.oldAnnotations) &&
+        variables.oldAnnotations.all(name, name.startsWith('csi-cm/') ||
+          (name in variables.annotations && variables.annotations[name] == variables.oldAnnotations[name]))
+      reason: Forbidden
+      message: the driver may change only data, binaryData and csi-cm/ annotations
+---
+# Source: csi-cm/templates/node-admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: csi-cm-node
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  policyName: csi-cm-node
+  validationActions: [Deny]

@@ -3,6 +3,7 @@
 
 mod budget;
 mod cex;
+mod check;
 mod cli;
 mod cluster;
 mod content;

@@ -2,7 +2,9 @@
 
 mod access;
 mod cex;
+mod commands;
 mod committing;
+mod confinement;
 mod editing;
 mod examples;
 mod faults;

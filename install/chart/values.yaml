@@ -13,6 +13,12 @@ node:
   kubeletRoot: /var/lib/kubelet
   # rbac, or none, which lets every pod read and overwrite every ConfigMap of the cluster.
   authorization: rbac
+  # Turn it off to install the driver with no right to write a ConfigMap.
+  commits: true
+  # Confines the driver's writes to data and its own annotations, and keeps them out of protected namespaces.
+  admissionPolicy: true
+  # There, only a ConfigMap labelled csi-cm/writable=true takes commits. A * matches anything.
+  protectedNamespaces: ["kube-*", "openshift-*", "{{ .Values.cex.namespace }}", "{{ .Release.Namespace }}"]
   # Also answer to csi-cm.warm-metal.tech. Turn it off while warm-metal's driver is still installed.
   serveWarmMetalName: true
   # The largest sizeLimit that a volume may ask for.

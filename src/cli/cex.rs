@@ -1,14 +1,12 @@
 //! `csi-cm cex` and `csi-cm cex check`.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use tracing::Level;
 
 use super::daemon::serve_until_stopped;
-use super::{Failure, KubeletRoot};
+use super::{Failure, KubeletRoot, input, output};
 use crate::cex::{self, Config, Plugin, Settings};
 use crate::telemetry::{Health, start_logging};
 
@@ -68,21 +66,11 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 
 fn check(path: &Path) -> Result<(), Failure> {
     let name = path.display();
-    let mut bytes = Vec::new();
-    let input: io::Result<Box<dyn Read>> = if path == Path::new("-") {
-        Ok(Box::new(io::stdin()))
-    } else {
-        File::open(path).map(|file| Box::new(file) as _)
-    };
-    input
-        .and_then(|input| input.take(cex::LARGEST_CONFIG + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read {name}: {error}"))?;
-
+    let bytes = input::read(path, cex::LARGEST_CONFIG)?;
     let (config, problems) = Config::parse(&bytes);
     let mut report: Vec<_> = problems.iter().map(|problem| format!("{name}:{problem}\n")).collect();
     report.extend(config.iter().flat_map(|config| &config.sets).map(|set| format!("{set}\n")));
     report.extend(config.iter().map(|config| format!("{name} is valid, with {} config set(s)\n", config.sets.len())));
-    // A reader that has seen enough is no failure.
-    drop(io::stdout().write_all(report.concat().as_bytes()));
+    output::print(&mut report.concat().as_bytes())?;
     config.map(drop).ok_or_else(|| format!("{name} is not valid; the plugin would keep its last good config"))
 }

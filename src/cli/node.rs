@@ -12,13 +12,13 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::Level;
 
 use super::daemon::serve_until_stopped;
-use super::{Failure, KubeletRoot};
+use super::{Failure, KubeletRoot, size};
 use crate::budget::Budget;
 use crate::cluster::{Authorization, Cluster};
-use crate::content::quantity::{format_bytes, parse_bytes};
+
 use crate::csi::Driver;
 use crate::telemetry::{Health, start_logging};
-use crate::volume::{Bounds, SMALLEST_SIZE_LIMIT, Settings, Volumes, state_folder};
+use crate::volume::{Bounds, Settings, Volumes, state_folder};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -33,8 +33,11 @@ pub struct Arguments {
     /// Also answer to the driver name csi-cm.warm-metal.tech
     #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
     serve_warm_metal_name: bool,
+    /// Whether volumes may commit; turn it off if the driver's account may not patch ConfigMaps
+    #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
+    commits: bool,
     /// The largest sizeLimit that a volume may ask for
-    #[arg(long, value_parser = size, default_value = "64Mi", value_name = "SIZE")]
+    #[arg(long, value_parser = size, default_value = super::DEFAULT_MAX_SIZE_LIMIT, value_name = "SIZE")]
     max_size_limit: u64,
     /// What all volumes may cost the driver; keep it at about half of the container's memory limit
     #[arg(long, value_parser = size, default_value = "256Mi", value_name = "SIZE")]
@@ -59,12 +62,6 @@ enum AuthorizationMode {
     Rbac,
     /// Let every pod read and overwrite every ConfigMap
     None,
-}
-
-fn size(text: &str) -> Result<u64, String> {
-    parse_bytes(text)
-        .filter(|&size| size >= SMALLEST_SIZE_LIMIT)
-        .ok_or_else(|| format!("write a size like 64Mi, of {} or more", format_bytes(SMALLEST_SIZE_LIMIT)))
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
@@ -95,6 +92,7 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     let settings = Settings {
         kubelet_root: root.clone(),
         max_size_limit: arguments.max_size_limit,
+        commits: arguments.commits,
 
         rescue: Bounds {
             max_age: Duration::from_secs(arguments.rescue_max_age_days * 86_400),

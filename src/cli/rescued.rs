@@ -1,12 +1,13 @@
 //! `csi-cm rescued`.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
+use super::output::{Format, print, table};
 use super::{Failure, KubeletRoot};
 use crate::content::text::quoted;
 use crate::volume::Rescue;
@@ -33,13 +34,7 @@ enum Command {
     },
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Table,
-    Json,
-}
-
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Row {
     id: String,
@@ -54,34 +49,25 @@ struct Row {
 }
 
 pub fn run(Arguments { kubelet_root, command }: Arguments) -> Result<(), Failure> {
-    let (root, mut out) = (&kubelet_root.path, io::stdout().lock());
-    let printed = match command {
+    let root = &kubelet_root.path;
+    match command {
         Command::List { output } => {
             let rows = rows(root).map_err(|error| {
                 format!("cannot read the rescued edits below {}: {error}; run this in the driver's pod", root.display())
             })?;
-            match output {
-                Format::Json => {
-                    serde_json::to_writer_pretty(&mut out, &rows).map_err(io::Error::from).and_then(|()| writeln!(out))
-                }
-                Format::Table if rows.is_empty() => writeln!(io::stderr(), "No rescued edits on this node."),
-                Format::Table => print_table(&mut out, rows),
-            }
+            let cells = |row: Row| {
+                [row.id, row.time, row.pod, row.volume, row.config_map, row.file, row.bytes.to_string(), row.reason]
+            };
+            let header = ["ID", "TIME", "POD", "VOLUME", "CONFIGMAP", "FILE", "BYTES", "REASON"];
+            output.print(&rows, || table(header, rows.iter().cloned().map(cells), "No rescued edits on this node."))
         }
-        Command::Show { id } => {
-            let content = Rescue::content(root, id.trim());
-            let mut content = content.map_err(|error| {
-                format!(
-                    "cannot read the rescued edit {}: {error}; `csi-cm rescued list` shows those of this node",
-                    quoted(&id)
-                )
-            })?;
-            io::copy(&mut content, &mut out).and_then(|_| out.flush())
-        }
-    };
-    printed.or_else(|error| {
-        if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(format!("cannot print: {error}")) }
-    })
+        Command::Show { id } => print(&mut Rescue::content(root, id.trim()).map_err(|error| {
+            format!(
+                "cannot read the rescued edit {}: {error}; `csi-cm rescued list` shows those of this node",
+                quoted(&id)
+            )
+        })?),
+    }
 }
 
 fn rows(root: &Path) -> io::Result<Vec<Row>> {
@@ -99,20 +85,4 @@ fn rows(root: &Path) -> io::Result<Vec<Row>> {
         }
     });
     Ok(rows.collect())
-}
-
-fn print_table(out: &mut impl Write, rows: Vec<Row>) -> io::Result<()> {
-    let cell = |text: String| if text.is_empty() { "-".into() } else { text.escape_debug().to_string() };
-    let cells = |row: Row| {
-        [row.id, row.time, row.pod, row.volume, row.config_map, row.file, row.bytes.to_string(), row.reason].map(cell)
-    };
-    let header = ["ID", "TIME", "POD", "VOLUME", "CONFIGMAP", "FILE", "BYTES", "REASON"].map(String::from);
-    let lines: Vec<_> = std::iter::once(header).chain(rows.into_iter().map(cells)).collect();
-    let widths: [usize; 8] =
-        std::array::from_fn(|column| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0));
-    for line in lines {
-        let padded: String = line.iter().zip(widths).map(|(text, width)| format!("{text:width$}   ")).collect();
-        writeln!(out, "{}", padded.trim_end())?;
-    }
-    Ok(())
 }

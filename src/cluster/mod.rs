@@ -6,6 +6,7 @@ mod commit;
 mod error;
 mod events;
 mod pods;
+mod shares;
 mod source;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub use commit::CommitFailure;
 pub use error::ApiError;
 pub use events::{Events, Severity};
 pub use pods::NodePods;
+pub use shares::Shares;
 pub use source::{Observed, Source, Subscription};
 
 use crate::budget::Budget;

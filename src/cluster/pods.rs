@@ -8,7 +8,7 @@ use kube::api::ListParams;
 
 use super::error::timed;
 use super::{ApiError, Cluster};
-use crate::content::PodRef;
+use crate::content::{PodRef, is_partial_mount};
 
 impl Cluster {
     /// The parts of the volume that containers mount with their own `subPath`, which the kubelet does not tell.
@@ -20,7 +20,7 @@ impl Cluster {
         let mounts = containers.flat_map(|container| container.volume_mounts.iter().flatten());
         let paths =
             mounts.filter(|mount| mount.name == volume).flat_map(|mount| [&mount.sub_path, &mount.sub_path_expr]);
-        Ok(paths.flatten().filter(|path| !matches!(path.as_str(), "" | "." | "./")).cloned().collect())
+        Ok(paths.flatten().filter(|path| is_partial_mount(path)).cloned().collect())
     }
 }
 

@@ -86,6 +86,11 @@ pub fn is_object_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_dns_word)
 }
 
+/// Whether a container with this `subPath` mounts less than the whole volume.
+pub fn is_partial_mount(sub_path: &str) -> bool {
+    !matches!(sub_path, "" | "." | "./")
+}
+
 fn is_dns_word(word: &str) -> bool {
     !word.is_empty()
         && !word.starts_with('-')

@@ -36,9 +36,9 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub const NATIVE: Self = Self { name: "csi-cm", socket: "csi.sock", dialect: Dialect::Native };
+    pub const NATIVE: Self = Self { name: Dialect::Native.driver_name(), socket: "csi.sock", dialect: Dialect::Native };
     pub const WARM_METAL: Self =
-        Self { name: "csi-cm.warm-metal.tech", socket: "warm-metal.sock", dialect: Dialect::WarmMetal };
+        Self { name: Dialect::WarmMetal.driver_name(), socket: "warm-metal.sock", dialect: Dialect::WarmMetal };
 
     /// Serves under this name until it is dropped or fails.
     pub async fn serve(

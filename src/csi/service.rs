@@ -102,9 +102,7 @@ fn require_volume(id: &str, target_path: &str) -> Result<(), Status> {
 fn mount_group(capability: Option<VolumeCapability>) -> Result<Option<u32>, Status> {
     match capability.and_then(|capability| capability.access_type) {
         None => Err(Status::invalid_argument("volume_capability is required")),
-        Some(AccessType::Block(_)) => {
-            Err(Status::invalid_argument("a ConfigMap cannot be a block device; remove fsType from the volume"))
-        }
+        Some(AccessType::Block(_)) => Err(Status::invalid_argument(volume::NO_BLOCK_DEVICE)),
         Some(AccessType::Mount(mount)) => match mount.volume_mount_group.as_str() {
             "" => Ok(None),
             group => group.parse().map(Some).map_err(|_| {

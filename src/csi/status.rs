@@ -10,7 +10,7 @@ use crate::volume::Error;
 pub fn status(error: Error) -> Status {
     let code = match &error {
         Error::Attribute(_) | Error::ForeignPath { .. } | Error::TooLarge { .. } => Code::InvalidArgument,
-        Error::Unvouched | Error::Denied(_) => Code::PermissionDenied,
+        Error::Unvouched | Error::CommitsOff | Error::Denied(_) => Code::PermissionDenied,
         Error::MissingConfigMap(_) | Error::MissingKey { .. } => Code::NotFound,
         Error::Node(_) => Code::FailedPrecondition,
         Error::Api { .. } | Error::Mount { .. } | Error::Repeated(_) => Code::Unavailable,

@@ -9,6 +9,7 @@ use crate::content::text::{nearest, quoted};
 use crate::content::{ConfigMapRef, Key, is_namespace, is_object_name};
 
 pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
+pub const NO_BLOCK_DEVICE: &str = "a ConfigMap cannot be a block device; remove fsType from the volume";
 const NAMES: [&str; 10] = [
     "configMap",
     "namespace",
@@ -53,6 +54,17 @@ pub enum Dialect {
     Native,
     /// What warm-metal's driver let pass only warns.
     WarmMetal,
+}
+
+impl Dialect {
+    pub const ALL: [Self; 2] = [Self::Native, Self::WarmMetal];
+
+    pub const fn driver_name(self) -> &'static str {
+        match self {
+            Self::Native => "csi-cm",
+            Self::WarmMetal => "csi-cm.warm-metal.tech",
+        }
+    }
 }
 
 pub struct Context<'a> {

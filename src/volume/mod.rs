@@ -12,7 +12,7 @@ mod store;
 mod sync;
 mod target;
 
-pub use attributes::{Dialect, SMALLEST_SIZE_LIMIT};
+pub use attributes::{Attributes, Context, Dialect, NO_BLOCK_DEVICE, SMALLEST_SIZE_LIMIT};
 pub use mounts::is_mounted;
 pub use node::{Error, Request, Settings, Volumes};
 pub use store::{Bounds, Rescue, state_folder};

@@ -6,7 +6,7 @@ use super::store::Record;
 use crate::cluster::{Rights, Severity};
 use crate::content::quantity::format_bytes;
 use crate::content::text::listed;
-use crate::content::{ConfigMapRef, Key, PodRef};
+use crate::content::{ConfigMapRef, Key, PodRef, Share};
 
 #[derive(Debug, PartialEq)]
 pub enum Notice {
@@ -230,8 +230,18 @@ pub fn missing_grant(pod: &PodRef, source: &ConfigMapRef, rights: Rights, commit
         _ => ("commit to", "\"update\" on configmaps/commit"),
     };
     format!(
-        "service account {}/{} may not {denied} ConfigMap {source}; grant it {right} for the name \"{}\" with a Role and RoleBinding in namespace {}",
-        pod.namespace, pod.account, source.name, source.namespace
+        "service account {}/{} may not {denied} ConfigMap {source}; grant it {right} for the name \"{}\" with a Role and RoleBinding in namespace {}, as `{}` does",
+        pod.namespace,
+        pod.account,
+        source.name,
+        source.namespace,
+        Share {
+            config_map: source.clone(),
+            namespace: pod.namespace.clone(),
+            account: Some(pod.account.clone()),
+            write: commits
+        }
+        .command()
     )
 }
 

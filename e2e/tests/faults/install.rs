@@ -20,6 +20,25 @@ fn without_authorization_any_pod_may_commit_anywhere_and_the_log_warns() {
 }
 
 #[test]
+fn without_the_right_to_write_volumes_follow_and_a_committing_one_is_refused() {
+    let scene = Scene::alone();
+    let _configured = driver::configure("node.commits=false");
+    let config = scene.writable("c", &[("a", "0")]);
+    let path = format!("/api/v1/namespaces/{}/configmaps/c", scene.namespace);
+    assert!(
+        api::patch_as("system:serviceaccount:csi-cm:csi-cm-node", &path, &json!({}))
+            .unwrap_err()
+            .contains("cannot patch")
+    );
+    let writer = scene.pod("writer").volume("v", "configMap=c commitChangesOn=modify conflictPolicy=merge").create();
+    writer.wait_for_event("FailedMount", &["without the right to commit", "node.commits"]);
+    let reader = scene.pod("reader").volume("v", &format!("configMap=c {FOLLOW}")).start();
+    config.set("a", "1");
+    reader.wait_for("/v/a", "1");
+    [writer, reader].iter().for_each(Pod::delete);
+}
+
+#[test]
 fn the_memory_budget_refuses_publishes_until_there_is_room() {
     let scene = Scene::alone();
     let _configured = driver::configure("node.memoryBudget=3Mi,node.maxSizeLimit=2Mi,node.serveWarmMetalName=false");

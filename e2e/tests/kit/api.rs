@@ -64,6 +64,14 @@ pub fn patch(path: &str, patch: &Value) {
     request("PATCH", path, patch).unwrap();
 }
 
+/// As another user, who may be refused.
+pub fn patch_as(user: &str, path: &str, patch: &Value) -> Result<Value, String> {
+    let request =
+        Request::patch(path).header("content-type", "application/merge-patch+json").header("impersonate-user", user);
+    let client = &*CLIENT;
+    RUNTIME.block_on(client.request(request.body(patch.to_string().into()).unwrap())).map_err(|error| error.to_string())
+}
+
 #[track_caller]
 pub fn delete(path: &str) {
     unless(404, request("DELETE", path, &Value::Null));

@@ -48,6 +48,16 @@ impl PodSpec {
         self
     }
 
+    /// As the Pod Security profile of that name demands.
+    pub fn restricted(mut self) -> Self {
+        self.object["spec"]["containers"][0]["securityContext"] =
+            json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+        self.spec(
+            "securityContext",
+            json!({"runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}}),
+        )
+    }
+
     pub fn command(mut self, script: &str) -> Self {
         self.object["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
         self

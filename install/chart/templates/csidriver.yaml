@@ -10,6 +10,7 @@ metadata:
   name: {{ . }}
   labels:
     {{- include "csi-cm.nodeLabels" $ | nindent 4 }}
+    security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   attachRequired: false
   # The driver refuses every mount without it: this is how the kubelet vouches for a pod.

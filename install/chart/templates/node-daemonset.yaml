@@ -29,6 +29,7 @@ spec:
           args:
             - node
             - --authorization={{ .Values.node.authorization }}
+            - --commits={{ .Values.node.commits }}
             - --serve-warm-metal-name={{ .Values.node.serveWarmMetalName }}
             - --max-size-limit={{ .Values.node.maxSizeLimit }}
             - --memory-budget={{ .Values.node.memoryBudget }}

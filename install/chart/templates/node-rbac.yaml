@@ -15,7 +15,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [list, watch, patch]
+    verbs: [list, watch{{ if .Values.node.commits }}, patch{{ end }}]
   # Only the pod's spec tells whether a container mounts a key with its own subPath.
   - apiGroups: [""]
     resources: [pods]

@@ -23,6 +23,10 @@ pub enum Error {
     Unvouched,
     #[error("{0}")]
     Denied(String),
+    #[error(
+        "csi-cm is installed without the right to commit; remove commitChangesOn, or have the chart value node.commits turned on"
+    )]
+    CommitsOff,
     #[error("ConfigMap {0} does not exist; create it, or correct the attributes configMap and namespace")]
     MissingConfigMap(ConfigMapRef),
     #[error("ConfigMap {config_map} has no key \"{key}\"; add it, or correct subPath{}", nearest.as_ref().map(|key| format!(" (the nearest key is \"{key}\")")).unwrap_or_default())]

@@ -32,6 +32,8 @@ use crate::shared::{Shared, blocking, lock};
 pub struct Settings {
     pub kubelet_root: PathBuf,
     pub max_size_limit: u64,
+    /// Whether the driver has the right to write ConfigMaps.
+    pub commits: bool,
 
     pub rescue: Bounds,
 }

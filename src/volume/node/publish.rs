@@ -70,6 +70,10 @@ impl Volumes {
         };
         let mut attributes = Attributes::parse(&request.context, &context)?;
 
+        if attributes.options.commit.is_some() && !self.settings.commits {
+            return Err(Error::CommitsOff);
+        }
+
         // These two are held until the owner has them, so that it starts from the same answers.
         let Options { config_map, commit, .. } = &attributes.options;
         let (source, review) =

@@ -1,0 +1,41 @@
+//! `csi-cm check`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+
+use super::output::Format;
+use super::{Failure, input, namespace, size};
+use crate::check::{self, Finding, LARGEST_MANIFEST, Severity};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// YAML or JSON manifests, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The namespace of objects that name none
+    #[arg(short, long, value_parser = namespace, default_value = "default")]
+    namespace: String,
+    /// The cluster's largest sizeLimit
+    #[arg(long, value_parser = size, default_value = super::DEFAULT_MAX_SIZE_LIMIT, value_name = "SIZE")]
+    max_size_limit: u64,
+    #[arg(short, long, value_enum, ignore_case = true, default_value = "table", value_name = "FORMAT")]
+    output: Format,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    let mut report = check::Report::new(arguments.namespace, arguments.max_size_limit);
+    for path in &arguments.files {
+        report.add_file(&path.display().to_string(), input::read(path, LARGEST_MANIFEST));
+    }
+    let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+    arguments.output.print(
+        &json!({"volumes": report.volumes, "errors": errors, "findings": report.findings}),
+        || {
+            let summary = format!("{} csi-cm volume(s) checked, {errors} error(s)", report.volumes);
+            report.findings.iter().map(Finding::to_string).chain([summary]).map(|line| line + "\n").collect()
+        },
+    )?;
+    if errors == 0 { Ok(()) } else { Err("the manifests have errors".into()) }
+}

@@ -1,0 +1,59 @@
+//! Printing results, as kubectl does.
+
+use std::io::{self, Write};
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use super::Failure;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// For people
+    #[value(alias = "text")]
+    Table,
+    Json,
+    Yaml,
+}
+
+impl Format {
+    /// Prints `value` for a program, or `for_people`.
+    pub fn print(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<(), Failure> {
+        let text = match self {
+            Self::Table => for_people(),
+            Self::Json => serde_json::to_string_pretty(value).map_err(|error| error.to_string())? + "\n",
+            Self::Yaml => serde_saphyr::to_string(value).map_err(|error| error.to_string())?,
+        };
+        print(&mut text.as_bytes())
+    }
+}
+
+/// A reader that has seen enough is no failure.
+pub fn print(content: &mut impl io::Read) -> Result<(), Failure> {
+    let mut out = io::stdout().lock();
+    match io::copy(content, &mut out).and_then(|_| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(format!("cannot print: {error}")),
+        _ => Ok(()),
+    }
+}
+
+/// Without rows, it says `otherwise` on standard error.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    otherwise: &str,
+) -> String {
+    let cell = |text: String| if text.is_empty() { "-".into() } else { text.escape_debug().to_string() };
+    let lines: Vec<_> =
+        std::iter::once(header.map(String::from)).chain(rows.into_iter().map(|row| row.map(cell))).collect();
+    if lines.len() == 1 {
+        eprintln!("{otherwise}");
+        return String::new();
+    }
+    let widths: [usize; N] =
+        std::array::from_fn(|column| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0));
+    let padded = |line: &[String; N]| {
+        line.iter().zip(widths).map(|(text, width)| format!("{text:width$}   ")).collect::<String>()
+    };
+    lines.iter().map(|line| padded(line).trim_end().to_owned() + "\n").collect()
+}

@@ -1,0 +1,115 @@
+//! `csi-cm share`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+
+use super::output::{Format, table};
+use super::{Failure, namespace, object_name};
+use crate::cluster::{ApiError, Shares};
+use crate::content::{ConfigMapRef, Share};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The ConfigMap
+    #[arg(value_parser = object_name, required_unless_present = "list")]
+    name: Option<String>,
+    /// The ConfigMap's namespace [default: that of the kubeconfig's context]
+    #[arg(short, long, value_parser = namespace, value_name = "OWNER")]
+    namespace: Option<String>,
+    /// One service account, or all of a namespace
+    #[arg(long, value_parser = grantee, value_name = "NAMESPACE[/ACCOUNT]", required_unless_present = "list")]
+    with: Option<(String, Option<String>)>,
+    /// Also let its pods commit edits
+    #[arg(long)]
+    write: bool,
+    /// Print the Role and RoleBinding, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Take the share back, with or without --write
+    #[arg(long)]
+    revoke: bool,
+    /// List the shares of the ConfigMap, or of the whole namespace
+    #[arg(long, conflicts_with_all = ["with", "write", "dry_run", "revoke"])]
+    list: bool,
+    #[arg(short, long, value_enum, ignore_case = true, default_value = "table", value_name = "FORMAT")]
+    output: Format,
+    /// [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+fn grantee(text: &str) -> Result<(String, Option<String>), String> {
+    let (its_namespace, account) =
+        text.split_once('/').map_or((text, None), |(namespace, account)| (namespace, Some(account)));
+    Ok((namespace(its_namespace)?, account.map(object_name).transpose()?))
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(|error| format!("cannot start: {error}"))?.block_on(carry_out(arguments))
+}
+
+async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
+    let Arguments { name, namespace, with, write, dry_run, revoke, output, kubeconfig, context, .. } = arguments;
+    // A dry run that names its namespace needs no cluster.
+    let shares = Shares::connect(kubeconfig.as_deref(), context).await;
+    let owner = namespace.map_or_else(|| shares.as_ref().map(|shares| shares.default_namespace().to_owned()), Ok)?;
+    let (Some(name), Some((namespace, account))) = (name.clone(), with) else {
+        return list(&shares?, &owner, name, output).await;
+    };
+    let share = Share { config_map: ConfigMapRef { namespace: owner, name }, namespace, account, write };
+    let (config_map, grantee) = (&share.config_map, share.grantee());
+    let failed = |error: ApiError| match error.code {
+        Some(403) => {
+            format!("{error}; an admin of namespace {} can do this once csi-cm is installed", config_map.namespace)
+        }
+        _ => error.to_string(),
+    };
+    if share.rights().is_empty() && !revoke {
+        return Err(format!(
+            "pods of {grantee} can read ConfigMap {config_map} already; add --write to let them commit, or --revoke to stop them"
+        ));
+    }
+
+    let (role, binding) = Shares::objects(&share);
+    let objects = json!({"apiVersion": "v1", "kind": "List", "items": [role, binding]});
+    if dry_run {
+        return if output == Format::Json { output } else { Format::Yaml }.print(&objects, String::new);
+    }
+    let shares = shares?;
+    if revoke {
+        if !shares.revoke(&share).await.map_err(failed)? {
+            return Err(format!(
+                "ConfigMap {config_map} is not shared with {grantee}; `csi-cm share --list -n {}` shows what is",
+                config_map.namespace
+            ));
+        }
+        return output.print(&objects, || {
+            format!("ConfigMap {config_map} is no longer shared with {grantee}; running pods keep their files\n")
+        });
+    }
+    shares.grant(&share).await.map_err(failed)?;
+    if shares.is_missing(config_map).await {
+        eprintln!("warning: ConfigMap {config_map} does not exist yet");
+    }
+    output.print(&objects, || format!("ConfigMap {config_map} is shared with {grantee} to {}\n", access(&share)))
+}
+
+async fn list(shares: &Shares, owner: &str, name: Option<String>, output: Format) -> Result<(), Failure> {
+    let mut all = shares.list(owner).await.map_err(|error| error.to_string())?;
+    all.retain(|share| name.as_ref().is_none_or(|name| *name == share.config_map.name));
+    let describe = |share: &Share| json!({"namespace": owner, "configMap": share.config_map.name, "with": share.grantee(), "write": share.write});
+    output.print(&all.iter().map(describe).collect::<Vec<_>>(), || {
+        let rows = all.iter().map(|share| [share.config_map.name.clone(), share.grantee(), access(share).into()]);
+        table(["CONFIGMAP", "WITH", "ACCESS"], rows, &format!("No shares in namespace {owner}."))
+    })
+}
+
+fn access(share: &Share) -> &'static str {
+    if share.write { "read and write" } else { "read" }
+}

@@ -1,0 +1,126 @@
+//! Shares as RBAC objects: one Role and one RoleBinding each, so that no share disturbs another.
+
+use std::path::Path;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
+use kube::Api;
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use super::ApiError;
+use super::error::timed;
+use crate::content::text::with_causes;
+use crate::content::{ConfigMapRef, Share};
+
+const LABEL: &str = "csi-cm/share";
+/// No name of a ConfigMap, namespace or account has a colon, so the objects' name tells all three.
+const NAME_PREFIX: &str = "csi-cm-share:";
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// The cluster as the user's kubeconfig reaches it.
+pub struct Shares {
+    client: kube::Client,
+}
+
+impl Shares {
+    pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Self, String> {
+        let unusable =
+            |error: &(dyn std::error::Error + 'static)| format!("cannot use the kubeconfig: {}", with_causes(error));
+        let config = match (kubeconfig, context) {
+            (None, None) => kube::Config::infer().await.map_err(|error| unusable(&error))?,
+            (path, context) => {
+                let file =
+                    path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(|error| unusable(&error))?;
+                let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+                kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| unusable(&error))?
+            }
+        };
+        Ok(Self { client: config.try_into().map_err(|error| unusable(&error))? })
+    }
+
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    pub fn objects(share: &Share) -> (Role, RoleBinding) {
+        let metadata = ObjectMeta {
+            name: Some(name(share)),
+            namespace: Some(share.config_map.namespace.clone()),
+            labels: Some([(LABEL.into(), "true".into())].into()),
+            ..ObjectMeta::default()
+        };
+        let rule = |(verb, resource): (&str, &str)| PolicyRule {
+            api_groups: Some(vec![String::new()]),
+            resources: Some(vec![resource.into()]),
+            resource_names: Some(vec![share.config_map.name.clone()]),
+            verbs: vec![verb.into()],
+            ..PolicyRule::default()
+        };
+        let subject = match share.account.clone() {
+            Some(name) => Subject {
+                kind: "ServiceAccount".into(),
+                name,
+                namespace: Some(share.namespace.clone()),
+                api_group: None,
+            },
+            None => Subject {
+                kind: "Group".into(),
+                name: format!("system:serviceaccounts:{}", share.namespace),
+                namespace: None,
+                api_group: Some(RBAC.into()),
+            },
+        };
+        let role_ref = RoleRef { api_group: RBAC.into(), kind: "Role".into(), name: name(share) };
+        let role = Role { metadata: metadata.clone(), rules: Some(share.rights().into_iter().map(rule).collect()) };
+        (role, RoleBinding { metadata, role_ref, subjects: Some(vec![subject]) })
+    }
+
+    /// Replaces an earlier share with the same grantee.
+    pub async fn grant(&self, share: &Share) -> Result<(), ApiError> {
+        let ((roles, bindings), (role, binding)) = (self.apis(&share.config_map.namespace), Self::objects(share));
+        let options = PatchParams::apply("csi-cm-share").force();
+        timed(roles.patch(&name(share), &options, &Patch::Apply(role))).await?;
+        timed(bindings.patch(&name(share), &options, &Patch::Apply(binding))).await.map(drop)
+    }
+
+    /// Returns whether there was such a share.
+    pub async fn revoke(&self, share: &Share) -> Result<bool, ApiError> {
+        let (roles, bindings) = self.apis(&share.config_map.namespace);
+        let existed = |deleted: Result<(), ApiError>| {
+            deleted.map(|()| true).or_else(|error| if error.code == Some(404) { Ok(false) } else { Err(error) })
+        };
+        let binding = existed(timed(bindings.delete(&name(share), &DeleteParams::default())).await.map(drop))?;
+        Ok(existed(timed(roles.delete(&name(share), &DeleteParams::default())).await.map(drop))? || binding)
+    }
+
+    pub async fn list(&self, namespace: &str) -> Result<Vec<Share>, ApiError> {
+        let ((roles, bindings), ours) = (self.apis(namespace), ListParams::default().labels(LABEL));
+        let (roles, bindings) = (timed(roles.list(&ours)).await?, timed(bindings.list_metadata(&ours)).await?);
+        let is_bound = |role: &Role| bindings.iter().any(|binding| binding.metadata.name == role.metadata.name);
+        Ok(roles.into_iter().filter(is_bound).filter_map(share_of).collect())
+    }
+
+    pub async fn is_missing(&self, config_map: &ConfigMapRef) -> bool {
+        let api = Api::<ConfigMap>::namespaced(self.client.clone(), &config_map.namespace);
+        matches!(timed(api.get_metadata_opt(&config_map.name)).await, Ok(None))
+    }
+
+    fn apis(&self, namespace: &str) -> (Api<Role>, Api<RoleBinding>) {
+        (Api::namespaced(self.client.clone(), namespace), Api::namespaced(self.client.clone(), namespace))
+    }
+}
+
+fn name(share: &Share) -> String {
+    format!("{NAME_PREFIX}{}:{}", share.config_map.name, share.grantee().replace('/', ":"))
+}
+
+fn share_of(role: Role) -> Option<Share> {
+    let mut words = role.metadata.name.as_deref()?.strip_prefix(NAME_PREFIX)?.splitn(3, ':').map(String::from);
+    Some(Share {
+        config_map: ConfigMapRef { namespace: role.metadata.namespace.clone()?, name: words.next()? },
+        namespace: words.next()?,
+        account: words.next(),
+        write: role.rules.iter().flatten().any(|rule| rule.verbs.iter().any(|verb| verb == "update")),
+    })
+}
