@@ -18,6 +18,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test e2e -- -D warnings
 	$(call with,shellcheck) shellcheck --external-sources $(SCRIPTS)
+	$(call with,promtool) promtool check rules install/chart/alerts.yaml
 	$(call with,helm) helm lint --quiet --strict install/chart --values e2e/values.yaml
 	$(call with,helm) $(RENDER) | diff --ignore-blank-lines -u install/csi-cm.yaml - || \
 	  { echo "install/csi-cm.yaml differs from the chart: run 'make manifests'" >&2; exit 1; }

@@ -121,6 +121,7 @@ spec:
             - --rescue-max-age-days=14
             - --rescue-max-size=256Mi
             - --log-level=info
+            - --log-format=text
           env:
             - name: CSI_CM_NODE_NAME
               valueFrom:

@@ -49,6 +49,11 @@ impl Budget {
         Arc::new(Self { limit, used: AtomicU64::new(0) })
     }
 
+    /// What is used, and the limit.
+    pub fn usage(&self) -> (u64, u64) {
+        (self.used.load(Ordering::Relaxed), self.limit)
+    }
+
     pub fn charge(self: &Arc<Self>) -> Charge {
         Charge { budget: self.clone(), bytes: 0 }
     }

@@ -11,6 +11,7 @@ mod faults;
 mod following;
 mod kit;
 mod mounting;
+mod operating;
 mod protocol;
 mod refusals;
 mod rescue;

@@ -31,6 +31,8 @@ node:
     maxSize: 256Mi
   # error, warn, info or debug.
   logLevel: info
+  # text or json.
+  logFormat: text
   resources:
     requests:
       cpu: 10m
@@ -59,6 +61,7 @@ cex:
   hostPaths: [/dev, /sys]
   shadowFolder: /var/tmp/shadowsysfs
   logLevel: info
+  logFormat: text
   resources:
     requests:
       cpu: 10m

@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
-use tracing::Level;
 
-use super::daemon::serve_until_stopped;
+use super::daemon::{Logging, serve_until_stopped};
 use super::{Failure, KubeletRoot, input, output};
 use crate::cex::{self, Config, Plugin, Settings};
-use crate::telemetry::{Health, start_logging};
+use crate::telemetry::Health;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -23,9 +22,8 @@ pub struct Arguments {
     no_inotify: bool,
     #[command(flatten)]
     kubelet_root: KubeletRoot,
-    /// error, warn, info or debug
-    #[arg(long, default_value = "info", value_name = "LEVEL")]
-    log_level: Level,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 #[derive(Subcommand)]
@@ -41,7 +39,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     if let Some(Command::Check { file }) = &arguments.command {
         return check(file);
     }
-    start_logging(arguments.log_level);
+    arguments.logging.start();
     let variable = |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
     let (settings, remarks) = Settings::from_environment(variable);
     remarks.iter().for_each(|remark| tracing::warn!("{remark}"));

@@ -3,14 +3,38 @@
 use std::io;
 use std::time::Duration;
 
+use clap::{Args, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
 
 use super::Failure;
+use crate::telemetry::start_logging;
 
 const WORKER_THREADS: usize = 2;
 const BLOCKING_THREADS: usize = 32;
 /// Lets a file that is being written in place be completed.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Args)]
+pub struct Logging {
+    /// error, warn, info or debug
+    #[arg(long, default_value = "info", value_name = "LEVEL")]
+    log_level: Level,
+    #[arg(long, value_enum, ignore_case = true, default_value = "text", value_name = "FORMAT")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Logging {
+    pub fn start(&self) {
+        start_logging(self.log_level, self.log_format == LogFormat::Json);
+    }
+}
 
 pub fn serve_until_stopped(serve: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();

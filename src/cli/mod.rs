@@ -8,6 +8,7 @@ mod node;
 mod output;
 mod rescued;
 mod share;
+mod status;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -44,6 +45,9 @@ enum Command {
         after_help = "Examples:\n  NODENAME=worker-1 csi-cm cex --enforce-project\n  csi-cm cex check cex_resources.json"
     )]
     Cex(cex::Arguments),
+    /// Show what each volume of a node is doing; run it in the driver's pod
+    #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm status")]
+    Status(status::Arguments),
     /// Give back edits that could not be committed; run it in the driver's pod on their node
     #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list")]
     Rescued(rescued::Arguments),
@@ -79,6 +83,7 @@ pub fn run() -> ExitCode {
         }
         Command::Node(arguments) => node::run(arguments),
         Command::Cex(arguments) => cex::run(arguments),
+        Command::Status(arguments) => status::run(arguments),
         Command::Rescued(arguments) => rescued::run(arguments),
     };
     result.inspect_err(|failure| eprintln!("error: {failure}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

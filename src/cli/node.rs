@@ -9,15 +9,14 @@ use std::time::Duration;
 use clap::{ArgAction, Args, ValueEnum};
 use futures::future::try_join_all;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tracing::Level;
 
-use super::daemon::serve_until_stopped;
+use super::daemon::{Logging, serve_until_stopped};
 use super::{Failure, KubeletRoot, size};
 use crate::budget::Budget;
 use crate::cluster::{Authorization, Cluster};
 
 use crate::csi::Driver;
-use crate::telemetry::{Health, start_logging};
+use crate::telemetry::Health;
 use crate::volume::{Bounds, Settings, Volumes, state_folder};
 
 #[derive(Args)]
@@ -48,12 +47,11 @@ pub struct Arguments {
     /// How much disk the rescued edits may take
     #[arg(long, value_parser = size, default_value = "256Mi", value_name = "SIZE")]
     rescue_max_size: u64,
-    /// The port of /healthz and /readyz
+    /// The port of /metrics, /healthz and /readyz
     #[arg(long, default_value_t = 9808, value_name = "PORT")]
     http_port: u16,
-    /// error, warn, info or debug
-    #[arg(long, default_value = "info", value_name = "LEVEL")]
-    log_level: Level,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -65,7 +63,7 @@ enum AuthorizationMode {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    start_logging(arguments.log_level);
+    arguments.logging.start();
     let _sole_driver = lock_state_folder(&arguments.kubelet_root.path)?;
     // Each volume keeps two folders open.
     if let Err(error) =
@@ -103,7 +101,7 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     let volumes =
         volumes.map_err(|error| format!("cannot take up the volumes in {}: {error}", state_folder(root).display()))?;
 
-    let mut health = Health::default();
+    let (mut health, measured) = (Health::default(), volumes.clone());
     let drivers =
         [Some(Driver::NATIVE), arguments.serve_warm_metal_name.then_some(Driver::WARM_METAL)].into_iter().flatten();
     let serving = try_join_all(drivers.map(|driver| {
@@ -116,7 +114,8 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     }));
     tokio::select! {
         served = serving => served.map(drop).map_err(|error| error.to_string()),
-        served = health.serve(port) => served.map_err(|error| error.to_string()),
+        served = super::status::serve(root, volumes.clone()) => served.map_err(|error| error.to_string()),
+        served = health.with_metrics(move || measured.metrics()).serve(port) => served.map_err(|error| error.to_string()),
     }
 }
 

@@ -43,7 +43,13 @@ pub fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
     otherwise: &str,
 ) -> String {
-    let cell = |text: String| if text.is_empty() { "-".into() } else { text.escape_debug().to_string() };
+    let cell = |text: String| {
+        if text.is_empty() {
+            "-".into()
+        } else {
+            text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() }).collect()
+        }
+    };
     let lines: Vec<_> =
         std::iter::once(header.map(String::from)).chain(rows.into_iter().map(|row| row.map(cell))).collect();
     if lines.len() == 1 {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::content::text::with_causes;
+use crate::telemetry::METRICS;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_MESSAGE: usize = 400;
@@ -51,7 +52,12 @@ impl From<kube::Error> for ApiError {
 
 pub(super) async fn timed<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
-        Ok(result) => Ok(result?),
+        Ok(result) => {
+            if matches!(result, Ok(_) | Err(kube::Error::Api(_))) {
+                METRICS.note_api_contact();
+            }
+            Ok(result?)
+        }
         Err(_) => Err(ApiError::unanswered(format!("the API server did not answer within {REQUEST_TIMEOUT:?}"))),
     }
 }

@@ -19,6 +19,7 @@ use crate::budget::{self, Charge, source_cost};
 use crate::content::pace::Backoff;
 use crate::content::{ConfigMapRef, Key, Receipts, Snapshot, Value};
 use crate::shared::{Task, lock};
+use crate::telemetry::METRICS;
 
 /// A healthy watch gets a bookmark each minute.
 const LONGEST_SILENCE: Duration = Duration::from_secs(75);
@@ -50,6 +51,7 @@ pub struct Source {
     read: Coalesced<String>,
     watcher: Mutex<Weak<Task<()>>>,
     charge: Mutex<Charge>,
+    heard_at: Mutex<Instant>,
 }
 
 /// Keeps the ConfigMap watched. The watch ends with its last subscription.
@@ -77,11 +79,17 @@ impl Source {
             read: Coalesced::default(),
             watcher: Mutex::default(),
             charge: charge.into(),
+            heard_at: Instant::now().into(),
         }
     }
 
     pub fn observed(&self) -> Observed {
         self.latest.borrow().observed.clone()
+    }
+
+    /// When the latest news came.
+    pub fn heard_at(&self) -> Instant {
+        *lock(&self.heard_at)
     }
 
     /// The ConfigMap as it was at `since` or later.
@@ -137,6 +145,7 @@ impl Source {
             let supersedes =
                 is_news && (is_newer(&next.version, &latest.version) || read_after == Some(&latest.version));
             if supersedes {
+                *lock(&self.heard_at) = Instant::now();
                 *latest = Latest { observed: self.afford(next.observed), version: next.version };
             }
             supersedes
@@ -206,6 +215,7 @@ impl Source {
                 WatchEvent::Bookmark(bookmark) => bookmark.metadata.resource_version,
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
             };
+            METRICS.note_api_contact();
             self.check_affordable()?;
         }
     }

@@ -10,9 +10,10 @@ use super::proto::csi::node_server::Node;
 use super::proto::csi::node_service_capability::{Rpc, rpc};
 use super::proto::csi::volume_capability::AccessType;
 use super::proto::csi::*;
-use super::status::status;
+use super::status::{result_label, status};
 use crate::content::text::quoted;
 use crate::shared::uninterrupted;
+use crate::telemetry::METRICS;
 use crate::volume::{self, Volumes};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -62,6 +63,7 @@ impl Node for Service {
             dialect: self.driver.dialect,
         };
         let published = uninterrupted(self.volumes.clone().publish(request)).await;
+        METRICS.publishes.add(published.as_ref().err().map_or("ok", result_label), 1);
         published.inspect_err(|error| tracing::warn!(target, %error, "publish failed")).map_err(status)?;
         Ok(Response::new(NodePublishVolumeResponse {}))
     }

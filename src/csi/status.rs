@@ -8,12 +8,21 @@ use tonic::{Code, Status};
 use crate::volume::Error;
 
 pub fn status(error: Error) -> Status {
-    let code = match &error {
-        Error::Attribute(_) | Error::ForeignPath { .. } | Error::TooLarge { .. } => Code::InvalidArgument,
-        Error::Unvouched | Error::CommitsOff | Error::Denied(_) => Code::PermissionDenied,
-        Error::MissingConfigMap(_) | Error::MissingKey { .. } => Code::NotFound,
-        Error::Node(_) => Code::FailedPrecondition,
-        Error::Api { .. } | Error::Mount { .. } | Error::Repeated(_) => Code::Unavailable,
-    };
-    Status::new(code, error.to_string())
+    Status::new(classify(&error).0, error.to_string())
+}
+
+pub fn result_label(error: &Error) -> &'static str {
+    classify(error).1
+}
+
+fn classify(error: &Error) -> (Code, &'static str) {
+    match error {
+        Error::Attribute(_) | Error::ForeignPath { .. } | Error::TooLarge { .. } => (Code::InvalidArgument, "invalid"),
+        Error::Unvouched | Error::CommitsOff | Error::Denied(_) => (Code::PermissionDenied, "denied"),
+        Error::MissingConfigMap(_) | Error::MissingKey { .. } => (Code::NotFound, "not_found"),
+        Error::Node(_) => (Code::FailedPrecondition, "node_error"),
+        Error::Mount { .. } => (Code::Unavailable, "node_error"),
+        Error::Api { .. } => (Code::Unavailable, "unavailable"),
+        Error::Repeated(cause) => (Code::Unavailable, result_label(cause)),
+    }
 }

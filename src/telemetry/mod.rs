@@ -2,6 +2,8 @@
 
 mod health;
 mod logs;
+mod metrics;
 
 pub use health::{Condition, Health};
 pub use logs::start_logging;
+pub use metrics::METRICS;

@@ -15,6 +15,8 @@ pub enum Notice {
         keys: Vec<Key>,
         from_version: String,
         to_version: String,
+        /// How it resolved a conflict, if there was one.
+        conflict: Option<&'static str>,
     },
     CommitDelayed(String),
     Discarded(Vec<Key>),

@@ -5,6 +5,7 @@ mod cex;
 mod driver;
 mod install;
 mod node;
+mod operating;
 mod soak;
 
 const BOTH_WAYS: &str = "configMap=c keepCurrentAlways=true commitChangesOn=modify conflictPolicy=override";

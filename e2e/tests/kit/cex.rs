@@ -98,8 +98,7 @@ pub fn allocatable() -> Value {
 }
 
 pub fn metric(name_and_labels: &str) -> Option<u64> {
-    let metrics = retry(|| plugin().http_get(9939, "/metrics"));
-    metrics.lines().find_map(|line| line.strip_prefix(name_and_labels)?.strip_prefix(' ')?.parse().ok())
+    plugin().metric(9939, name_and_labels)
 }
 
 pub fn sysfs(path: &str) -> PathBuf {

@@ -140,6 +140,11 @@ impl Pod {
         )
     }
 
+    pub fn metric(&self, port: u16, name_and_labels: &str) -> Option<u64> {
+        let metrics = retry(|| self.http_get(port, "/metrics"));
+        metrics.lines().find_map(|line| line.strip_prefix(name_and_labels)?.strip_prefix(' ')?.parse().ok())
+    }
+
     pub fn log(&self) -> String {
         retry(|| try_run(&["kubectl", "--namespace", &self.namespace, "logs", &self.name], ""))
     }

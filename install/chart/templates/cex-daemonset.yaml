@@ -35,6 +35,7 @@ spec:
             - cex
             - --kubelet-root={{ $root }}
             - --log-level={{ .Values.cex.logLevel }}
+            - --log-format={{ .Values.cex.logFormat }}
             {{- if .Values.cex.enforceProject }}
             - --enforce-project
             {{- end }}

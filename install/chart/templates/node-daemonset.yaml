@@ -36,6 +36,7 @@ spec:
             - --rescue-max-age-days={{ .Values.node.rescue.maxAgeDays }}
             - --rescue-max-size={{ .Values.node.rescue.maxSize }}
             - --log-level={{ .Values.node.logLevel }}
+            - --log-format={{ .Values.node.logFormat }}
           env:
             - name: CSI_CM_NODE_NAME
               valueFrom:

@@ -6,6 +6,7 @@ mod error;
 mod publish;
 mod recover;
 mod salvage;
+mod status;
 mod unpublish;
 
 use std::collections::HashMap;
@@ -16,13 +17,14 @@ use std::{fs, io};
 
 pub use error::Error;
 pub use publish::Request;
+pub use status::Status;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tracing::Instrument;
 
 use super::files::Tree;
 use super::hints::Hints;
 use super::mounts;
-use super::owner::{Engine, Link, Owner, Reporter, Stage};
+use super::owner::{Engine, Link, Owner, Progress, Reporter, Stage};
 use super::store::{Bounds, Places, Record, Rescue};
 use super::sync::Parts;
 use super::target::Target;
@@ -52,6 +54,7 @@ pub struct Volumes {
 struct Running {
     target: Target,
     record: Arc<Record>,
+    progress: Arc<Mutex<Progress>>,
     /// Closes when the volume is gone from the node.
     stage: watch::Sender<Stage>,
 }
@@ -76,7 +79,7 @@ impl Volumes {
     }
 
     fn reporter(&self, record: &Arc<Record>) -> Reporter {
-        Reporter { cluster: self.cluster.clone(), record: record.clone() }
+        Reporter::new(self.cluster.clone(), record.clone())
     }
 
     async fn lock(&self, id: &str) -> OwnedMutexGuard<()> {
@@ -108,7 +111,10 @@ impl Volumes {
                 .ok()
         });
         let (sender, stage) = watch::channel(stage);
-        lock(&self.running).insert(id.clone(), Arc::new(Running { target, record, stage: sender }));
+        lock(&self.running).insert(
+            id.clone(),
+            Arc::new(Running { target, record, progress: link.reporter.progress.clone(), stage: sender }),
+        );
         tokio::spawn(self.clone().supervise(id, Owner { link, stage, hints }, engine).instrument(span.clone()));
     }
 

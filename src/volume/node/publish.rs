@@ -96,7 +96,7 @@ impl Volumes {
             &pod,
             &attributes.options,
         )?;
-        let values =
+        let (values, version) =
             initial_values(observed.map_err(failed(format!("reading ConfigMap {config_map}")))?, &attributes.options)?;
         let sub_paths = sub_paths.map_err(failed(format!("reading pod {pod}")))?;
         if !sub_paths.is_empty() {
@@ -111,6 +111,7 @@ impl Volumes {
             read_only: request.read_only,
             group: request.group,
             footprint: footprint(values.values()),
+            version,
             options: attributes.options,
         });
         let (volumes, new_target, new_record) = (self.clone(), target.clone(), record.clone());
@@ -168,7 +169,7 @@ fn check_rights(rights: Rights, pod: &PodRef, options: &Options) -> Result<(), E
     }
 }
 
-fn initial_values(observed: Observed, options: &Options) -> Result<Values, Error> {
+fn initial_values(observed: Observed, options: &Options) -> Result<(Values, String), Error> {
     let config_map = options.config_map.clone();
     let Observed::Present(snapshot) = observed else { return Err(Error::MissingConfigMap(config_map)) };
     match &options.single_key {
@@ -176,7 +177,7 @@ fn initial_values(observed: Observed, options: &Options) -> Result<Values, Error
             let nearest = nearest(key.as_str(), snapshot.values.keys().map(Key::as_str)).map(String::from);
             Err(Error::MissingKey { config_map, key: key.to_string(), nearest })
         }
-        _ => Ok(options.project(&snapshot)),
+        _ => Ok((options.project(&snapshot), snapshot.version.clone())),
     }
 }
 

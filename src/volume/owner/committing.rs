@@ -7,7 +7,8 @@ use super::{Link, Owner, Stage, sleep_until};
 use crate::cluster::{ApiError, CommitFailure, Observed};
 use crate::content::pace::{Backoff, RateLimit, between};
 use crate::content::{Commit, Receipt};
-use crate::shared::{Task, blocking};
+use crate::shared::{Task, blocking, lock};
+use crate::telemetry::METRICS;
 use crate::volume::hints::{FolderWatch, Touched};
 use crate::volume::notice::Notice;
 use crate::volume::sync::{Answer, Pass, Phase, Remote, WriteBack};
@@ -29,7 +30,7 @@ pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack
     let mut courier = Courier::new(Instant::now());
     let mut looks = RateLimit::new(LOOK_BURST, LOOK_INTERVAL, Instant::now());
     let mut error_backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
-    let (mut rescan_at, mut last_stage) = (Instant::now(), None);
+    let (mut rescan_at, mut last_stage, mut due_since) = (Instant::now(), None, None);
     loop {
         let (stage, now) = (*owner.stage.borrow_and_update(), Instant::now());
         let mut touched = owner.hints.as_ref().map(FolderWatch::take).unwrap_or_default();
@@ -42,6 +43,10 @@ pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack
         let remote = courier.remote(&mut owner.link, stage);
         let may_send = courier.is_ready(now) && owner.link.rights_since(courier.grant_needed()).is_some();
         let (knows_remote, phase) = (!matches!(remote, Remote::Unknown), phase(stage, now));
+        let heard_at = owner.link.source().heard_at();
+        if let Remote::Writable(snapshot) | Remote::ReadOnly(snapshot) = &remote {
+            lock(&owner.link.reporter.progress).version.clone_from(&snapshot.version);
+        }
         let pass = Pass { remote, phase, touched, answer, may_send, now };
         let outcome;
         (volume, outcome) = blocking(move || {
@@ -52,12 +57,25 @@ pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack
 
         outcome.notices.iter().for_each(|notice| owner.link.reporter.report(notice));
         owner.link.report_error(outcome.error.as_ref());
-        if phase.is_final() && !outcome.owes {
-            return volume;
+        lock(&owner.link.reporter.progress).waiting_edits = outcome.waiting_edits;
+        // A snapshot's files change only for its own edit, however long ago the news came.
+        if outcome.updated && owner.link.reporter.record.options.follows {
+            owner.link.note_update(heard_at);
         }
+
         let wants_cluster =
             outcome.commit.is_some() || outcome.wants_to_send || (outcome.owes && !knows_remote && outcome.due);
         courier.note_delay(&owner.link, wants_cluster);
+        if outcome.notices.iter().any(|notice| matches!(notice, Notice::Committed { .. })) {
+            due_since
+                .take()
+                .into_iter()
+                .for_each(|since: Instant| METRICS.commit_seconds.observe(since.elapsed().as_secs_f64()));
+        }
+        due_since = wants_cluster.then(|| due_since.unwrap_or(now));
+        if phase.is_final() && !outcome.owes {
+            return volume;
+        }
         if !outcome.wants_to_send {
             courier.grant_needed = None;
         }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Owner, Stage, sleep_until};
 use crate::content::pace::Backoff;
-use crate::shared::blocking;
+use crate::shared::{blocking, lock};
 use crate::volume::notice::SyncError;
 use crate::volume::sync::{Mirror, Remote};
 
@@ -22,6 +22,7 @@ pub async fn run(owner: &mut Owner, mut volume: Box<Mirror>) -> Box<Mirror> {
         };
         if next.is_some() || wake.is_some() || (owner.link.watches() && shown_version.is_none()) {
             let version = next.as_ref().map(|snapshot| snapshot.version.clone());
+            let heard_at = owner.link.source().heard_at();
             let result;
             (volume, result) = blocking(move || {
                 let mut work = || {
@@ -37,7 +38,13 @@ pub async fn run(owner: &mut Owner, mut volume: Box<Mirror>) -> Box<Mirror> {
             wake = match result {
                 Ok((notices, wake)) => {
                     notices.iter().for_each(|notice| owner.link.reporter.report(notice));
-                    shown_version = version.or(shown_version);
+                    if let Some(version) = version.filter(|version| shown_version.as_ref() != Some(version)) {
+                        if shown_version.is_some() || version != owner.link.reporter.record.version {
+                            owner.link.note_update(heard_at);
+                        }
+                        lock(&owner.link.reporter.progress).version.clone_from(&version);
+                        shown_version = Some(version);
+                    }
                     backoff.reset();
                     wake
                 }

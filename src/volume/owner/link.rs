@@ -1,41 +1,16 @@
-//! A volume's line to the cluster: what it may know of its ConfigMap, and where it reports.
+//! A volume's line to the cluster: what it may know of its ConfigMap.
 
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::Reporter;
 use super::grant::{self, Grant, ago};
-use crate::cluster::{ApiError, Cluster, Observed, Review, Rights, Severity, Source, Subscription};
-use crate::content::text::listed;
+use crate::cluster::{ApiError, Observed, Review, Rights, Source, Subscription};
+use crate::shared::lock;
+use crate::telemetry::METRICS;
 use crate::volume::notice::{Notice, SyncError};
-use crate::volume::store::Record;
+
 use crate::volume::sync::Remote;
-
-#[derive(Clone)]
-pub struct Reporter {
-    pub cluster: Arc<Cluster>,
-    pub record: Arc<Record>,
-}
-
-impl Reporter {
-    pub fn report(&self, notice: &Notice) {
-        let Record { pod, name: volume, options, .. } = &*self.record;
-        if let Notice::Committed { keys, from_version, to_version } = notice {
-            let keys = if keys.len() > 100 {
-                listed(keys)
-            } else {
-                keys.iter().map(|key| key.as_str()).collect::<Vec<_>>().join(",")
-            };
-            tracing::info!(parent: None, %pod, volume, account = pod.account, configmap = %options.config_map, keys, from_version, to_version, "committed");
-        }
-        if let Some((severity, reason, message)) = notice.event(&self.record, self.cluster.events.node()) {
-            match severity {
-                Severity::Normal => tracing::info!(parent: None, %pod, reason, "{message}"),
-                Severity::Warning => tracing::warn!(parent: None, %pod, reason, "{message}"),
-            }
-            self.cluster.events.emit(pod, severity, reason, &message);
-        }
-    }
-}
 
 pub struct Link {
     pub reporter: Reporter,
@@ -109,9 +84,14 @@ impl Link {
         self.grant.as_ref()?.failure.as_ref()
     }
 
+    pub fn note_update(&self, heard_at: Instant) {
+        METRICS.update_seconds.observe(heard_at.elapsed().as_secs_f64());
+    }
+
     pub fn report_error(&mut self, error: Option<&SyncError>) {
         let error = error.map(ToString::to_string);
         if error != self.error {
+            lock(&self.reporter.progress).stalled = error.is_some();
             error.iter().for_each(|cause| self.reporter.report(&Notice::SyncFailed(cause.clone())));
             self.error = error;
         }

@@ -6,10 +6,12 @@ mod committing;
 mod following;
 mod grant;
 mod link;
+mod reporter;
 
 use std::time::{Duration, Instant};
 
-pub use link::{Link, Reporter};
+pub use link::Link;
+pub use reporter::{Progress, Reporter};
 use tokio::sync::watch;
 
 use super::hints::FolderWatch;

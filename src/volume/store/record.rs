@@ -20,6 +20,8 @@ pub struct Record {
     pub group: Option<u32>,
     /// What its files occupied at first, for the memory budget.
     pub footprint: u64,
+    /// The ConfigMap's version at first.
+    pub version: String,
     pub options: Options,
 }
 

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{Durability, Record, decode, encode, state_folder, write_file};
 use crate::content::{ConfigMapRef, Digest, PodRef, Value};
 use crate::shared::lock;
+use crate::telemetry::METRICS;
 
 const MOST_ENTRIES: usize = 10_000;
 const LONGEST_LABEL: u64 = 16 << 10;
@@ -109,6 +110,7 @@ impl Rescue {
         let line = encode(&label)?;
         let id = Digest::of(&[&line, value.digest().to_string().as_bytes()].concat()).short();
         write_file(&self.folder.join(&id), &[&line, value.bytes()], Durability::Synced)?;
+        METRICS.rescues.inc();
         let now = SystemTime::now();
         let mut entries = lock(&self.entries);
         entries.retain(|entry| entry.id != id);
@@ -116,6 +118,10 @@ impl Rescue {
         drop(entries);
         self.enforce_bounds(now);
         Ok(id)
+    }
+
+    pub fn count(&self) -> usize {
+        lock(&self.entries).len()
     }
 
     pub fn contains(&self, id: &str) -> bool {

@@ -164,6 +164,7 @@ impl WriteBack {
                 Some(true) => {
                     self.conditions.remove(&step.key);
                     self.tree.still_occupied(footprint(&step.after));
+                    self.outcome.updated |= step.carries.is_none();
                     self.unsynced |= step.carries.is_some();
                     self.state.complete(slot);
                     self.displaced_at.insert(slot, now);

@@ -18,7 +18,7 @@ use crate::content::{Commit, Key, Receipt, Snapshot, Value, Values};
 use crate::volume::files::Tree;
 use crate::volume::hints::Touched;
 use crate::volume::notice::{Notice, Reason, SyncError};
-use crate::volume::options::{CommitOn, CommitPolicy, UpdateMode};
+use crate::volume::options::{CommitOn, CommitPolicy, ConflictPolicy, UpdateMode};
 use crate::volume::store::{Durability, Journal, Label, Loaded, Rescue};
 
 /// How long a commit that the API server rejected rests before it is offered again.
@@ -77,6 +77,9 @@ pub struct Outcome {
     pub owes: bool,
     /// Edits are to be committed now, not at a later unmount.
     pub due: bool,
+    /// Files took values from the ConfigMap.
+    pub updated: bool,
+    pub waiting_edits: Vec<Key>,
     /// When another pass is needed, even if nothing is heard.
     pub wake: Option<Instant>,
     pub notices: Vec<Notice>,
@@ -105,6 +108,8 @@ pub struct WriteBack {
     rescue: Arc<Rescue>,
     rejected_at: Option<Instant>,
     refusals_checked: bool,
+    /// How the commit that was last sent resolves a conflict.
+    sent_conflict: Option<&'static str>,
 }
 
 impl WriteBack {
@@ -181,6 +186,7 @@ impl WriteBack {
             rescue,
             rejected_at: None,
             refusals_checked: false,
+            sent_conflict: None,
         };
         volume.update_charge();
         volume
@@ -194,6 +200,7 @@ impl WriteBack {
             self.touched = Touched::Any;
         }
         self.outcome.owes |= self.outcome.error.is_some();
+        self.outcome.waiting_edits = self.state.edits.keys().cloned().collect();
         self.update_charge();
         std::mem::take(&mut self.outcome)
     }
@@ -261,7 +268,12 @@ impl WriteBack {
     fn conclude(&mut self, receipt: Receipt, version: &str) {
         let Some(sent) = self.state.sent.take_if(|sent| sent.receipt == receipt) else { return };
         let keys = sent.writes.keys().cloned().collect();
-        self.outcome.notices.push(Notice::Committed { keys, from_version: sent.onto, to_version: version.into() });
+        self.outcome.notices.push(Notice::Committed {
+            keys,
+            from_version: sent.onto,
+            to_version: version.into(),
+            conflict: self.sent_conflict.take(),
+        });
         self.settle(sent.writes);
     }
 
@@ -294,6 +306,8 @@ impl WriteBack {
             }
             if pass.may_send {
                 let receipt = Receipt { writer: self.state.writer, commit: fastrand::u32(..) };
+                let resolution = if self.policy.conflict == ConflictPolicy::Merge { "merged" } else { "overridden" };
+                self.sent_conflict = writes.keys().any(|key| self.state.changed_in(remote, key)).then_some(resolution);
                 self.state.sent = Some(Sent { receipt, onto: remote.version.clone(), writes });
                 self.unsynced = true;
             }

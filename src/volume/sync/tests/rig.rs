@@ -97,7 +97,15 @@ impl Site {
             Context { dialect: Dialect::Native, pod_namespace: "n", read_only: false, max_size_limit: 64 << 20 };
         let options = Attributes::parse(&attributes, &context).unwrap().options;
         let pod = PodRef { namespace: "n".into(), name: "p".into(), uid: "u".into(), account: "s".into() };
-        let record = Arc::new(Record { pod, name: "v".into(), read_only: false, group: None, footprint: 0, options });
+        let record = Arc::new(Record {
+            pod,
+            name: "v".into(),
+            read_only: false,
+            group: None,
+            footprint: 0,
+            version: "1".into(),
+            options,
+        });
         // In memory if possible, where a sync costs nothing.
         let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let site = Self { root, record, budget: Budget::new(64 << 20), mounted: RefCell::default() };

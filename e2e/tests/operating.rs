@@ -1,0 +1,58 @@
+//! What an operator sees of the driver.
+
+use serde_json::{Value, json};
+
+use crate::kit::*;
+
+#[test]
+fn status_shows_each_volumes_pod_source_version_waiting_edits_and_last_error() {
+    let scene = Scene::new();
+    let config = scene.writable("c", &[("a", "1"), ("b", "1")]);
+    let (namespace, first) = (&scene.namespace, config.version());
+    let commits = |on: &str| format!("configMap=c commitChangesOn={on} conflictPolicy=merge");
+    let pod =
+        (scene.pod("p").volume("follows", &format!("configMap=c {FOLLOW}")).volume("refused", &commits("modify")))
+            .volume("snapshot", "configMap=c")
+            .volume("waits", &commits("unmount"))
+            .start();
+    config.set("b", "2");
+    pod.sh(&format!("printf 2 >/waits/a; yes | head -c {MIB} >/refused/a"));
+
+    let status = |arguments: &[&str]| driver::pod().try_exec(&[&["csi-cm", "status"], arguments].concat()).unwrap();
+    let expected = json!([
+        ["follows", "following", config.version(), [], null],
+        ["refused", "committing", config.version(), ["a"], "CommitRefused"],
+        ["snapshot", "snapshot", first, [], null],
+        ["waits", "committing", first, ["a"], null],
+    ]);
+    wait_for(expected, || {
+        let all: Vec<Value> = serde_json::from_str(&status(&["-o", "json"])).unwrap();
+        let ours = all.iter().filter(|volume| {
+            volume["pod"] == format!("{namespace}/p") && volume["configMap"] == format!("{namespace}/c")
+        });
+        ours.map(|volume| {
+            json!([
+                volume["volume"],
+                volume["kind"],
+                volume["version"],
+                volume["waitingEdits"],
+                volume["lastError"]["reason"]
+            ])
+        })
+        .collect()
+    });
+    assert!(status(&[]).lines().any(|line| line.starts_with(namespace) && line.contains("would exceed 1 MiB")));
+}
+
+#[test]
+fn every_metric_that_the_manual_or_an_alert_names_is_served() {
+    let (_scene, _cards) = (Scene::new(), cex::Cards::take());
+    let served = retry(|| Ok(driver::pod().http_get(9808, "/metrics")? + &cex::plugin().http_get(9939, "/metrics")?));
+    let texts = [include_str!("../../docs/operations.md"), include_str!("../../install/chart/alerts.yaml")].concat();
+    let names: Vec<_> =
+        texts.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("csi_cm_")).collect();
+    assert!(names.len() > 15);
+    for name in names {
+        assert!(served.lines().any(|line| line.starts_with(name)), "{name}");
+    }
+}

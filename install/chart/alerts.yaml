@@ -1,0 +1,39 @@
+groups:
+  - name: csi-cm
+    rules:
+      # An idle driver asks nothing. One with a watch hears from the API server each minute.
+      - alert: CsiCmApiServerSilent
+        expr: csi_cm_api_silence_seconds > 180 and csi_cm_watching_volumes > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Volumes on {{ $labels.instance }} get no updates. Check its way to the API server.
+      - alert: CsiCmEditsRescued
+        expr: increase(csi_cm_rescues_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Edits were rescued on {{ $labels.instance }}. Run "csi-cm rescued list" in its pod.
+      - alert: CsiCmVolumesStalled
+        expr: csi_cm_stalled_volumes > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Volumes on {{ $labels.instance }} cannot sync. Run "csi-cm status" in its pod.
+      - alert: CsiCmMountsFailing
+        expr: increase(csi_cm_publishes_total{result=~"node_error|unavailable"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Mounts keep failing on {{ $labels.instance }}. See its log.
+      - alert: CsiCmMemoryBudgetNearlyUsed
+        expr: csi_cm_memory_budget_used_bytes / csi_cm_memory_budget_bytes > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} will soon refuse mounts. Raise node.memoryBudget and the memory limit."
+      - alert: CsiCmConfigNotLoaded
+        expr: csi_cm_reload_failing > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The config of {{ $labels.instance }} is invalid, and an earlier one is in force. See its log.

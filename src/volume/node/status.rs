@@ -1,0 +1,94 @@
+//! What the node's volumes are doing, for `csi-cm status` and for metrics.
+
+use std::sync::Arc;
+
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use serde::{Deserialize, Serialize};
+
+use super::{Running, Volumes};
+use crate::shared::lock;
+use crate::telemetry::METRICS;
+use crate::volume::owner::{Progress, Stage};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub pod: String,
+    pub volume: String,
+    pub config_map: String,
+    /// `snapshot`, `following` or `committing`.
+    pub kind: String,
+    /// `mounted`, `rebooted` or `delivering`.
+    pub stage: String,
+    #[serde(flatten)]
+    pub progress: Progress,
+}
+
+impl Running {
+    fn kind(&self) -> &'static str {
+        match (&self.record.options.commit, self.record.options.follows) {
+            (Some(_), _) => "committing",
+            (None, true) => "following",
+            (None, false) => "snapshot",
+        }
+    }
+}
+
+impl Volumes {
+    pub fn status(&self) -> Vec<Status> {
+        let describe = |running: &Arc<Running>| Status {
+            pod: running.record.pod.to_string(),
+            volume: running.record.name.clone(),
+            config_map: running.record.options.config_map.to_string(),
+            kind: running.kind().into(),
+            stage: match *running.stage.borrow() {
+                Stage::Published => "mounted",
+                Stage::Waiting => "rebooted",
+                Stage::Released { .. } => "delivering",
+            }
+            .into(),
+            progress: lock(&running.progress).clone(),
+        };
+        let mut all: Vec<_> = lock(&self.running).values().map(describe).collect();
+        all.sort_by(|a, b| (&a.pod, &a.volume).cmp(&(&b.pod, &b.volume)));
+        all
+    }
+
+    pub fn metrics(&self) -> Registry {
+        let (mut registry, running) = (METRICS.registry(), lock(&self.running));
+        let by_kind = Family::<[(&str, &str); 1], Gauge>::default();
+        for kind in ["snapshot", "following", "committing"] {
+            by_kind
+                .get_or_create(&[("kind", kind)])
+                .set(running.values().filter(|volume| volume.kind() == kind).count() as i64);
+        }
+        registry.register("volumes", "Volumes on this node", by_kind);
+        let sum = |measure: &dyn Fn(&Running) -> usize| running.values().map(|volume| measure(volume) as u64).sum();
+        let (used, limit) = self.cluster.budget.usage();
+        for (name, help, value) in [
+            (
+                "watching_volumes",
+                "Volumes that keep a watch open",
+                sum(&|volume| volume.record.options.watches().into()),
+            ),
+            (
+                "stalled_volumes",
+                "Volumes that lack room or fail to read or write",
+                sum(&|volume| lock(&volume.progress).stalled.into()),
+            ),
+            (
+                "waiting_edits",
+                "Edited keys that are not committed",
+                sum(&|volume| lock(&volume.progress).waiting_edits.len()),
+            ),
+            ("rescued_edits", "Rescued files that this node holds", self.rescue.count() as u64),
+            ("memory_budget_used_bytes", "What volumes cost the driver", used),
+            ("memory_budget_bytes", "What they may cost it", limit),
+        ] {
+            registry.register(name, help, ConstGauge::new(value));
+        }
+        registry
+    }
+}
