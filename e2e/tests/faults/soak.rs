@@ -1,8 +1,11 @@
 //! Ten pods follow and merge into one ConfigMap while the driver and the API server are killed.
 //!
 //! Each pod edits in three ways in turn: it appends to a key of its own, adds a line to its section of a shared key,
-//! and counts up its own line of another, next to the lines of the others. No two edits overlap, so all must arrive.
+//! and counts up its own line of another, next to the lines of the others. No two pods' edits overlap, so all
+//! must arrive. The exception is a save that slips into an update just as the driver is killed: it overlaps the pod's
+//! own next one, and must be among the rescued.
 
+use std::collections::HashSet;
 use std::fs;
 use std::time::Duration;
 
@@ -54,6 +57,12 @@ fn expected(edits: usize) -> Value {
 
 fn lines(data: &Value) -> Vec<&str> {
     data.as_object().unwrap().values().flat_map(|text| text.as_str().unwrap().lines()).collect()
+}
+
+/// The edits that the pod's rescued versions of `sections` were saved for: the newest line of each.
+fn rescued_edits(pod: &Pod) -> Vec<String> {
+    let newest = |file: String| Some(file.split_once(&format!("<{}>\n", pod.name))?.1.lines().next()?.to_owned());
+    driver::rescued(pod).into_iter().filter_map(newest).collect()
 }
 
 /// Connections come and go with the client's pool, so they are told apart from files and inotify watches.
@@ -111,19 +120,27 @@ fn nothing_is_lost_torn_or_leaked() {
     let edits = rounds * EDITS_PER_ROUND;
     pods.iter().for_each(|pod| pod.wait_for("/tmp/done", &format!("{edits}\n")));
     let expected = expected(edits);
-    let converged = std::panic::catch_unwind(|| {
-        wait_for(expected.clone(), || config.data());
-        for (key, text) in expected.as_object().unwrap() {
-            pods.iter().for_each(|pod| pod.wait_for(&format!("/v/{key}"), text.as_str().unwrap()));
-        }
+    let settled = std::panic::catch_unwind(|| {
+        retry(|| {
+            let data = config.data();
+            let shows = |pod: &Pod| {
+                data.as_object()
+                    .unwrap()
+                    .iter()
+                    .all(|(key, text)| pod.read(&format!("/v/{key}")) == *text.as_str().unwrap())
+            };
+            pods.iter().all(shows).then_some(()).ok_or("the pods and the ConfigMap do not agree".into())
+        })
     });
     let torn: usize = pods.iter().map(|pod| pod.read("/tmp/torn").lines().count()).sum();
     pods.iter().for_each(Pod::begin_deleting);
     pods.iter().for_each(Pod::delete);
 
     let data = config.data();
-    let arrived: std::collections::HashSet<_> = lines(&data).into_iter().collect();
-    let lost: Vec<_> = lines(&expected).into_iter().filter(|line| !arrived.contains(line)).collect();
+    let arrived: HashSet<_> = lines(&data).into_iter().collect();
+    let rescued: HashSet<_> = pods.iter().flat_map(rescued_edits).collect();
+    let (rescued, lost): (Vec<_>, Vec<_>) =
+        lines(&expected).into_iter().filter(|line| !arrived.contains(line)).partition(|line| rescued.contains(*line));
     let mounts = driver::mounts().len() + pods.iter().map(|pod| node::mounts(&pod.uid).len()).sum::<usize>();
     let leaked = || {
         let (files, sockets) = descriptors(&driver);
@@ -134,10 +151,15 @@ fn nothing_is_lost_torn_or_leaked() {
         retry_within(Duration::from_secs(200), || (leaked() == 0).then_some(()).ok_or("descriptors leaked".into()))
     });
     println!(
-        "lost edits: {}, torn reads: {torn}, leaked mounts: {mounts}, leaked descriptors: {}",
+        "rescued edits: {}, lost edits: {}, torn reads: {torn}, leaked mounts: {mounts}, leaked descriptors: {}",
+        rescued.len(),
         lost.len(),
         leaked()
     );
     assert_eq!((lost, torn, mounts, leaked()), (vec![], 0, 0, 0));
-    assert!(converged.is_ok(), "the ConfigMap and the pods do not agree");
+    assert!(
+        settled.is_ok() && rescued.len() <= rounds,
+        "it did not converge, or rescued more edits than there were kills"
+    );
+    assert_eq!(lines(&data).len() + rescued.len(), lines(&expected).len(), "an edit was applied twice");
 }

@@ -288,8 +288,9 @@ impl WriteBack {
         self.unsynced |= displaced.late.replace(late.clone()).as_ref() != Some(&late);
         let (key, held, undisturbed) = (displaced.key.clone(), displaced.held.clone(), displaced.undisturbed);
         let before = self.state.local(&key).cloned();
+        let is_plain_edit = held.is_some() && held == before;
         let after = match self.policy.conflict {
-            _ if held.is_some() && held == before => Some(late.clone()),
+            _ if is_plain_edit => Some(late.clone()),
             ConflictPolicy::Merge => held.zip(before.as_ref()).and_then(|(held, current)| merge(&held, &late, current)),
             ConflictPolicy::Override => undisturbed.then(|| late.clone()),
             ConflictPolicy::Discard => None,
@@ -298,10 +299,15 @@ impl WriteBack {
             (Some(_), Some(Condition::Unsettled(Doubt::Busy | Doubt::Empty | Doubt::Missing, _))) => {}
             // Once the pod is gone, no one will make room for the file.
             (Some(after), None | Some(Condition::Gone)) if !(phase.is_final() && self.crowded) => {
-                self.make_moves(
-                    vec![Move { key, before, after: Some(after), staged: None, carries: Some(slot) }],
-                    now,
-                )?;
+                let step = Move { key: key.clone(), before, after: Some(after), staged: None, carries: Some(slot) };
+                self.make_moves(vec![step], now)?;
+                // The pod may have read the file while this was missing from it, and be about to save over it.
+                if self.policy.conflict == ConflictPolicy::Merge
+                    && !is_plain_edit
+                    && !self.state.displaced.contains_key(&slot)
+                {
+                    self.rescue_one(Reason::Stale, &key, Some(late))?;
+                }
             }
             _ => {
                 match self.policy.conflict {

@@ -232,6 +232,10 @@ impl WriteBack {
             && !phase.is_final()
         {
             self.follow(snapshot, *now)?;
+            if self.outcome.updated {
+                // A save that slipped in must be back in the file before the pod makes its next edit from that.
+                self.tend_displaced(*phase, *now)?;
+            }
             self.tend_stranded(*phase, *now)?;
         }
         if self.has_room_for_skipped_files(*phase) {

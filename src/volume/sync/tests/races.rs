@@ -84,10 +84,15 @@ fn a_save_that_slips_in_at_any_point_of_an_update_is_not_swallowed() {
             if passed.get() <= point {
                 break;
             }
+            assert!(
+                rig.files()["a"].starts_with("ours"),
+                "{policy}, at point {point}: the pod's next edit would lack this one"
+            );
             rig.restart();
             rig.settle(&mut server);
             assert!(server.texts()["a"].starts_with(expected), "{policy}, at point {point}: {:?}", server.texts());
-            assert_eq!((rig.files(), rig.rescued()), (server.texts(), vec![]));
+            assert_eq!(rig.files(), server.texts());
+            assert!(rig.rescued().iter().all(|entry| entry == "a stale: ours\n2\n"));
         }
     }
 }
@@ -104,6 +109,21 @@ fn an_edit_made_from_the_file_just_before_an_update_does_not_undo_it() {
     rig.sync(&mut server);
     assert_eq!([server.texts(), rig.files()], [(); 2].map(|()| texts(&[("a", "ours\ntheirs\n")])));
     assert_eq!(rig.rescued(), ["a stale: ours\n2\n"]);
+}
+
+#[test]
+fn a_late_write_is_kept_even_if_the_pods_next_save_was_made_without_it() {
+    let mut server = Server::new(&[("a", "1\n2\n")]);
+    let mut rig = Rig::new(&server, &format!("{FOLLOWS} conflictPolicy=merge"));
+    fs::hard_link(rig.path("a"), rig.path("slipped~")).unwrap();
+    server.set("a", "1\ntheirs\n");
+    rig.sync(&mut server);
+    rig.write("slipped~", "first\n1\n2\n");
+    let read_by_sed = rig.files()["a"].clone();
+    rig.pass(Remote::Unknown, Touched::Any);
+    replace_by_rename(&rig.path("a"), &format!("second\n{read_by_sed}"));
+    rig.sync(&mut server);
+    assert_eq!(rig.rescued(), ["a stale: first\n1\n2\n"]);
 }
 
 #[test]
