@@ -14,6 +14,9 @@ const PER_FILE: u64 = 2048;
 /// The mounts, the task and the first small edits.
 const PER_VOLUME: u64 = 64 << 10;
 
+/// The mount and the record of a volume whose files are shared.
+pub const PER_SHARER: u64 = 8 << 10;
+
 /// What these files occupy.
 pub fn footprint<'a>(values: impl IntoIterator<Item = &'a Value>) -> u64 {
     values.into_iter().map(|value| value.size().next_multiple_of(PAGE) + PER_FILE).sum()
@@ -32,8 +35,9 @@ pub fn synced_cost(content: u64, versions: u64) -> u64 {
 
 /// The cost of knowing a ConfigMap: a connection, the values, and the buffers through which they came. It is rounded
 /// up, so that small changes need no more.
-pub fn source_cost(values: &Values) -> u64 {
-    let content: u64 = values.iter().map(|(key, value)| value.size() + key.as_str().len() as u64 + 128).sum();
+pub fn source_cost<'a>(all: impl IntoIterator<Item = &'a Values>) -> u64 {
+    let content: u64 =
+        all.into_iter().flatten().map(|(key, value)| value.size() + key.as_str().len() as u64 + 128).sum();
     (3 * content + PER_VOLUME / 2).next_multiple_of(PER_VOLUME)
 }
 
@@ -66,6 +70,11 @@ pub struct Charge {
 }
 
 impl Charge {
+    /// Another part of the same budget.
+    pub fn further(&self) -> Self {
+        self.budget.charge()
+    }
+
     /// Grows to `bytes` if the budget has room. It never shrinks.
     pub fn try_grow(&mut self, bytes: u64) -> bool {
         self.try_grow_within(bytes, self.budget.limit)

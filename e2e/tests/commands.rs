@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::kit::*;
 
-fn csi_cm(arguments: &str, input: &str) -> Result<String, String> {
+pub fn csi_cm(arguments: &str, input: &str) -> Result<String, String> {
     try_run(&[env!("CARGO_BIN_EXE_csi-cm")].into_iter().chain(arguments.split_whitespace()).collect::<Vec<_>>(), input)
 }
 

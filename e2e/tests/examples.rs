@@ -35,6 +35,8 @@ fn the_following_examples_follow() {
         ("follow.yaml", (own, "follower"), (own, "settings"), "log-level", "/config/log-level", "info"),
         ("single-file.yaml", (own, "greeter"), (own, "greeting"), "motd", "/etc/motd", "Good morning"),
         ("container-subpath.yaml", (own, "proxy"), (own, "proxy"), "proxy.conf", "/etc/proxy.conf", "workers 2"),
+        ("items.yaml", (own, "runner"), (own, "tools"), "backup.sh", "/tools/bin/backup", "echo saved"),
+        ("selector.yaml", (own, "viewer"), (own, "orders"), "overview.json", "/dashboards/orders_overview.json", "{}"),
         ("shared.yaml", ("billing", "invoicer"), ("catalog", "currencies"), "default", "/config/default", "EUR"),
     ] {
         let _applied = apply(&scene, file);

@@ -1,6 +1,7 @@
 //! End-to-end tests: real pods, a real kubelet and the shipped manifests. Run them with `make e2e`.
 
 mod access;
+mod built_in;
 mod cex;
 mod commands;
 mod committing;
@@ -15,3 +16,5 @@ mod operating;
 mod protocol;
 mod refusals;
 mod rescue;
+mod selecting;
+mod sharing;

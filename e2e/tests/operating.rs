@@ -56,3 +56,22 @@ fn every_metric_that_the_manual_or_an_alert_names_is_served() {
         assert!(served.lines().any(|line| line.starts_with(name)), "{name}");
     }
 }
+
+#[test]
+fn a_repeated_event_raises_a_count_and_a_flood_is_cut_off() {
+    let scene = Scene::new();
+    let config = scene.config_map("c", &[("a", "0")]);
+    let pod = scene.pod("p").volume("file", &format!("configMap=c {FOLLOW} subPath=a")).start();
+    let (driver, words) = (driver::pod(), [&format!("{}/p", scene.namespace), "KeyRemoved"]);
+    for round in 1..=25 {
+        config.remove("a");
+        wait_for(round, || driver.log_lines(&words));
+        config.set("a", &round.to_string());
+        pod.wait_for("/file", &round.to_string());
+    }
+    // Events are sent in order, so all of the others have arrived before this one.
+    config.delete();
+    pod.wait_for_event("ConfigMapDeleted", &[]);
+    let counts: Vec<_> = pod.events("KeyRemoved").iter().map(|event| event["count"].as_u64().unwrap()).collect();
+    assert!(matches!(counts[..], [10..25]), "{counts:?}");
+}

@@ -170,12 +170,7 @@ impl Report {
             ));
         }
         let account = text(&spec["serviceAccountName"]).or(text(&spec["serviceAccount"])).unwrap_or("default");
-        let share = Share {
-            config_map: attributes.options.config_map,
-            namespace: namespace.into(),
-            account: Some(account.into()),
-            write,
-        };
+        let share = Share::of(&attributes.options.config_map, namespace, account, write);
         if !share.rights().is_empty() {
             found.push((Severity::Note, format!("it needs a grant, such as: {}", share.command().escape_debug())));
         }

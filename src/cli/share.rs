@@ -8,13 +8,16 @@ use serde_json::json;
 use super::output::{Format, table};
 use super::{Failure, namespace, object_name};
 use crate::cluster::{ApiError, Shares};
-use crate::content::{ConfigMapRef, Share};
+use crate::content::Share;
 
 #[derive(Args)]
 pub struct Arguments {
     /// The ConfigMap
-    #[arg(value_parser = object_name, required_unless_present = "list")]
+    #[arg(value_parser = object_name, required_unless_present_any = ["list", "all"])]
     name: Option<String>,
+    /// Let it list, and so read, every ConfigMap of the namespace, as a volume with a selector needs
+    #[arg(long, conflicts_with_all = ["name", "write", "list"])]
+    all: bool,
     /// The ConfigMap's namespace [default: that of the kubeconfig's context]
     #[arg(short, long, value_parser = namespace, value_name = "OWNER")]
     namespace: Option<String>,
@@ -59,20 +62,16 @@ async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
     // A dry run that names its namespace needs no cluster.
     let shares = Shares::connect(kubeconfig.as_deref(), context).await;
     let owner = namespace.map_or_else(|| shares.as_ref().map(|shares| shares.default_namespace().to_owned()), Ok)?;
-    let (Some(name), Some((namespace, account))) = (name.clone(), with) else {
-        return list(&shares?, &owner, name, output).await;
-    };
-    let share = Share { config_map: ConfigMapRef { namespace: owner, name }, namespace, account, write };
-    let (config_map, grantee) = (&share.config_map, share.grantee());
+    let Some((namespace, account)) = with else { return list(&shares?, &owner, name, output).await };
+    let share = Share { owner, config_map: name, namespace, account, write };
+    let (owner, subject, grantee) = (&share.owner, share.subject(), share.grantee());
     let failed = |error: ApiError| match error.code {
-        Some(403) => {
-            format!("{error}; an admin of namespace {} can do this once csi-cm is installed", config_map.namespace)
-        }
+        Some(403) => format!("{error}; an admin of namespace {owner} can do this once csi-cm is installed"),
         _ => error.to_string(),
     };
     if share.rights().is_empty() && !revoke {
         return Err(format!(
-            "pods of {grantee} can read ConfigMap {config_map} already; add --write to let them commit, or --revoke to stop them"
+            "pods of {grantee} can read {subject} already; add --write to let them commit, or --revoke to stop them"
         ));
     }
 
@@ -85,27 +84,29 @@ async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
     if revoke {
         if !shares.revoke(&share).await.map_err(failed)? {
             return Err(format!(
-                "ConfigMap {config_map} is not shared with {grantee}; `csi-cm share --list -n {}` shows what is",
-                config_map.namespace
+                "{subject} is not shared with {grantee}; `csi-cm share --list -n {owner}` shows what is"
             ));
         }
         return output.print(&objects, || {
-            format!("ConfigMap {config_map} is no longer shared with {grantee}; running pods keep their files\n")
+            format!("{subject} is no longer shared with {grantee}; running pods keep their files\n")
         });
     }
     shares.grant(&share).await.map_err(failed)?;
-    if shares.is_missing(config_map).await {
-        eprintln!("warning: ConfigMap {config_map} does not exist yet");
+    if let Some(name) = &share.config_map
+        && shares.is_missing(owner, name).await
+    {
+        eprintln!("warning: {subject} does not exist yet");
     }
-    output.print(&objects, || format!("ConfigMap {config_map} is shared with {grantee} to {}\n", access(&share)))
+    output.print(&objects, || format!("{subject} is shared with {grantee} to {}\n", access(&share)))
 }
 
 async fn list(shares: &Shares, owner: &str, name: Option<String>, output: Format) -> Result<(), Failure> {
     let mut all = shares.list(owner).await.map_err(|error| error.to_string())?;
-    all.retain(|share| name.as_ref().is_none_or(|name| *name == share.config_map.name));
-    let describe = |share: &Share| json!({"namespace": owner, "configMap": share.config_map.name, "with": share.grantee(), "write": share.write});
+    all.retain(|share| name.is_none() || share.config_map.is_none() || share.config_map == name);
+    let name = |share: &Share| share.config_map.clone().unwrap_or_else(|| "*".into());
+    let describe = |share: &Share| json!({"namespace": owner, "configMap": name(share), "with": share.grantee(), "write": share.write});
     output.print(&all.iter().map(describe).collect::<Vec<_>>(), || {
-        let rows = all.iter().map(|share| [share.config_map.name.clone(), share.grantee(), access(share).into()]);
+        let rows = all.iter().map(|share| [name(share), share.grantee(), access(share).into()]);
         table(["CONFIGMAP", "WITH", "ACCESS"], rows, &format!("No shares in namespace {owner}."))
     })
 }

@@ -39,7 +39,7 @@ pub fn run(Arguments { kubelet_root, output }: Arguments) -> Result<(), Failure>
     let all = ask().map_err(|error| {
         format!("cannot ask the driver at {}: {error}; run this in the driver's pod", path.display())
     })?;
-    let cells = |Status { pod, volume, config_map, kind, stage, progress }: &Status| {
+    let cells = |Status { pod, volume, config_map, kind, stage, progress, .. }: &Status| {
         let (waiting, last_error) = (listed(&progress.waiting_edits).replace('"', ""), progress.last_error.as_ref());
         let last_error = last_error.map(|error| format!("{} {}", error.time, error.message)).unwrap_or_default();
         [pod, volume, config_map, kind, stage, &progress.version, &waiting, &last_error].map(String::clone)

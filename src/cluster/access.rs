@@ -9,7 +9,7 @@ use kube::api::PostParams;
 use super::ApiError;
 use super::coalesce::Coalesced;
 use super::error::timed;
-use crate::content::{ConfigMapRef, PodRef};
+use crate::content::{Origin, PodRef};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Authorization {
@@ -30,13 +30,13 @@ pub enum Rights {
 pub(super) struct Question {
     user: String,
     user_namespace: String,
-    config_map: ConfigMapRef,
+    config_map: Origin,
     commits: bool,
 }
 
 impl Question {
     /// Reading in one's own namespace needs no right, as with the built-in volume.
-    pub fn new(pod: &PodRef, config_map: &ConfigMapRef, commits: bool) -> Option<Self> {
+    pub fn new(pod: &PodRef, config_map: &Origin, commits: bool) -> Option<Self> {
         let question =
             Self { user: pod.user(), user_namespace: pod.namespace.clone(), config_map: config_map.clone(), commits };
         (commits || question.crosses_namespaces()).then_some(question)
@@ -65,7 +65,8 @@ impl Review {
     }
 
     async fn ask(&self) -> Result<Rights, ApiError> {
-        if self.question.crosses_namespaces() && !self.allowed("get", None).await? {
+        let read = if self.question.config_map.name().is_some() { "get" } else { "list" };
+        if self.question.crosses_namespaces() && !self.allowed(read, None).await? {
             return Ok(Rights::Nothing);
         }
         let granted = !self.question.commits
@@ -90,7 +91,7 @@ impl Review {
                 resource: Some("configmaps".into()),
                 subresource: subresource.map(Into::into),
                 namespace: Some(config_map.namespace.clone()),
-                name: Some(config_map.name.clone()),
+                name: config_map.name().map(String::from),
                 ..Default::default()
             }),
             ..Default::default()

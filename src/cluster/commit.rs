@@ -23,7 +23,7 @@ impl Source {
     pub async fn commit(&self, commit: &Commit, author: &PodRef) -> Result<String, CommitFailure> {
         let options = PatchParams { field_manager: Some("csi-cm".into()), ..PatchParams::default() };
         let patch = Patch::Merge(commit.merge_patch(author));
-        match timed(self.api.patch(&self.name.name, &options, &patch)).await {
+        match timed(self.scope.api.patch(self.origin.name().unwrap_or_default(), &options, &patch)).await {
             Ok(config_map) => Ok(self.offer(config_map)),
             Err(error) => Err(match error.code {
                 Some(404 | 409) => match self.refresh(Instant::now()).await {

@@ -8,6 +8,7 @@ mod events;
 mod pods;
 mod shares;
 mod source;
+mod watch;
 
 use std::sync::Arc;
 
@@ -17,17 +18,17 @@ pub use error::ApiError;
 pub use events::{Events, Severity};
 pub use pods::NodePods;
 pub use shares::Shares;
-pub use source::{Observed, Source, Subscription};
+pub use source::{Observed, Source, Subscription, is_newer};
 
 use crate::budget::Budget;
 use crate::content::text::with_causes;
-use crate::content::{ConfigMapRef, PodRef};
+use crate::content::{Origin, PodRef};
 use crate::shared::Shared;
 
 pub struct Cluster {
     client: kube::Client,
     authorization: Authorization,
-    sources: Shared<ConfigMapRef, Source>,
+    sources: Shared<Origin, Source>,
     reviews: Shared<access::Question, Review>,
     pub events: Events,
     pub budget: Arc<Budget>,
@@ -41,12 +42,12 @@ impl Cluster {
     }
 
     /// The node's one view of this ConfigMap.
-    pub fn source(&self, name: &ConfigMapRef) -> Arc<Source> {
+    pub fn source(&self, name: &Origin) -> Arc<Source> {
         self.sources.get(name.clone(), || Source::new(self.client.clone(), name.clone(), self.budget.charge()))
     }
 
     /// The check that this use of the ConfigMap needs, if it needs any.
-    pub fn review(&self, pod: &PodRef, name: &ConfigMapRef, commits: bool) -> Option<Arc<Review>> {
+    pub fn review(&self, pod: &PodRef, name: &Origin, commits: bool) -> Option<Arc<Review>> {
         let question =
             access::Question::new(pod, name, commits).filter(|_| self.authorization == Authorization::Rbac)?;
         Some(self.reviews.get(question.clone(), || Review::new(self.client.clone(), question)))

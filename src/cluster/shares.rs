@@ -10,12 +10,13 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::ApiError;
 use super::error::timed;
+use crate::content::Share;
 use crate::content::text::with_causes;
-use crate::content::{ConfigMapRef, Share};
 
 const LABEL: &str = "csi-cm/share";
 /// No name of a ConfigMap, namespace or account has a colon, so the objects' name tells all three.
 const NAME_PREFIX: &str = "csi-cm-share:";
+const ALL: &str = "*";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// The cluster as the user's kubeconfig reaches it.
@@ -46,14 +47,14 @@ impl Shares {
     pub fn objects(share: &Share) -> (Role, RoleBinding) {
         let metadata = ObjectMeta {
             name: Some(name(share)),
-            namespace: Some(share.config_map.namespace.clone()),
+            namespace: Some(share.owner.clone()),
             labels: Some([(LABEL.into(), "true".into())].into()),
             ..ObjectMeta::default()
         };
         let rule = |(verb, resource): (&str, &str)| PolicyRule {
             api_groups: Some(vec![String::new()]),
             resources: Some(vec![resource.into()]),
-            resource_names: Some(vec![share.config_map.name.clone()]),
+            resource_names: share.config_map.clone().map(|name| vec![name]),
             verbs: vec![verb.into()],
             ..PolicyRule::default()
         };
@@ -78,7 +79,7 @@ impl Shares {
 
     /// Replaces an earlier share with the same grantee.
     pub async fn grant(&self, share: &Share) -> Result<(), ApiError> {
-        let ((roles, bindings), (role, binding)) = (self.apis(&share.config_map.namespace), Self::objects(share));
+        let ((roles, bindings), (role, binding)) = (self.apis(&share.owner), Self::objects(share));
         let options = PatchParams::apply("csi-cm-share").force();
         timed(roles.patch(&name(share), &options, &Patch::Apply(role))).await?;
         timed(bindings.patch(&name(share), &options, &Patch::Apply(binding))).await.map(drop)
@@ -86,7 +87,7 @@ impl Shares {
 
     /// Returns whether there was such a share.
     pub async fn revoke(&self, share: &Share) -> Result<bool, ApiError> {
-        let (roles, bindings) = self.apis(&share.config_map.namespace);
+        let (roles, bindings) = self.apis(&share.owner);
         let existed = |deleted: Result<(), ApiError>| {
             deleted.map(|()| true).or_else(|error| if error.code == Some(404) { Ok(false) } else { Err(error) })
         };
@@ -101,9 +102,9 @@ impl Shares {
         Ok(roles.into_iter().filter(is_bound).filter_map(share_of).collect())
     }
 
-    pub async fn is_missing(&self, config_map: &ConfigMapRef) -> bool {
-        let api = Api::<ConfigMap>::namespaced(self.client.clone(), &config_map.namespace);
-        matches!(timed(api.get_metadata_opt(&config_map.name)).await, Ok(None))
+    pub async fn is_missing(&self, namespace: &str, name: &str) -> bool {
+        let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
+        matches!(timed(api.get_metadata_opt(name)).await, Ok(None))
     }
 
     fn apis(&self, namespace: &str) -> (Api<Role>, Api<RoleBinding>) {
@@ -112,13 +113,14 @@ impl Shares {
 }
 
 fn name(share: &Share) -> String {
-    format!("{NAME_PREFIX}{}:{}", share.config_map.name, share.grantee().replace('/', ":"))
+    format!("{NAME_PREFIX}{}:{}", share.config_map.as_deref().unwrap_or(ALL), share.grantee().replace('/', ":"))
 }
 
 fn share_of(role: Role) -> Option<Share> {
     let mut words = role.metadata.name.as_deref()?.strip_prefix(NAME_PREFIX)?.splitn(3, ':').map(String::from);
     Some(Share {
-        config_map: ConfigMapRef { namespace: role.metadata.namespace.clone()?, name: words.next()? },
+        owner: role.metadata.namespace.clone()?,
+        config_map: Some(words.next()?).filter(|name| name != ALL),
         namespace: words.next()?,
         account: words.next(),
         write: role.rules.iter().flatten().any(|rule| rule.verbs.iter().any(|verb| verb == "update")),

@@ -1,4 +1,4 @@
-//! The node's view of one ConfigMap.
+//! A process's view of one ConfigMap, or of all that match a selector.
 //!
 //! Reads, the watch and the replies to commits all feed it, in any order. It only moves forward, so a late watch
 //! event cannot turn a volume back.
@@ -6,25 +6,21 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::api::ListParams;
 use tokio::sync::watch;
 
 use super::ApiError;
 use super::coalesce::Coalesced;
-use super::error::timed;
+use super::watch::{Change, Observer, Scope};
 use crate::budget::{self, Charge, source_cost};
-use crate::content::pace::Backoff;
-use crate::content::{ConfigMapRef, Key, Receipts, Snapshot, Value};
+use crate::content::gather::{Member, Members};
+use crate::content::{Choice, Key, Origin, Receipts, Snapshot, Value};
 use crate::shared::{Task, lock};
-use crate::telemetry::METRICS;
 
-/// A healthy watch gets a bookmark each minute.
-const LONGEST_SILENCE: Duration = Duration::from_secs(75);
-/// A watch that ends sooner than this has failed, and is not reopened at once.
-const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// Each ConfigMap of a page may have 1 MiB, and the budget is asked only after the page is read.
+const PAGE_SIZE: u32 = 16;
 const UNAFFORDABLE_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default)]
@@ -44,8 +40,8 @@ struct Latest {
 }
 
 pub struct Source {
-    pub(super) api: Api<ConfigMap>,
-    pub(super) name: ConfigMapRef,
+    pub(super) scope: Scope<ConfigMap>,
+    pub(super) origin: Origin,
     latest: watch::Sender<Latest>,
     /// The last read, as the version from which a watch can go on.
     read: Coalesced<String>,
@@ -70,11 +66,14 @@ impl Subscription {
 }
 
 impl Source {
-    pub(super) fn new(client: kube::Client, name: ConfigMapRef, charge: Charge) -> Self {
-        let api = Api::namespaced(client, &name.namespace);
+    pub(super) fn new(client: kube::Client, origin: Origin, charge: Charge) -> Self {
+        let selection = match &origin.choice {
+            Choice::Name(name) => ListParams::default().fields(&format!("metadata.name={name}")),
+            Choice::Selector(selector) => ListParams::default().labels(&selector.to_string()).limit(PAGE_SIZE),
+        };
         Self {
-            api,
-            name,
+            scope: Scope { api: Api::namespaced(client, &origin.namespace), selection },
+            origin,
             latest: watch::Sender::default(),
             read: Coalesced::default(),
             watcher: Mutex::default(),
@@ -102,7 +101,9 @@ impl Source {
     /// A read made at `since` or later can serve as the start of the watch.
     pub fn subscribe(self: &Arc<Self>, since: Instant) -> Subscription {
         let mut slot = lock(&self.watcher);
-        let watcher = slot.upgrade().unwrap_or_else(|| Arc::new(Task::spawn(self.clone().keep_watching(since))));
+        let source = self.clone();
+        let watching = async move { source.scope.keep_watching(&*source, since).await };
+        let watcher = slot.upgrade().unwrap_or_else(|| Arc::new(Task::spawn(watching)));
         *slot = Arc::downgrade(&watcher);
         Subscription { latest: self.latest.subscribe(), _watcher: watcher }
     }
@@ -110,20 +111,63 @@ impl Source {
     /// A list, unlike a get, also tells at which version the ConfigMap was missing.
     async fn list(&self) -> Result<String, ApiError> {
         let version_before = self.latest.borrow().version.clone();
-        let list = timed(self.api.list(&ListParams::default().fields(&self.selector()))).await?;
-        let list_version = list.metadata.resource_version.unwrap_or_default();
-        let found = match list.items.into_iter().next() {
-            Some(config_map) => present(config_map),
-            None => Latest { version: list_version.clone(), observed: Observed::Missing },
+        let (found, list_version) = match self.origin.choice {
+            Choice::Name(_) => self.list_one().await?,
+            Choice::Selector(_) => self.list_members().await?,
         };
         self.advance(found, Some(&version_before));
         self.check_affordable().map(|()| list_version)
     }
 
+    async fn list_one(&self) -> Result<(Latest, String), ApiError> {
+        let mut found = None;
+        let version = self
+            .scope
+            .list(|config_map| {
+                found = Some(present(config_map));
+                Ok(())
+            })
+            .await?;
+        Ok((found.unwrap_or_else(|| Latest { version: version.clone(), observed: Observed::Missing }), version))
+    }
+
+    async fn list_members(&self) -> Result<(Latest, String), ApiError> {
+        let (mut members, mut room) = (Members::new(), lock(&self.charge).further());
+        let (known, mut bytes) = (self.members(), 0);
+        let listed = self.scope.list(|config_map| {
+            let (name, member) = member(config_map);
+            let member = known.get(&name).filter(|known| **known == member).cloned().unwrap_or_else(|| {
+                bytes += budget::footprint(member.values.values());
+                member
+            });
+            members.insert(name, member);
+            if room.try_grow_into_reserve(bytes) { Ok(()) } else { Err(unaffordable()) }
+        });
+        let version = listed.await?;
+        Ok((self.gathered(members, version.clone()), version))
+    }
+
+    fn members(&self) -> Members {
+        if let Observed::Present(snapshot) = &self.latest.borrow().observed {
+            snapshot.members.clone()
+        } else {
+            Members::new()
+        }
+    }
+
+    /// A list has a new version whenever anything in the cluster changed. The snapshot has one only if it differs.
+    fn gathered(&self, members: Members, version: String) -> Latest {
+        let snapshot = match self.observed() {
+            Observed::Present(same) if same.members == members => same,
+            _ => Arc::new(Snapshot { version: version.clone(), members, ..Snapshot::default() }),
+        };
+        Latest { version, observed: Observed::Present(snapshot) }
+    }
+
     /// Failing ends the watch, which frees its buffers, and the ConfigMap is read again later.
     fn check_affordable(&self) -> Result<(), ApiError> {
         match self.latest.borrow().observed {
-            Observed::Unaffordable => Err(ApiError::unanswered(budget::USED_UP).retry_in(UNAFFORDABLE_PAUSE)),
+            Observed::Unaffordable => Err(unaffordable()),
             _ => Ok(()),
         }
     }
@@ -153,80 +197,59 @@ impl Source {
     }
 
     fn afford(&self, observed: Observed) -> Observed {
-        let cost = if let Observed::Present(snapshot) = &observed { source_cost(&snapshot.values) } else { 0 };
+        let cost = match &observed {
+            Observed::Present(snapshot) => {
+                source_cost(snapshot.members.values().map(|member| &member.values).chain([&snapshot.values]))
+            }
+            _ => 0,
+        };
         let mut charge = lock(&self.charge);
         let affordable = charge.try_grow_into_reserve(cost);
         charge.set(if affordable { cost } else { 0 });
         if affordable { observed } else { Observed::Unaffordable }
     }
+}
 
-    async fn keep_watching(self: Arc<Self>, mut since: Instant) {
-        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
-        let mut last_failure = String::new();
-        loop {
-            let error = match self.read.ask(since, self.list()).await {
-                Ok((version, _)) => {
-                    let started = Instant::now();
-                    let error = self.watch_until_it_fails(version).await;
-                    if started.elapsed() > Duration::from_secs(10) {
-                        backoff.reset();
-                        last_failure.clear();
-                    }
-                    error
+impl Observer<ConfigMap> for Source {
+    async fn relist(&self, since: Instant) -> Result<String, ApiError> {
+        Ok(self.read.ask(since, self.list()).await?.0)
+    }
+
+    fn observe(&self, change: Change<ConfigMap>) -> Result<(), ApiError> {
+        self.check_affordable()?;
+        let (Change::Applied(config_map) | Change::Deleted(config_map)) = &change;
+        let version = config_map.metadata.resource_version.clone().unwrap_or_default();
+        match (&self.origin.choice, change) {
+            (Choice::Name(_), Change::Applied(config_map)) => drop(self.offer(config_map)),
+            (Choice::Name(_), Change::Deleted(_)) => {
+                self.advance(Latest { version, observed: Observed::Missing }, None)
+            }
+            // A list that lands meanwhile is either older, and has no more than these, or newer, and wins.
+            (Choice::Selector(_), change) => {
+                let mut members = self.members();
+                match change {
+                    Change::Applied(config_map) => members.extend([member(config_map)]),
+                    Change::Deleted(config_map) => drop(members.remove(&config_map.metadata.name.unwrap_or_default())),
                 }
-                Err(error) => error,
-            };
-            if error.to_string() != last_failure {
-                tracing::warn!(configmap = %self.name, %error, "the watch failed; listing again");
-                last_failure = error.to_string();
-            }
-            since = Instant::now();
-            tokio::time::sleep(backoff.next_delay().max(error.retry_after)).await;
-        }
-    }
-
-    async fn watch_until_it_fails(&self, mut version: String) -> ApiError {
-        loop {
-            let started = Instant::now();
-            if let Err(error) = self.watch_once(&mut version).await {
-                return error;
-            }
-            if started.elapsed() < SHORTEST_WATCH {
-                return ApiError::unanswered("the API server closed the watch at once");
+                self.advance(self.gathered(members, version), None);
             }
         }
-    }
-
-    async fn watch_once(&self, version: &mut String) -> Result<(), ApiError> {
-        let options = WatchParams::default().fields(&self.selector()).timeout(fastrand::u32(200..290));
-        let mut events = std::pin::pin!(timed(self.api.watch(&options, version)).await?);
-        loop {
-            let silent = |_| ApiError::unanswered(format!("the watch was silent for {LONGEST_SILENCE:?}"));
-            let Some(event) = tokio::time::timeout(LONGEST_SILENCE, events.next()).await.map_err(silent)? else {
-                return Ok(());
-            };
-            *version = match event? {
-                WatchEvent::Added(config_map) | WatchEvent::Modified(config_map) => self.offer(config_map),
-                WatchEvent::Deleted(config_map) => {
-                    let version = config_map.metadata.resource_version.unwrap_or_default();
-                    self.advance(Latest { version: version.clone(), observed: Observed::Missing }, None);
-                    version
-                }
-                WatchEvent::Bookmark(bookmark) => bookmark.metadata.resource_version,
-                WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
-            };
-            METRICS.note_api_contact();
-            self.check_affordable()?;
-        }
-    }
-
-    fn selector(&self) -> String {
-        format!("metadata.name={}", self.name.name)
+        self.check_affordable()
     }
 }
 
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "ConfigMap {}", self.origin)
+    }
+}
+
+fn unaffordable() -> ApiError {
+    ApiError::unanswered(budget::USED_UP).retry_in(UNAFFORDABLE_PAUSE)
+}
+
 /// Versions are decimal numbers that grow. Where they are not, arrival order is all there is.
-fn is_newer(version: &str, than: &str) -> bool {
+pub fn is_newer(version: &str, than: &str) -> bool {
     match (version.parse::<u128>(), than.parse::<u128>()) {
         (Ok(version), Ok(than)) => version > than,
         _ => version != than,
@@ -234,6 +257,17 @@ fn is_newer(version: &str, than: &str) -> bool {
 }
 
 fn present(config_map: ConfigMap) -> Latest {
+    let snapshot = snapshot(config_map);
+    Latest { version: snapshot.version.clone(), observed: Observed::Present(Arc::new(snapshot)) }
+}
+
+fn member(mut config_map: ConfigMap) -> (String, Arc<Member>) {
+    let [name, uid] =
+        [&mut config_map.metadata.name, &mut config_map.metadata.uid].map(|text| text.take().unwrap_or_default());
+    (name, Arc::new(Member { uid, values: snapshot(config_map).values }))
+}
+
+fn snapshot(config_map: ConfigMap) -> Snapshot {
     let ConfigMap { metadata, data, binary_data, immutable } = config_map;
     let receipts = metadata.annotations.as_ref().and_then(|annotations| annotations.get(Receipts::ANNOTATION));
     let mut snapshot = Snapshot {
@@ -251,7 +285,7 @@ fn present(config_map: ConfigMap) -> Latest {
         }
         snapshot.values.insert(key, Value::new(bytes));
     }
-    Latest { version: snapshot.version.clone(), observed: Observed::Present(Arc::new(snapshot)) }
+    snapshot
 }
 
 #[cfg(test)]
@@ -261,11 +295,7 @@ mod tests {
     /// Its client is never used.
     fn source() -> Source {
         let client = kube::Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
-        Source::new(
-            client,
-            ConfigMapRef { namespace: "n".into(), name: "c".into() },
-            budget::Budget::new(1 << 20).charge(),
-        )
+        Source::new(client, Origin::named("n", "c"), budget::Budget::new(1 << 20).charge())
     }
 
     fn at(version: &str) -> ConfigMap {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Selector;
+
 /// A valid ConfigMap key. It is safe to use as a file name: it has no `/`, and is neither `.` nor starts with `..`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -44,15 +46,41 @@ impl fmt::Display for Key {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct ConfigMapRef {
+/// One ConfigMap, or all of a namespace that match a selector.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Origin {
     pub namespace: String,
-    pub name: String,
+    #[serde(flatten)]
+    pub choice: Choice,
 }
 
-impl fmt::Display for ConfigMapRef {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Choice {
+    Name(String),
+    Selector(Selector),
+}
+
+impl Origin {
+    #[cfg(test)]
+    pub fn named(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), choice: Choice::Name(name.into()) }
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        match &self.choice {
+            Choice::Name(name) => Some(name),
+            Choice::Selector(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+        match &self.choice {
+            Choice::Name(name) => write!(f, "{}/{name}", self.namespace),
+            Choice::Selector(selector) => write!(f, "{}/{{{selector}}}", self.namespace),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Key, Snapshot, Value};
 /// The API server counts the bytes of all values, and nothing else.
 pub const CONFIG_MAP_LIMIT: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Truncation {
     Head,

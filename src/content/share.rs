@@ -1,10 +1,13 @@
-//! A grant on one ConfigMap to one namespace or account.
+//! A grant on one ConfigMap, or on all of a namespace, to one namespace or account.
 
-use super::ConfigMapRef;
+use super::Origin;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Share {
-    pub config_map: ConfigMapRef,
+    /// The ConfigMap's namespace.
+    pub owner: String,
+    /// `None` is all of them, which a selector needs: RBAC knows no labels.
+    pub config_map: Option<String>,
     pub namespace: String,
     /// `None` is every service account of the namespace.
     pub account: Option<String>,
@@ -12,23 +15,37 @@ pub struct Share {
 }
 
 impl Share {
+    /// What a volume needs.
+    pub fn of(origin: &Origin, namespace: &str, account: &str, write: bool) -> Self {
+        let (owner, config_map) = (origin.namespace.clone(), origin.name().map(String::from));
+        Self { owner, config_map, namespace: namespace.into(), account: Some(account.into()), write }
+    }
+
+    /// What is shared, for a sentence.
+    pub fn subject(&self) -> String {
+        match &self.config_map {
+            Some(name) => format!("ConfigMap {}/{name}", self.owner),
+            None => format!("every ConfigMap of namespace {}", self.owner),
+        }
+    }
+
     /// `NAMESPACE` or `NAMESPACE/ACCOUNT`.
     pub fn grantee(&self) -> String {
         self.account.iter().fold(self.namespace.clone(), |namespace, account| format!("{namespace}/{account}"))
     }
 
+    pub fn read_verb(&self) -> &'static str {
+        if self.config_map.is_some() { "get" } else { "list" }
+    }
+
     /// Each verb and resource that must be granted. Reading in one's own namespace needs none.
     pub fn rights(&self) -> Vec<(&'static str, &'static str)> {
-        let read = (self.namespace != self.config_map.namespace).then_some(("get", "configmaps"));
+        let read = (self.namespace != self.owner).then_some((self.read_verb(), "configmaps"));
         read.into_iter().chain(self.write.then_some(("update", "configmaps/commit"))).collect()
     }
 
     pub fn command(&self) -> String {
-        let ConfigMapRef { namespace, name } = &self.config_map;
-        format!(
-            "csi-cm share {name} -n {namespace} --with {}{}",
-            self.grantee(),
-            if self.write { " --write" } else { "" }
-        )
+        let (name, write) = (self.config_map.as_deref().unwrap_or("--all"), if self.write { " --write" } else { "" });
+        format!("csi-cm share {name} -n {} --with {}{write}", self.owner, self.grantee())
     }
 }

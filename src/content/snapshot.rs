@@ -1,7 +1,8 @@
-//! One version of a ConfigMap.
+//! One version of a ConfigMap, or of all that match a selector.
 
 use std::collections::BTreeSet;
 
+use super::gather::Members;
 use super::{Key, Receipts, Value, Values};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,6 +15,8 @@ pub struct Snapshot {
     /// The keys that are in `binaryData`.
     pub binary: BTreeSet<Key>,
     pub receipts: Receipts,
+    /// For a selector, in place of all but the version.
+    pub members: Members,
 }
 
 impl Snapshot {

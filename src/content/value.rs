@@ -49,6 +49,11 @@ impl Value {
         Self { digest: Digest::of(&bytes), bytes: Arc::new(bytes) }
     }
 
+    /// Equals the value with that digest, and has none of its bytes.
+    pub fn stand_in(digest: Digest) -> Self {
+        Self { digest, bytes: Arc::default() }
+    }
+
     pub fn digest(&self) -> Digest {
         self.digest
     }

@@ -5,14 +5,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use futures::StreamExt;
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask, Watches};
 use tokio::sync::Notify;
 
+use super::files::Dir;
 use crate::content::Key;
+use crate::content::items::Items;
 use crate::shared::lock;
 
 const MOST_NAMES: usize = 256;
@@ -56,28 +58,51 @@ impl Mailbox {
     }
 }
 
+/// One folder of a volume.
+struct Watched {
+    mailbox: Arc<Mailbox>,
+    items: Items,
+    /// Its path in the volume, with a trailing slash unless it is the top.
+    prefix: String,
+}
+
+impl Watched {
+    fn hear(&self, name: &str) {
+        let path = format!("{}{name}", self.prefix);
+        if self.items.is_empty() {
+            Key::new(name).into_iter().for_each(|key| self.mailbox.post(Touched::one(key)));
+        } else if let Some(key) = self.items.files().find(|key| {
+            self.items.path(key).starts_with(&path)
+                && matches!(self.items.path(key).as_bytes().get(path.len()), None | Some(b'/'))
+        }) {
+            // A whole folder has come or gone, unless it is the file itself.
+            self.mailbox.post(if self.items.path(key) == path { Touched::one(key.clone()) } else { Touched::Any });
+        }
+    }
+}
+
 pub struct Hints {
     watches: Watches,
-    mailboxes: Mutex<HashMap<WatchDescriptor, Arc<Mailbox>>>,
+    watched: Mutex<HashMap<WatchDescriptor, Watched>>,
 }
 
 impl Hints {
     pub fn start() -> io::Result<Arc<Self>> {
         let mut events = Inotify::init()?.into_event_stream(vec![0; 16 << 10])?;
-        let hints = Arc::new(Self { watches: events.watches(), mailboxes: Mutex::default() });
+        let hints = Arc::new(Self { watches: events.watches(), watched: Mutex::default() });
         let dispatcher = hints.clone();
         tokio::spawn(async move {
             while let Some(event) = events.next().await {
                 match event {
                     Ok(event) if !event.mask.contains(EventMask::Q_OVERFLOW) => {
-                        let key = event.name.and_then(|name| Key::new(name.to_str()?));
-                        if let (Some(key), Some(mailbox)) = (key, lock(&dispatcher.mailboxes).get(&event.wd)) {
-                            mailbox.post(Touched::one(key));
+                        let name = event.name.as_deref().and_then(|name| name.to_str());
+                        if let (Some(name), Some(folder)) = (name, lock(&dispatcher.watched).get(&event.wd)) {
+                            folder.hear(name);
                         }
                     }
                     _ => {
                         tracing::warn!("inotify lost events; every committing volume is scanned again");
-                        lock(&dispatcher.mailboxes).values().for_each(|mailbox| mailbox.post(Touched::Any));
+                        lock(&dispatcher.watched).values().for_each(|folder| folder.mailbox.post(Touched::Any));
                     }
                 }
                 // A pod can keep the queue full for ever.
@@ -87,22 +112,52 @@ impl Hints {
         Ok(hints)
     }
 
-    pub fn watch(self: &Arc<Self>, folder: &Path) -> io::Result<FolderWatch> {
+    pub fn watch(self: &Arc<Self>, top: PathBuf, items: Items) -> io::Result<FolderWatch> {
+        let mut watch =
+            FolderWatch { hints: self.clone(), top, items, descriptors: Vec::new(), mailbox: Arc::default() };
+        watch.renew().map(|()| watch)
+    }
+
+    fn add(&self, path: &Path, folder: Watched) -> io::Result<WatchDescriptor> {
         let changes = WatchMask::CLOSE_WRITE | WatchMask::MOVE | WatchMask::CREATE | WatchMask::DELETE;
-        let mut mailboxes = lock(&self.mailboxes);
-        let descriptor = self.watches.clone().add(folder, changes | WatchMask::ONLYDIR | WatchMask::DONT_FOLLOW)?;
-        let mailbox = mailboxes.entry(descriptor.clone()).or_default().clone();
-        Ok(FolderWatch { hints: self.clone(), descriptor, mailbox })
+        let mut watched = lock(&self.watched);
+        let descriptor = self.watches.clone().add(path, changes | WatchMask::ONLYDIR | WatchMask::DONT_FOLLOW)?;
+        watched.insert(descriptor.clone(), folder);
+        Ok(descriptor)
+    }
+
+    fn remove(&self, descriptor: WatchDescriptor) {
+        lock(&self.watched).remove(&descriptor);
+        // The kernel has removed it already if the folder is gone.
+        drop(self.watches.clone().remove(descriptor));
     }
 }
 
 pub struct FolderWatch {
     hints: Arc<Hints>,
-    descriptor: WatchDescriptor,
+    top: PathBuf,
+    items: Items,
+    descriptors: Vec<WatchDescriptor>,
     mailbox: Arc<Mailbox>,
 }
 
 impl FolderWatch {
+    /// Watches the folders as they are now. The pod may have replaced those of the items.
+    pub fn renew(&mut self) -> io::Result<()> {
+        let (top, earlier) = (Dir::open(&self.top)?, self.descriptors.len());
+        let prefixes = self.items.folders().into_iter().map(|folder| format!("{folder}/"));
+        for prefix in std::iter::once(String::new()).chain(prefixes) {
+            if let Ok(folder) = top.find(&prefix)? {
+                let watched =
+                    Watched { mailbox: self.mailbox.clone(), items: self.items.clone(), prefix: prefix.clone() };
+                self.descriptors.push(self.hints.add(&folder.path(), watched)?);
+            }
+        }
+        let earlier: Vec<_> = self.descriptors.drain(..earlier).collect();
+        earlier.into_iter().filter(|old| !self.descriptors.contains(old)).for_each(|old| self.hints.remove(old));
+        Ok(())
+    }
+
     /// Safe to cancel.
     pub async fn arrived(&self) {
         self.mailbox.arrived.notified().await;
@@ -115,8 +170,6 @@ impl FolderWatch {
 
 impl Drop for FolderWatch {
     fn drop(&mut self) {
-        lock(&self.hints.mailboxes).remove(&self.descriptor);
-        // The kernel has removed it already if the folder is gone.
-        drop(self.hints.watches.clone().remove(self.descriptor.clone()));
+        self.descriptors.drain(..).for_each(|descriptor| self.hints.remove(descriptor));
     }
 }

@@ -35,16 +35,14 @@ pub fn bind(source: &Path, target: &Path) -> io::Result<()> {
     Ok(mount(Some(source), target, NONE, MsFlags::MS_BIND, NONE)?)
 }
 
-/// A remount does not propagate out of the driver's container, so the target is bound from a mount that is
-/// read-only already. That one lives at `scratch` for a moment.
-pub fn bind_read_only(source: &Path, scratch: &Path, target: &Path) -> io::Result<()> {
-    unmount(scratch)?;
-    create_mount_point(scratch, source.is_dir())?;
-    bind(source, scratch)?;
-    let bound = mount(NONE, scratch, NONE, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | SAFE, NONE)
-        .map_err(io::Error::from)
-        .and_then(|()| bind(scratch, target));
-    unmount(scratch).and(bound)
+/// A remount does not propagate out of the driver's container, so a pod's mount is bound from one that is read-only
+/// already. This makes that one, unless it is there.
+pub fn make_read_only_view(source: &Path, view: &Path) -> io::Result<()> {
+    create_mount_point(view, true)?;
+    if !is_mounted(view)? {
+        bind(source, view)?;
+    }
+    Ok(mount(NONE, view, NONE, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | SAFE, NONE)?)
 }
 
 pub fn create_mount_point(path: &Path, folder: bool) -> io::Result<()> {

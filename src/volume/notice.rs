@@ -4,11 +4,12 @@ use std::io;
 
 use super::store::Record;
 use crate::cluster::{Rights, Severity};
+use crate::content::gather::Clash;
 use crate::content::quantity::format_bytes;
-use crate::content::text::listed;
-use crate::content::{ConfigMapRef, Key, PodRef, Share};
+use crate::content::text::{listed, quoted};
+use crate::content::{Key, Origin, PodRef, Share};
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
     /// Only logged.
     Committed {
@@ -35,9 +36,10 @@ pub enum Notice {
     FileTooLarge(Key),
     TooManyNewFiles(usize),
     FolderInTheWay(Key),
-    SubPathIsNoKey(Key),
+    SubPathIsNoKey(String),
     ConfigMapDeleted,
     KeyRemoved(Key),
+    KeyClash(Clash),
     Access(Rights),
     IgnoredAttribute(String),
     SyncFailed(String),
@@ -77,7 +79,7 @@ impl Reason {
         }
     }
 
-    fn describe(&self, keys: &str, source: &ConfigMapRef) -> (&'static str, String) {
+    fn describe(&self, keys: &str, source: &Origin) -> (&'static str, String) {
         let refused = |cause: &str| {
             ("CommitRefused", format!("the edit of {keys} was not committed to ConfigMap {source}, because {cause}"))
         };
@@ -115,7 +117,18 @@ impl Reason {
     }
 }
 
+/// More would not get past the limit on a pod's events.
+const MOST_CLASHES: usize = 20;
+
 impl Notice {
+    pub fn of_projection(missing: Option<Key>, clashes: Vec<Clash>) -> Vec<Self> {
+        missing
+            .map(Self::KeyRemoved)
+            .into_iter()
+            .chain(clashes.into_iter().take(MOST_CLASHES).map(Self::KeyClash))
+            .collect()
+    }
+
     /// The severity, reason and message of its event.
     pub fn event(&self, record: &Record, node: &str) -> Option<(Severity, &'static str, String)> {
         let source = &record.options.config_map;
@@ -168,7 +181,7 @@ impl Notice {
             Self::FolderInTheWay(key) => (
                 "SyncFailed",
                 format!(
-                    "key \"{key}\" of ConfigMap {source} cannot be written, because a folder has its name; remove the folder, or re-create the pod if a container has it mounted"
+                    "key \"{key}\" of ConfigMap {source} cannot be written, because a folder has its name or a file is in its path; remove the folder or file, or re-create the pod if a container has it mounted"
                 ),
             ),
             Self::TooManyNewFiles(most) => (
@@ -177,15 +190,29 @@ impl Notice {
                     "more than {most} new files wait to become keys, and the rest are not read yet; narrow commitPattern"
                 ),
             ),
-            Self::SubPathIsNoKey(key) => (
+            Self::SubPathIsNoKey(path) => (
                 "SubPathNotFound",
                 format!(
-                    "a container's subPath \"{key}\" is no key of ConfigMap {source}, so the container gets an empty folder; correct it, or add the key and re-create the pod"
+                    "a container's subPath {} is no key of ConfigMap {source} and no path of items, so the container gets an empty folder; correct it, or add the key and re-create the pod",
+                    quoted(path)
                 ),
             ),
             Self::ConfigMapDeleted => (
                 "ConfigMapDeleted",
                 format!("ConfigMap {source} was deleted; the files stay, and syncing resumes when it is re-created"),
+            ),
+            Self::KeyClash(Clash { key, shown, hidden }) => (
+                "KeyClash",
+                format!(
+                    "key \"{key}\" differs between ConfigMaps {shown} and {hidden} of namespace {}, and the file is that of {shown}; rename a key, or set uniqueNames: \"true\"",
+                    source.namespace
+                ),
+            ),
+            Self::KeyRemoved(key) if record.options.commit.is_none() && !record.options.items.is_empty() => (
+                "KeyRemoved",
+                format!(
+                    "key \"{key}\" of items was removed from ConfigMap {source}; all files stay as they are until it returns, unless optional is set"
+                ),
             ),
             Self::KeyRemoved(key) => (
                 "KeyRemoved",
@@ -225,25 +252,21 @@ pub fn unmanaged(cause: &str) -> String {
 }
 
 /// Names the exact rights to grant.
-pub fn missing_grant(pod: &PodRef, source: &ConfigMapRef, rights: Rights, commits: bool) -> String {
+pub fn missing_grant(pod: &PodRef, source: &Origin, rights: Rights, commits: bool) -> String {
+    let share = Share::of(source, &pod.namespace, &pod.account, commits);
+    let (read, commit) = (format!("\"{}\" on configmaps", share.read_verb()), "\"update\" on configmaps/commit");
     let (denied, right) = match (rights, commits) {
-        (Rights::Nothing, false) => ("read", "\"get\" on configmaps"),
-        (Rights::Nothing, true) => ("read", "\"get\" on configmaps and \"update\" on configmaps/commit"),
-        _ => ("commit to", "\"update\" on configmaps/commit"),
+        (Rights::Nothing, false) => ("read", read),
+        (Rights::Nothing, true) => ("read", format!("{read} and {commit}")),
+        _ => ("commit to", commit.into()),
     };
     format!(
-        "service account {}/{} may not {denied} ConfigMap {source}; grant it {right} for the name \"{}\" with a Role and RoleBinding in namespace {}, as `{}` does",
-        pod.namespace,
-        pod.account,
-        source.name,
+        "service account {} may not {denied} {}; grant it {right}{} with a Role and RoleBinding in namespace {}, as `{}` does",
+        share.grantee(),
+        share.subject(),
+        source.name().map(|name| format!(" for the name \"{name}\"")).unwrap_or_default(),
         source.namespace,
-        Share {
-            config_map: source.clone(),
-            namespace: pod.namespace.clone(),
-            account: Some(pod.account.clone()),
-            write: commits
-        }
-        .command()
+        share.command()
     )
 }
 

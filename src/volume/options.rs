@@ -3,35 +3,64 @@
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
+use crate::content::gather::{Clash, gather};
+use crate::content::items::Items;
 use crate::content::oversize::Truncation;
 use crate::content::text::quoted;
-use crate::content::{ConfigMapRef, Key, Snapshot, Values};
+use crate::content::{Key, Origin, Snapshot, Values};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Options {
-    pub config_map: ConfigMapRef,
+    pub config_map: Origin,
     /// The volume is this key alone, as a file.
     pub single_key: Option<Key>,
     pub follows: bool,
     pub commit: Option<CommitPolicy>,
     pub update_mode: UpdateMode,
     pub size_limit: u64,
+    #[serde(default)]
+    pub items: Items,
+    /// The ConfigMap and the items' keys may be missing.
+    #[serde(default)]
+    pub optional: bool,
+    #[serde(default)]
+    pub unique_names: bool,
+    pub default_mode: Option<u32>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+}
+
+/// What a volume makes of a snapshot.
+#[derive(Default)]
+pub struct Projection {
+    pub files: Values,
+    /// A key that the volume cannot do without.
+    pub missing: Option<Key>,
+    pub clashes: Vec<Clash>,
 }
 
 impl Options {
     pub fn shows(&self, key: &Key) -> bool {
-        self.single_key.as_ref().is_none_or(|single| single == key)
+        self.single_key.as_ref().is_none_or(|single| single == key) && self.items.shows(key)
     }
 
-    /// The part of the ConfigMap that the volume shows.
-    pub fn project(&self, snapshot: &Snapshot) -> Values {
-        snapshot
-            .values
-            .iter()
-            .filter(|(key, _)| self.shows(key))
-            .map(|(key, value)| (key.clone(), value.clone()))
-            .collect()
+    /// Whether a key's file stays when the key is removed. A mounted file cannot be taken away.
+    pub fn keeps_files(&self) -> bool {
+        self.required_keys().next().is_some()
+    }
+
+    pub fn required_keys(&self) -> impl Iterator<Item = &Key> {
+        self.single_key.iter().chain(self.items.keys()).filter(|_| !self.optional)
+    }
+
+    pub fn project(&self, snapshot: &Snapshot) -> Projection {
+        let (gathered, mut clashes) = gather(&snapshot.members, self.unique_names);
+        let values = if self.config_map.name().is_some() { &snapshot.values } else { &gathered };
+        let mut files = self.items.project(values);
+        files.retain(|file, _| self.shows(file));
+        clashes.retain(|clash| self.shows(&clash.key));
+        Projection { files, missing: self.required_keys().find(|key| !values.contains_key(*key)).cloned(), clashes }
     }
 
     /// Whether the volume needs to hear of changes while it is mounted.
@@ -40,7 +69,7 @@ impl Options {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CommitPolicy {
     pub on: CommitOn,
@@ -49,14 +78,14 @@ pub struct CommitPolicy {
     pub pattern: Pattern,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum CommitOn {
     Unmount,
     Modify,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ConflictPolicy {
     Override,
@@ -64,7 +93,7 @@ pub enum ConflictPolicy {
     Merge,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum UpdateMode {
     Atomic,
@@ -115,6 +144,14 @@ impl TryFrom<String> for Pattern {
 impl From<Pattern> for String {
     fn from(pattern: Pattern) -> Self {
         pattern.text
+    }
+}
+
+impl Eq for Pattern {}
+
+impl std::hash::Hash for Pattern {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.text.hash(state);
     }
 }
 

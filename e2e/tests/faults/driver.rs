@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{AT_UNMOUNT, BOTH_WAYS};
 use crate::kit::webhook::{Verdict, Webhook};
 use crate::kit::*;
+use crate::sharing::copy;
 
 #[test]
 fn both_directions_catch_up_after_a_kill_and_after_an_upgrade() {
@@ -137,4 +138,33 @@ fn a_full_disk_holds_up_commits_and_loses_nothing() {
     assert_eq!(driver::restarts(), restarts);
     [reader, Pod::existing(&scene.namespace, "new")].iter().for_each(Pod::delete);
     wait_for(Vec::new(), driver::volume_ids);
+}
+
+#[test]
+fn a_shared_copy_is_taken_up_after_a_kill_and_made_anew_after_a_reboot() {
+    let scene = Scene::alone();
+    let config = scene.config_map("c", &[("a", "0")]);
+    let start = |name| {
+        scene.pod(name).read_only("v", &format!("configMap=c {FOLLOW}")).read_only("snapshot", "configMap=c").start()
+    };
+    let (first, second) = (start("first"), start("second"));
+    let copies = || fs::read_dir("/var/lib/kubelet/plugins/csi-cm/copies").unwrap().count();
+    let others = copies() - 2;
+
+    let frozen = driver::freeze();
+    config.set("a", "killed");
+    driver::kill(&driver::pod());
+    drop(frozen);
+    first.delete();
+    let third = start("third");
+    assert_eq!([third.read("/v/a"), second.read("/v/a"), second.read("/snapshot/a")], ["killed", "killed", "0"]);
+    assert_eq!(copy(&second, "v"), copy(&third, "v"));
+
+    drop(node::power_off());
+    config.set("a", "rebooted");
+    [&second, &third].iter().for_each(|pod| pod.wait_for("/v/a", "rebooted"));
+    assert_eq!(copy(&second, "v"), copy(&third, "v"));
+    [second, third].iter().for_each(Pod::delete);
+    wait_for(others, copies);
+    cex::wait_for_rollout();
 }

@@ -30,7 +30,7 @@ impl ConfigMap {
         format!("configMap={} namespace={}", self.name, self.namespace)
     }
 
-    fn path(&self) -> String {
+    pub fn path(&self) -> String {
         format!("/api/v1/namespaces/{}/configmaps/{}", self.namespace, self.name)
     }
 
@@ -52,6 +52,10 @@ impl ConfigMap {
 
     pub fn patch(&self, patch: Value) {
         api::patch(&self.path(), &patch);
+    }
+
+    pub fn label(&self, name: &str, value: Option<&str>) {
+        self.patch(json!({"metadata": {"labels": {name: value}}}));
     }
 
     pub fn set(&self, key: &str, value: &str) {

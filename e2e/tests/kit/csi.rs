@@ -15,7 +15,7 @@ pub mod proto {
     tonic::include_proto!("csi.v1");
 }
 
-const SOCKET: &str = "unix:///var/lib/kubelet/plugins/csi-cm/csi.sock";
+pub const SOCKET: &str = "unix:///var/lib/kubelet/plugins/csi-cm/csi.sock";
 
 /// The request that the kubelet would send for this volume of this pod.
 pub fn request(pod: &Pod, volume: &str, text: &str) -> NodePublishVolumeRequest {

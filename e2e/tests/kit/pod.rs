@@ -21,10 +21,24 @@ impl PodSpec {
     }
 
     /// A csi-cm volume, mounted at `/<name>`.
-    pub fn volume(mut self, name: &str, text: &str) -> Self {
-        let volume = json!({"name": name, "csi": {"driver": "csi-cm", "volumeAttributes": attributes(text)}});
-        self.object["spec"]["volumes"].as_array_mut().unwrap().push(volume);
+    pub fn volume(self, name: &str, text: &str) -> Self {
+        self.any_volume(name, "csi", json!({"driver": "csi-cm", "volumeAttributes": attributes(text)}))
+    }
+
+    pub fn read_only(self, name: &str, text: &str) -> Self {
+        self.volume(name, text).csi("readOnly", true)
+    }
+
+    pub fn any_volume(mut self, name: &str, kind: &str, source: Value) -> Self {
+        self.object["spec"]["volumes"].as_array_mut().unwrap().push(json!({"name": name, kind: source}));
         self.mount(json!({"name": name, "mountPath": format!("/{name}")}))
+    }
+
+    /// Sets an attribute of the last volume, to any text.
+    pub fn attribute(mut self, name: &str, value: &str) -> Self {
+        let volume = self.object["spec"]["volumes"].as_array_mut().unwrap().last_mut().unwrap();
+        volume["csi"]["volumeAttributes"][name] = value.into();
+        self
     }
 
     /// Sets a field of the last volume's `csi`.
@@ -233,6 +247,11 @@ impl Pod {
     #[track_caller]
     pub fn spawn(&self, script: &str) {
         self.sh(&format!("( {script} ) </dev/null >/tmp/background.log 2>&1 &"));
+    }
+
+    /// Has the kubelet look at the pod, and its built-in volumes, without waiting for its next round.
+    pub fn nudge(&self) {
+        api::patch(&self.api_path(), &json!({"metadata": {"annotations": {"nudge": fastrand::u64(..).to_string()}}}));
     }
 
     pub fn begin_deleting(&self) {

@@ -22,6 +22,11 @@ impl Scene {
         Self::with(Box::new(CLUSTER.read().unwrap_or_else(PoisonError::into_inner)))
     }
 
+    /// Two tenants.
+    pub fn pair() -> (Self, Self) {
+        (Self::new(), Self::with(Box::new(())))
+    }
+
     /// For a test that breaks something. It starts with a driver that has no volumes.
     pub fn alone() -> Self {
         let scene = Self::with(Box::new(CLUSTER.write().unwrap_or_else(PoisonError::into_inner)));

@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, OFlag, RenameFlags};
@@ -13,6 +13,7 @@ use nix::sys::stat::{self, Mode};
 use nix::unistd::{self, UnlinkatFlags};
 
 use super::interruption;
+use crate::content::items::DEEPEST_PATH;
 
 const GUARDS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
 
@@ -36,11 +37,21 @@ pub struct Entry {
     pub written_last: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Permissions {
     pub file_mode: u32,
     pub folder_mode: u32,
+    pub owner: Option<u32>,
     pub group: Option<u32>,
+}
+
+impl Permissions {
+    pub(super) fn apply(self, file: &File) -> io::Result<()> {
+        if self.owner.or(self.group).is_some() {
+            fchown(file, self.owner, self.group)?;
+        }
+        file.set_permissions(PermissionsExt::from_mode(self.file_mode))
+    }
 }
 
 impl Dir {
@@ -63,8 +74,13 @@ impl Dir {
     /// Replaces whatever had this name.
     pub fn create_folder(&self, name: &str, permissions: Permissions) -> io::Result<Self> {
         self.remove_all(name)?;
+        self.shared_folder(name, permissions)
+    }
+
+    /// Opens a folder for the pod, and makes it first if need be.
+    pub fn shared_folder(&self, name: &str, permissions: Permissions) -> io::Result<Self> {
         let folder = self.private_folder(name)?;
-        fchown(&folder.0, None, permissions.group)?;
+        fchown(&folder.0, permissions.owner, permissions.group)?;
         stat::fchmod(&folder.0, Mode::from_bits_truncate(permissions.folder_mode))?;
         Ok(folder)
     }
@@ -76,10 +92,7 @@ impl Dir {
         let mut file = File::from(fcntl::openat(&self.0, name, flags, Mode::S_IRUSR)?);
         let mut fill = || {
             file.write_all(bytes)?;
-            if permissions.group.is_some() {
-                fchown(&file, None, permissions.group)?;
-            }
-            file.set_permissions(PermissionsExt::from_mode(permissions.file_mode))?;
+            permissions.apply(&file)?;
             Ok(stat::fstat(&file)?.st_ino)
         };
         fill().inspect_err(|_| drop(self.remove(name)))
@@ -131,8 +144,13 @@ impl Dir {
         Ok((filesystem.blocks() - filesystem.blocks_free()) * filesystem.fragment_size())
     }
 
-    pub fn hard_link(&self, name: &str, to: &Self) -> io::Result<()> {
-        Ok(unistd::linkat(&self.0, name, &to.0, name, AtFlags::empty())?)
+    /// A path by which this very folder is reached, wherever the pod moves it.
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/.", self.0.as_raw_fd()).into()
+    }
+
+    pub fn hard_link(&self, name: &str, to: &Self, new_name: &str) -> io::Result<()> {
+        Ok(unistd::linkat(&self.0, name, &to.0, new_name, AtFlags::empty())?)
     }
 
     pub fn symlink(&self, name: &str, target: &str) -> io::Result<()> {
@@ -152,12 +170,20 @@ impl Dir {
         }
     }
 
-    /// Also removes a folder of files. One in which the pod made further folders stays, as it may be of any depth.
+    /// Also removes a folder. What the pod made deeper than any item can be stays, as it may be of any depth.
     pub fn remove_all(&self, name: &str) -> io::Result<()> {
+        self.remove_down_to(name, DEEPEST_PATH)
+    }
+
+    fn remove_down_to(&self, name: &str, depth: usize) -> io::Result<()> {
         let Ok(folder) = self.folder(name) else { return self.remove(name) };
-        for inner in folder.names()? {
-            folder.remove(&inner)?;
+        if depth > 0 {
+            folder.names()?.iter().try_for_each(|inner| folder.remove_down_to(inner, depth - 1))?;
         }
+        self.remove_if_empty(name)
+    }
+
+    pub fn remove_if_empty(&self, name: &str) -> io::Result<()> {
         match unistd::unlinkat(&self.0, name, UnlinkatFlags::RemoveDir) {
             Ok(()) | Err(Errno::ENOENT | Errno::ENOTEMPTY | Errno::ENOTDIR) => Ok(()),
             Err(error) => Err(error.into()),

@@ -1,6 +1,6 @@
 //! The kubelet's `..data` layout, in which all keys switch in one rename.
 //!
-//! Each key is a link to `..data/<key>`, and `..data` is a link to the folder of the current generation. A reader
+//! Each name is a link to `..data/<name>`, and `..data` is a link to the folder of the current generation. A reader
 //! that has just resolved `..data` may be paused before it opens its file, so earlier generations stay for a moment.
 
 use std::collections::VecDeque;
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::Timestamp;
 use nix::fcntl::RenameFlags;
 
-use super::{Dir, Tree};
+use super::{Dir, Kind, Layout, Tree};
 use crate::content::{Key, Values};
 
 const CURRENT: &str = "..data";
@@ -51,16 +51,24 @@ impl Generations {
         Ok(Self { retired: names.map(|name| Retired { name, since: now, cost: 0 }).collect() })
     }
 
+    /// Whether the pod has made a folder where the key's link belongs.
+    pub fn is_blocked(tree: &Tree, key: &Key) -> bool {
+        matches!(tree.data.kind(top_name(tree.layout.items.path(key))), Ok(Some(Kind::Folder)))
+    }
+
     /// Shows `values`. Only the `changed` keys are written or removed; the others keep their inodes.
     pub fn switch(&mut self, tree: &Tree, values: &Values, changed: &[&Key], now: Instant) -> io::Result<()> {
         // 1. Complete the next generation out of sight.
         let previous = current_generation(&tree.data);
-        let next = tree.work.create_folder("next", tree.permissions)?;
+        let Layout { items, permissions, .. } = &tree.layout;
+        let next = tree.work.create_folder("next", *permissions)?;
         let mut cost = 0;
         for (key, value) in values {
+            let place = next.make_way(items.path(key), *permissions)?;
             let unchanged = previous.as_ref().filter(|_| changed.binary_search(&key).is_err());
-            if unchanged.is_none_or(|(_, previous)| previous.hard_link(key.as_str(), &next).is_err()) {
-                next.create_file(key.as_str(), value.bytes(), tree.permissions)?;
+            let earlier = unchanged.and_then(|(_, previous)| previous.find(items.path(key)).ok()?.ok());
+            if earlier.is_none_or(|earlier| earlier.hard_link(place.name, &place, place.name).is_err()) {
+                place.create_file(place.name, value.bytes(), tree.layout.permissions(key))?;
                 cost += value.size();
             }
             cost += NAME_COST;
@@ -76,11 +84,12 @@ impl Generations {
 
         // 3. Add and remove the keys' links. One that the pod replaced is mended when its key changes.
         for &key in changed {
-            let target = format!("{CURRENT}/{key}");
-            if !values.contains_key(key) {
-                tree.data.remove(key.as_str())?;
-            } else if tree.data.link_target(key.as_str()).as_ref() != Some(&target) {
-                link(tree, key.as_str(), &target)?;
+            let name = top_name(items.path(key));
+            let target = format!("{CURRENT}/{name}");
+            if !values.contains_key(key) && next.kind(name)?.is_none() {
+                tree.data.remove(name)?;
+            } else if tree.data.link_target(name).as_ref() != Some(&target) {
+                link(tree, name, &target)?;
             }
         }
         self.prune(tree, MOST_RETIRED, now)
@@ -106,6 +115,10 @@ impl Generations {
     pub fn spare_bytes(&self) -> u64 {
         self.retired.iter().rev().skip(1).map(|retired| retired.cost).sum()
     }
+}
+
+fn top_name(path: &str) -> &str {
+    path.split_once('/').map_or(path, |(top, _)| top)
 }
 
 fn link(tree: &Tree, name: &str, target: &str) -> io::Result<()> {

@@ -5,10 +5,12 @@ mod generations;
 pub mod interruption;
 mod lease;
 mod pins;
+mod place;
 mod read;
 mod tree;
 
 pub use dir::{Dir, Kind, Permissions};
 pub use generations::{Generations, current_generation};
+pub use pins::SubPathMounts;
 pub use read::Found;
-pub use tree::{Expected, Tree};
+pub use tree::{Expected, Layout, Tree};

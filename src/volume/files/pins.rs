@@ -4,24 +4,30 @@
 //! container is left with a stranded file that is no longer in `data`. So a volume that is updated in place keeps a
 //! hard link to each file in `work/pinned/<key>`, and moves it to `work/stranded/<key>/<inode>` when that happens.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use nix::fcntl::RenameFlags;
 
 use super::dir::Entry;
-use super::{Dir, Kind, Tree};
+use super::{Dir, Tree};
 use crate::content::Key;
+use crate::shared::lock;
 
 const PINNED: &str = "pinned";
 const STRANDED: &str = "stranded";
+
+/// Where the kubelet keeps the `subPath` mounts of each pod that has these files.
+pub type SubPathMounts = Arc<Mutex<BTreeSet<PathBuf>>>;
 
 impl Tree {
     /// Moves the key's link to its present file. Returns the earlier file as it was, if that is stranded by it.
     pub fn pin(&self, key: &Key) -> io::Result<Option<Entry>> {
         let (name, pinned) = (key.as_str(), self.work.private_folder(PINNED)?);
-        let (earlier, present) = (pinned.entry(name)?, self.data.entry(name)?.filter(|entry| entry.kind == Kind::File));
+        let (earlier, present) = (pinned.entry(name)?, self.file(key)?);
         if earlier.map(|entry| entry.inode) == present.map(|entry| entry.inode) {
             return Ok(None);
         }
@@ -30,7 +36,8 @@ impl Tree {
             // A rename onto another link of the same file does nothing.
             pinned.remove(name)?;
         }
-        match present.map(|_| self.data.hard_link(name, &pinned)) {
+        match self.find(key)?.ok().filter(|_| present.is_some()).map(|place| place.hard_link(place.name, &pinned, name))
+        {
             // Otherwise the pod has moved the file or filled the volume, and the next look makes up for it.
             Some(Err(error))
                 if !matches!(
@@ -65,7 +72,9 @@ impl Tree {
 
     pub fn is_mounted_by_sub_path(&self, file: &Entry) -> bool {
         let children = |path: &Path| std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut mounts = children(&self.sub_path_mounts).flat_map(|container| children(&container).collect::<Vec<_>>());
+        let pods = lock(&self.layout.sub_path_mounts).clone();
+        let containers = pods.iter().flat_map(|pod| children(pod).collect::<Vec<_>>());
+        let mut mounts = containers.flat_map(|container| children(&container).collect::<Vec<_>>());
         mounts.any(|mount| {
             mount.metadata().is_ok_and(|mounted| (mounted.dev(), mounted.ino()) == (file.device, file.inode))
         })

@@ -11,8 +11,11 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, OFlag, RenameFlags, fallocate};
 
+use super::dir::Entry;
 use super::lease::Lease;
-use super::{Dir, Found, Permissions, interruption};
+use super::place::Place;
+use super::{Dir, Found, Kind, Permissions, SubPathMounts, interruption};
+use crate::content::items::Items;
 use crate::content::{Key, Value};
 
 const DATA: &str = "data";
@@ -22,10 +25,22 @@ const STAGED: &str = "staged";
 pub struct Tree {
     pub data: Dir,
     pub work: Dir,
-    pub permissions: Permissions,
-    /// Where the kubelet keeps this volume's `subPath` mounts.
-    pub(super) sub_path_mounts: PathBuf,
+    pub layout: Layout,
     written: Cell<u64>,
+}
+
+/// Where the files go, and who may use them.
+#[derive(Clone)]
+pub struct Layout {
+    pub items: Items,
+    pub permissions: Permissions,
+    pub sub_path_mounts: SubPathMounts,
+}
+
+impl Layout {
+    pub(super) fn permissions(&self, key: &Key) -> Permissions {
+        Permissions { file_mode: self.items.mode(key).unwrap_or(self.permissions.file_mode), ..self.permissions }
+    }
 }
 
 /// What the driver believes to be under a name that it is about to replace.
@@ -57,35 +72,52 @@ impl Tree {
     }
 
     /// `data` gets its name only when `fill` has completed it.
-    pub fn create<T>(
-        root: &Path,
-        permissions: Permissions,
-        sub_path_mounts: PathBuf,
-        fill: impl FnOnce(&Self) -> io::Result<T>,
-    ) -> io::Result<(Self, T)> {
+    pub fn create(root: &Path, layout: Layout, fill: impl FnOnce(&Self) -> io::Result<()>) -> io::Result<Self> {
         let root = Dir::open(root)?;
-        let work = root.private_folder(WORK)?;
-        let tree = Self {
-            data: root.create_folder("unfinished", permissions)?,
-            work,
-            permissions,
-            sub_path_mounts,
-            written: Cell::new(0),
-        };
-        let filled = fill(&tree)?;
+        let (work, data) = (root.private_folder(WORK)?, root.create_folder("unfinished", layout.permissions)?);
+        let tree = Self { data, work, layout, written: Cell::new(0) };
+        fill(&tree)?;
         root.rename("unfinished", &root, DATA, RenameFlags::RENAME_NOREPLACE)?;
-        Ok((tree, filled))
+        Ok(tree)
     }
 
-    pub fn open(root: &Path, permissions: Permissions, sub_path_mounts: PathBuf) -> io::Result<Self> {
+    pub fn open(root: &Path, layout: Layout) -> io::Result<Self> {
         let root = Dir::open(root)?;
-        Ok(Self {
-            data: root.folder(DATA)?,
-            work: root.folder(WORK)?,
-            permissions,
-            sub_path_mounts,
-            written: Cell::new(0),
-        })
+        Ok(Self { data: root.folder(DATA)?, work: root.folder(WORK)?, layout, written: Cell::new(0) })
+    }
+
+    pub fn find<'a>(&'a self, key: &'a Key) -> io::Result<Result<Place<'a>, Found>> {
+        self.data.find(self.layout.items.path(key))
+    }
+
+    fn make_way<'a>(&'a self, key: &'a Key) -> io::Result<Place<'a>> {
+        self.data.make_way(self.layout.items.path(key), self.layout.permissions)
+    }
+
+    /// The key's file, if it is a regular one.
+    pub fn file(&self, key: &Key) -> io::Result<Option<Entry>> {
+        let entry = self.find(key)?.map_or(Ok(None), |place| place.entry(place.name))?;
+        Ok(entry.filter(|entry| entry.kind == Kind::File))
+    }
+
+    /// Whether the pod has made a folder of the file, or a file of a folder on its way.
+    pub fn is_blocked(&self, key: &Key) -> bool {
+        match self.find(key) {
+            Ok(Ok(place)) => matches!(place.kind(place.name), Ok(Some(Kind::Folder))),
+            other => matches!(other, Ok(Err(Found::Folder))),
+        }
+    }
+
+    pub fn read(&self, key: &Key, known: Option<&Value>, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
+        self.find(key)?.map_or_else(Ok, |place| place.read(place.name, known, admit))
+    }
+
+    /// The files that may be there.
+    pub fn keys(&self) -> io::Result<Vec<Key>> {
+        match self.layout.items.is_empty() {
+            true => Ok(self.data.names()?.iter().filter_map(|name| Key::new(name)).collect()),
+            false => Ok(self.layout.items.files().cloned().collect()),
+        }
     }
 
     /// Notes that the driver has written files with this footprint, and returns how much of all it wrote may still be
@@ -98,22 +130,34 @@ impl Tree {
 
     /// Writes a file of a tree that no pod sees yet.
     pub fn add(&self, key: &Key, value: &Value) -> io::Result<()> {
-        self.data.create_file(key.as_str(), value.bytes(), self.permissions).map(drop)
+        let place = self.make_way(key)?;
+        place.create_file(place.name, value.bytes(), self.layout.permissions(key)).map(drop)
     }
 
-    /// Makes `name` in `work` hold the value, or nothing. Returns the inode number.
-    pub fn stage(&self, name: &str, value: Option<&Value>) -> io::Result<Option<u64>> {
+    /// Makes `name` in `work` hold the key's next value, or nothing. Returns the inode number.
+    pub fn stage(&self, name: &str, key: &Key, value: Option<&Value>) -> io::Result<Option<u64>> {
         self.work.remove(name)?;
-        value.map(|value| self.work.create_file(name, value.bytes(), self.permissions)).transpose()
+        value.map(|value| self.work.create_file(name, value.bytes(), self.layout.permissions(key))).transpose()
     }
 
     /// Replaces the file whole, whatever the pod did to it.
     pub fn put_by_rename(&self, key: &Key, value: Option<&Value>) -> io::Result<()> {
+        self.replace(key, value)?;
+        if value.is_none() { self.data.clear_way(self.layout.items.path(key)) } else { Ok(()) }
+    }
+
+    /// An emptied folder stays, as a container may have it mounted.
+    fn replace(&self, key: &Key, value: Option<&Value>) -> io::Result<()> {
         if value.is_none() {
-            return self.data.remove(key.as_str());
+            return self.find(key)?.iter().try_for_each(|place| place.remove(place.name));
         }
-        self.stage(STAGED, value)?;
-        self.work.rename(STAGED, &self.data, key.as_str(), RenameFlags::empty())
+        self.stage(STAGED, key, value)?;
+        self.move_in(STAGED, key, RenameFlags::empty())
+    }
+
+    fn move_in(&self, staged: &str, key: &Key, flags: RenameFlags) -> io::Result<()> {
+        let place = self.make_way(key)?;
+        self.work.rename(staged, &place, place.name, flags)
     }
 
     /// Writes over the file, and over an earlier one that a container has mounted, whatever the pod did to them.
@@ -129,7 +173,7 @@ impl Tree {
             } else if let Some(value) = value.filter(|_| file.links == 1)
                 && let Ok(file) = self.stranded_folder(key)?.open_regular(&file.inode.to_string(), OFlag::O_WRONLY)?
             {
-                overwrite(&file, value)?;
+                self.overwrite(key, &file, value)?;
             }
         }
         Ok(())
@@ -137,10 +181,13 @@ impl Tree {
 
     /// Writes over the file alone.
     pub fn write_in_place(&self, key: &Key, value: Option<&Value>) -> io::Result<()> {
-        match (self.data.open_regular(key.as_str(), OFlag::O_WRONLY)?, value) {
-            (Ok(file), Some(value)) => overwrite(&file, value),
+        let file = self
+            .find(key)?
+            .map_or_else(|found| Ok(Err(found)), |place| place.open_regular(place.name, OFlag::O_WRONLY));
+        match (file?, value) {
+            (Ok(file), Some(value)) => self.overwrite(key, &file, value),
             (Err(Found::Busy), Some(_)) => Err(io::Error::other(format!("the pod is holding {key}"))),
-            _ => self.put_by_rename(key, value),
+            _ => self.replace(key, value),
         }
     }
 
@@ -148,30 +195,36 @@ impl Tree {
     ///
     /// A writer can still slip in between the check and the trade. What it writes ends up under `staged`.
     pub fn exchange(&self, key: &Key, expected: Expected, staged: &str, removes: bool) -> io::Result<bool> {
-        let name = key.as_str();
-        let (found, held) = self.data.read_and_hold(name, Lease::NoWriters, expected.content, |_| false)?;
+        let Some(place) = self.find_or_make_way(key, !removes)? else {
+            return Ok(removes && expected.is(&Found::Missing));
+        };
+        let name = place.name;
+        let (found, held) = place.read_and_hold(name, Lease::NoWriters, expected.content, |_| false)?;
         if !expected.is(&found) || held.as_ref().is_some_and(|file| Lease::NoWriters.is_contested(file)) {
             return Ok(false);
         }
         unless_raced(match (found, removes) {
             (Found::Missing, true) => Ok(()),
-            (Found::Missing, false) => self.work.rename(staged, &self.data, name, RenameFlags::RENAME_NOREPLACE),
-            (_, true) => self.data.rename(name, &self.work, staged, RenameFlags::RENAME_NOREPLACE),
-            (_, false) => self.work.rename(staged, &self.data, name, RenameFlags::RENAME_EXCHANGE),
+            (Found::Missing, false) => self.work.rename(staged, &place, name, RenameFlags::RENAME_NOREPLACE),
+            (_, true) => place.rename(name, &self.work, staged, RenameFlags::RENAME_NOREPLACE),
+            (_, false) => self.work.rename(staged, &place, name, RenameFlags::RENAME_EXCHANGE),
         })
     }
 
     /// Writes over the key's file, or removes it, unless the pod has changed it or is writing it.
     pub fn rewrite(&self, key: &Key, expected: Expected, value: Option<&Value>) -> io::Result<bool> {
-        let (found, held) = hold_for_rewrite(&self.data, key.as_str(), expected.content)?;
+        let Some(place) = self.find_or_make_way(key, value.is_some())? else {
+            return Ok(value.is_none() && expected.is(&Found::Missing));
+        };
+        let (found, held) = hold_for_rewrite(&place, place.name, expected.content)?;
         if !expected.is(&found) {
             return Ok(false);
         }
         unless_raced(match (found, held, value) {
-            (_, Some(file), Some(value)) => overwrite(&file, value),
+            (_, Some(file), Some(value)) => self.overwrite(key, &file, value),
             (Found::Missing, _, Some(_)) => {
-                self.stage(STAGED, value)?;
-                self.work.rename(STAGED, &self.data, key.as_str(), RenameFlags::RENAME_NOREPLACE)
+                self.stage(STAGED, key, value)?;
+                self.move_in(STAGED, key, RenameFlags::RENAME_NOREPLACE)
             }
             (_, _held, _) => self.write_in_place(key, value),
         })
@@ -185,7 +238,29 @@ impl Tree {
             (Found::File(_), held) => held,
             _ => None,
         };
-        file.map_or(Ok(false), |file| overwrite(&file, value).map(|()| true))
+        file.map_or(Ok(false), |file| self.overwrite(key, &file, value).map(|()| true))
+    }
+
+    fn find_or_make_way<'a>(&'a self, key: &'a Key, makes: bool) -> io::Result<Option<Place<'a>>> {
+        match self.find(key)? {
+            Err(Found::Missing) if makes => self.make_way(key).map(Some),
+            other => Ok(other.ok()),
+        }
+    }
+
+    /// The file is never empty on the way, and a full volume is noticed before the first byte changes.
+    fn overwrite(&self, key: &Key, file: &File, value: &Value) -> io::Result<()> {
+        interruption::point()?;
+        if let Ok(length @ 1..) = value.size().try_into() {
+            match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, length) {
+                Ok(()) | Err(Errno::EOPNOTSUPP) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        file.write_all_at(value.bytes(), 0)?;
+        interruption::point()?;
+        file.set_len(value.size())?;
+        self.layout.permissions(key).apply(file)
     }
 }
 
@@ -196,20 +271,6 @@ fn hold_for_rewrite(folder: &Dir, name: &str, expected: Option<&Value>) -> io::R
         (Found::Busy, _) => Ok((folder.read(name, expected, |_| false)?, None)),
         other => Ok(other),
     }
-}
-
-/// The file is never empty on the way, and a full volume is noticed before the first byte changes.
-fn overwrite(file: &File, value: &Value) -> io::Result<()> {
-    interruption::point()?;
-    if let Ok(length @ 1..) = value.size().try_into() {
-        match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, length) {
-            Ok(()) | Err(Errno::EOPNOTSUPP) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    file.write_all_at(value.bytes(), 0)?;
-    interruption::point()?;
-    file.set_len(value.size())
 }
 
 fn unless_raced(result: io::Result<()>) -> io::Result<bool> {

@@ -4,10 +4,12 @@ use std::io;
 use std::path::Path;
 
 use crate::cluster::ApiError;
-use crate::content::ConfigMapRef;
+use crate::content::Origin;
+use crate::content::quantity::format_bytes;
 use crate::content::text::quoted;
 use crate::volume::attributes::BadAttribute;
 use crate::volume::notice::SyncError;
+use crate::volume::options::Options;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -28,13 +30,13 @@ pub enum Error {
     )]
     CommitsOff,
     #[error("ConfigMap {0} does not exist; create it, or correct the attributes configMap and namespace")]
-    MissingConfigMap(ConfigMapRef),
-    #[error("ConfigMap {config_map} has no key \"{key}\"; add it, or correct subPath{}", nearest.as_ref().map(|key| format!(" (the nearest key is \"{key}\")")).unwrap_or_default())]
-    MissingKey { config_map: ConfigMapRef, key: String, nearest: Option<String> },
+    MissingConfigMap(Origin),
+    #[error("ConfigMap {config_map} has no key \"{key}\"; add it, or correct {attribute}{}", nearest.as_ref().map(|key| format!(" (the nearest key is \"{key}\")")).unwrap_or_default())]
+    MissingKey { config_map: Origin, key: String, attribute: &'static str, nearest: Option<String> },
     #[error(
         "ConfigMap {config_map} does not fit in the volume's sizeLimit of {limit}, where each file takes whole pages; raise sizeLimit"
     )]
-    TooLarge { config_map: ConfigMapRef, limit: String },
+    TooLarge { config_map: Origin, limit: String },
     #[error("{doing} failed, because {cause}; the kubelet will try again")]
     Api { doing: String, cause: ApiError },
     #[error(transparent)]
@@ -49,6 +51,16 @@ pub enum Error {
 impl Error {
     pub(super) fn foreign_path(path: &str, root: &Path) -> Self {
         Self::ForeignPath { path: quoted(path), root: root.display().to_string() }
+    }
+
+    /// For a failure to write a new volume's files.
+    pub(super) fn filling(error: SyncError, options: &Options) -> Self {
+        match error {
+            SyncError::VolumeFull => {
+                Self::TooLarge { config_map: options.config_map.clone(), limit: format_bytes(options.size_limit) }
+            }
+            other => other.into(),
+        }
     }
 
     pub(super) fn mount(doing: &'static str) -> impl Fn(io::Error) -> Self {

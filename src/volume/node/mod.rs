@@ -2,6 +2,7 @@
 //!
 //! Publish and unpublish converge from any partial state, and each holds only its own volume's lock.
 
+mod copies;
 mod error;
 mod publish;
 mod recover;
@@ -36,14 +37,13 @@ pub struct Settings {
     pub max_size_limit: u64,
     /// Whether the driver has the right to write ConfigMaps.
     pub commits: bool,
-
     pub rescue: Bounds,
 }
 
 pub struct Volumes {
     settings: Settings,
     cluster: Arc<Cluster>,
-
+    copies: Shared<copies::Likeness, copies::Slot>,
     hints: Arc<Hints>,
     rescue: Arc<Rescue>,
     locks: Shared<String, tokio::sync::Mutex<()>>,
@@ -55,8 +55,14 @@ struct Running {
     target: Target,
     record: Arc<Record>,
     progress: Arc<Mutex<Progress>>,
-    /// Closes when the volume is gone from the node.
-    stage: watch::Sender<Stage>,
+    home: Home,
+}
+
+/// Whose files a volume shows.
+enum Home {
+    /// The channel closes when the volume is gone from the node.
+    Own(watch::Sender<Stage>),
+    Shared(copies::Membership),
 }
 
 impl Volumes {
@@ -73,7 +79,7 @@ impl Volumes {
         Parts {
             record: record.clone(),
             places: self.places(&target.id),
-            sub_path_mounts: target.sub_path_mounts(),
+            sub_path_mounts: Arc::new(Mutex::new([target.sub_path_mounts()].into())),
             charge: self.cluster.budget.charge(),
         }
     }
@@ -102,10 +108,9 @@ impl Volumes {
         let span = tracing::error_span!(parent: None, "volume", pod = %record.pod, name = record.name);
         let _entered = span.enter();
         let (id, options) = (target.id.clone(), &record.options);
-        let review = self.cluster.review(&record.pod, &options.config_map, options.commit.is_some());
-        let link = Link::new(self.reporter(&record), self.cluster.source(&options.config_map), review, since);
+        let link = Link::new(self.reporter(&record), since);
         let hints = options.commit.as_ref().and_then(|_| {
-            let watch = self.hints.watch(&Tree::data_path(&self.places(&id).tmpfs));
+            let watch = self.hints.watch(Tree::data_path(&self.places(&id).tmpfs), options.items.clone());
             watch
                 .inspect_err(|error| tracing::warn!(%error, "edits are polled for; raise fs.inotify.max_user_watches"))
                 .ok()
@@ -113,7 +118,7 @@ impl Volumes {
         let (sender, stage) = watch::channel(stage);
         lock(&self.running).insert(
             id.clone(),
-            Arc::new(Running { target, record, progress: link.reporter.progress.clone(), stage: sender }),
+            Arc::new(Running { target, record, progress: link.reporter.progress.clone(), home: Home::Own(sender) }),
         );
         tokio::spawn(self.clone().supervise(id, Owner { link, stage, hints }, engine).instrument(span.clone()));
     }
@@ -128,11 +133,15 @@ impl Volumes {
             }
         };
         drop(engine);
-        let places = self.places(&id);
+        self.forget(&id).await;
+    }
+
+    async fn forget(&self, id: &str) {
+        let places = self.places(id);
         if let Err(error) = blocking(move || discard(&places)).await {
             tracing::warn!(%error, "the state of an unpublished volume could not be removed");
         }
-        lock(&self.running).remove(&id);
+        lock(&self.running).remove(id);
     }
 }
 

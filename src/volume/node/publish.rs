@@ -1,22 +1,22 @@
 //! Gives a pod its volume.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
 use std::time::Instant;
+use std::{fs, io};
 
-use super::{Error, Running, Volumes, discard, mount_tmpfs};
+use super::{Error, Home, Running, Volumes, discard, mount_tmpfs};
 use crate::budget::footprint;
 use crate::cluster::{Observed, Rights, Severity};
-use crate::content::quantity::format_bytes;
+use crate::content::items::path_names;
 use crate::content::text::nearest;
 use crate::content::{Key, PodRef, Values};
-use crate::shared::blocking;
+use crate::shared::{blocking, lock};
 use crate::volume::attributes::{Attributes, Context, Dialect};
 use crate::volume::files::Tree;
 use crate::volume::mounts;
 use crate::volume::notice::{Notice, SyncError, missing_grant, unmanaged};
-use crate::volume::options::Options;
+use crate::volume::options::{Options, Projection};
 use crate::volume::owner::{Engine, Stage};
 use crate::volume::store::{Places, Record};
 use crate::volume::sync::{Mirror, WriteBack};
@@ -45,11 +45,13 @@ impl Volumes {
 
     /// Asks nothing of the cluster: what the pod has, it keeps.
     async fn publish_again(&self, running: Arc<Running>) -> Result<(), Error> {
-        let (places, volume) = (self.places(&running.target.id), running.clone());
+        let (places, volume) = (self.files_of(&running), running.clone());
         blocking(move || attach(&places, &volume.record, &volume.target))
             .await
             .map_err(Error::mount("mounting the volume"))?;
-        running.stage.send_if_modified(|stage| std::mem::replace(stage, Stage::Published) != Stage::Published);
+        if let Home::Own(stage) = &running.home {
+            stage.send_if_modified(|stage| std::mem::replace(stage, Stage::Published) != Stage::Published);
+        }
         Ok(())
     }
 
@@ -96,61 +98,113 @@ impl Volumes {
             &pod,
             &attributes.options,
         )?;
-        let (values, version) =
-            initial_values(observed.map_err(failed(format!("reading ConfigMap {config_map}")))?, &attributes.options)?;
+        let (Projection { files, clashes, .. }, version) =
+            initial_files(observed.map_err(failed(format!("reading ConfigMap {config_map}")))?, &attributes.options)?;
         let sub_paths = sub_paths.map_err(failed(format!("reading pod {pod}")))?;
         if !sub_paths.is_empty() {
             attributes.adapt_to_sub_path_mount()?;
         }
-        let no_keys: Vec<_> =
-            sub_paths.iter().filter_map(|path| Key::new(path)).filter(|key| !values.contains_key(key)).collect();
+        let not_found = sub_paths.into_iter().filter(|path| !leads_to_a_file(path, &files, &attributes.options));
+        let notices: Vec<_> = (attributes.warnings.into_iter().map(Notice::IgnoredAttribute))
+            .chain(not_found.map(Notice::SubPathIsNoKey))
+            .chain(Notice::of_projection(None, clashes))
+            .collect();
 
-        let record = Arc::new(Record {
+        let record = Record {
             pod,
             name: target.name.clone(),
             read_only: request.read_only,
             group: request.group,
-            footprint: footprint(values.values()),
+            footprint: footprint(files.values()),
             version,
             options: attributes.options,
-        });
-        let (volumes, new_target, new_record) = (self.clone(), target.clone(), record.clone());
-        let engine = blocking(move || volumes.create(&new_target, &new_record, values)).await?;
+            copy: None,
+        };
+        let record = match record.read_only {
+            true => self.publish_shared(target, record, files, started).await?,
+            false => self.publish_private(target, record.into(), files, started).await?,
+        };
         tracing::info!(pod = %record.pod, volume = record.name, configmap = %record.options.config_map, "published");
-        attributes
-            .warnings
-            .into_iter()
-            .for_each(|warning| self.reporter(&record).report(&Notice::IgnoredAttribute(warning)));
-        no_keys.into_iter().for_each(|key| self.reporter(&record).report(&Notice::SubPathIsNoKey(key)));
-        self.start_owner(target, record, engine, Stage::Published, started);
+        notices.iter().for_each(|notice| self.reporter(&record).report(notice));
         Ok(())
     }
 
-    /// Leaves nothing behind if it fails.
-    fn create(&self, target: &Target, record: &Arc<Record>, values: Values) -> Result<Engine, Error> {
+    async fn publish_private(
+        self: &Arc<Self>,
+        target: Target,
+        record: Arc<Record>,
+        files: Values,
+        since: Instant,
+    ) -> Result<Arc<Record>, Error> {
+        let (volumes, new_target, new_record) = (self.clone(), target.clone(), record.clone());
+        let engine = blocking(move || {
+            let (target, record, places) = (&new_target, &new_record, volumes.places(&new_target.id));
+            volumes.create(target, record, &places, || volumes.fill(target, record, files))
+        })
+        .await?;
+        self.start_owner(target, record.clone(), engine, Stage::Published, since);
+        Ok(record)
+    }
+
+    async fn publish_shared(
+        self: &Arc<Self>,
+        target: Target,
+        record: Record,
+        files: Values,
+        since: Instant,
+    ) -> Result<Arc<Record>, Error> {
+        let running = Arc::new(self.join(&target, record, files, since).await?);
+        let (volumes, volume) = (self.clone(), running.clone());
+        let created = blocking(move || {
+            let make_folder = || {
+                fs::create_dir(volumes.places(&volume.target.id).folder).map_err(Error::mount("recording the volume"))
+            };
+            volumes.create(&volume.target, &volume.record, &volumes.files_of(&volume), make_folder)
+        })
+        .await;
+        match (&created, &running.home) {
+            (Err(_), Home::Shared(membership)) => self.leave(&target, membership).await,
+            _ => drop(lock(&self.running).insert(target.id, running.clone())),
+        }
+        created.map(|()| running.record.clone())
+    }
+
+    fn files_of(&self, running: &Running) -> Places {
+        match &running.home {
+            Home::Own(_) => self.places(&running.target.id),
+            Home::Shared(membership) => membership.copy.places.clone(),
+        }
+    }
+
+    fn fill(&self, target: &Target, record: &Arc<Record>, files: Values) -> Result<Engine, Error> {
+        let parts = self.parts(target, record);
+        mount_tmpfs(&parts.places, record).map_err(Error::mount("mounting a tmpfs"))?;
+        let engine = match record.options.commit.clone() {
+            Some(policy) => WriteBack::create(parts, policy, self.rescue.clone(), files)
+                .map(|volume| Engine::WriteBack(volume.into())),
+            None => Mirror::create(parts, &files, Instant::now()).map(|volume| Engine::Mirror(volume.into())),
+        };
+        engine.map_err(|error| Error::filling(error, &record.options))
+    }
+
+    /// Records and mounts the volume once `prepare` has made its state. Leaves nothing behind if it fails.
+    fn create<T>(
+        &self,
+        target: &Target,
+        record: &Record,
+        files: &Places,
+        prepare: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let (places, had_mount_point) = (self.places(&target.id), target.path.exists());
         self.salvage_state(&places, Some(target))?;
         let build = || {
-            mount_tmpfs(&places, record).map_err(Error::mount("mounting a tmpfs"))?;
-            let parts = self.parts(target, record);
-            let engine = match record.options.commit.clone() {
-                Some(policy) => WriteBack::create(parts, policy, self.rescue.clone(), values)
-                    .map(|volume| Engine::WriteBack(volume.into())),
-                None => Mirror::create(parts, &values, Instant::now()).map(|volume| Engine::Mirror(volume.into())),
-            };
-            let engine = engine.map_err(|error| match error {
-                SyncError::VolumeFull => Error::TooLarge {
-                    config_map: record.options.config_map.clone(),
-                    limit: format_bytes(record.options.size_limit),
-                },
-                other => other.into(),
-            })?;
+            let prepared = prepare()?;
             // A record without a mount point would read as a volume that was unpublished.
             mounts::create_mount_point(&target.path, record.options.single_key.is_none())
                 .map_err(Error::mount("making the mount point"))?;
             record.save(&places).map_err(SyncError::Disk)?;
-            attach(&places, record, target).map_err(Error::mount("mounting the volume"))?;
-            Ok(engine)
+            attach(files, record, target).map_err(Error::mount("mounting the volume"))?;
+            Ok(prepared)
         };
         build().inspect_err(|_| {
             let undone = mounts::unmount(&target.path)
@@ -162,6 +216,15 @@ impl Volumes {
     }
 }
 
+/// A `subPathExpr` cannot be judged.
+fn leads_to_a_file(sub_path: &str, files: &Values, options: &Options) -> bool {
+    let leads_to = |file| {
+        let mut names = path_names(options.items.path(file));
+        path_names(sub_path).all(|name| names.next() == Some(name))
+    };
+    sub_path.contains("$(") || sub_path.starts_with("..data") || files.keys().any(leads_to)
+}
+
 fn check_rights(rights: Rights, pod: &PodRef, options: &Options) -> Result<(), Error> {
     match rights {
         Rights::All => Ok(()),
@@ -169,27 +232,26 @@ fn check_rights(rights: Rights, pod: &PodRef, options: &Options) -> Result<(), E
     }
 }
 
-fn initial_values(observed: Observed, options: &Options) -> Result<(Values, String), Error> {
+fn initial_files(observed: Observed, options: &Options) -> Result<(Projection, String), Error> {
     let config_map = options.config_map.clone();
-    let Observed::Present(snapshot) = observed else { return Err(Error::MissingConfigMap(config_map)) };
-    match &options.single_key {
-        Some(key) if !snapshot.values.contains_key(key) => {
-            let nearest = nearest(key.as_str(), snapshot.values.keys().map(Key::as_str)).map(String::from);
-            Err(Error::MissingKey { config_map, key: key.to_string(), nearest })
-        }
-        _ => Ok((options.project(&snapshot), snapshot.version.clone())),
-    }
+    let snapshot = match observed {
+        Observed::Present(snapshot) => snapshot,
+        _ if options.optional => Arc::default(),
+        _ => return Err(Error::MissingConfigMap(config_map)),
+    };
+    let projection = options.project(&snapshot);
+    let Some(key) = projection.missing else { return Ok((projection, snapshot.version.clone())) };
+    let nearest = nearest(key.as_str(), snapshot.values.keys().map(Key::as_str)).map(String::from);
+    let attribute = if options.single_key.is_some() { "subPath" } else { "items, or set optional" };
+    Err(Error::MissingKey { config_map, key: key.to_string(), attribute, nearest })
 }
 
 fn attach(places: &Places, record: &Record, target: &Target) -> io::Result<()> {
     if mounts::is_mounted(&target.path)? {
         return Ok(());
     }
-    let mut source = Tree::data_path(&places.tmpfs);
+    let mut source = if record.read_only { places.read_only_view() } else { Tree::data_path(&places.tmpfs) };
     source.extend(record.options.single_key.iter().map(Key::as_str));
     mounts::create_mount_point(&target.path, record.options.single_key.is_none())?;
-    match record.read_only {
-        true => mounts::bind_read_only(&source, &places.tmpfs.join("read-only"), &target.path),
-        false => mounts::bind(&source, &target.path),
-    }
+    mounts::bind(&source, &target.path)
 }

@@ -1,11 +1,13 @@
 //! Takes up the volumes that an earlier process left, whether it was stopped, killed or lost with the node's power.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
+use super::copies::discard_copy;
 use super::{Error, Settings, Volumes, discard, mount_tmpfs};
 use crate::cluster::Cluster;
 use crate::content::pace::Backoff;
@@ -26,26 +28,55 @@ impl Volumes {
     /// A volume that cannot be taken up costs only its own sync.
     pub async fn start(settings: Settings, cluster: Arc<Cluster>) -> io::Result<Arc<Self>> {
         let folder = Places::all(&settings.kubelet_root);
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        for folder in [&folder, &Places::all_copies(&settings.kubelet_root)] {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        }
         let volumes = Arc::new(Self {
             hints: Hints::start()?,
             rescue: Arc::new(Rescue::open(&settings.kubelet_root, settings.rescue)?),
+            copies: Default::default(),
             locks: Default::default(),
             running: Default::default(),
             settings,
             cluster,
         });
-        let started = Instant::now();
+        let (started, mut sharers) = (Instant::now(), Vec::new());
         for entry in fs::read_dir(folder)? {
             let (id, volumes) = (entry?.file_name().to_string_lossy().into_owned(), volumes.clone());
-            blocking(move || volumes.recover(&id, started)).await;
+            sharers.extend(blocking(move || volumes.recover(&id, started)).await);
         }
+        volumes.recover_copies(sharers, started).await?;
         tracing::info!(volumes = lock(&volumes.running).len(), "took up the recorded volumes");
         tokio::spawn(sweep(Arc::downgrade(&volumes)));
         Ok(volumes)
     }
 
-    fn recover(self: &Arc<Self>, id: &str, started: Instant) {
+    async fn recover_copies(
+        self: &Arc<Self>,
+        mut sharers: Vec<(Target, Arc<Record>)>,
+        started: Instant,
+    ) -> io::Result<()> {
+        let root = &self.settings.kubelet_root;
+        let mut unused = BTreeSet::new();
+        for entry in fs::read_dir(Places::all_copies(root))? {
+            unused.insert(entry?.file_name().to_string_lossy().into_owned());
+        }
+        sharers.sort_by(|(_, a), (_, b)| a.copy.cmp(&b.copy));
+        for sharers in sharers.chunk_by(|(_, a), (_, b)| a.copy == b.copy) {
+            let taken_up = match sharers.first().and_then(|(_, record)| unused.take(record.copy.as_ref()?)) {
+                Some(id) => self.rejoin(id, sharers, started).await.map_err(|error| error.to_string()),
+                None => Err("the copy that it shares is gone".into()),
+            };
+            if let Err(cause) = taken_up {
+                sharers.iter().for_each(|(_, record)| self.reporter(record).report(&Notice::Unmanaged(cause.clone())));
+            }
+        }
+        unused.iter().for_each(|id| discard_copy(&Places::of_copy(root, id)));
+        Ok(())
+    }
+
+    /// A volume that has a shared copy mounted is returned, to be taken up with its equals.
+    fn recover(self: &Arc<Self>, id: &str, started: Instant) -> Option<(Target, Arc<Record>)> {
         let places = self.places(id);
         let recorded = Record::load(&places).and_then(|record| {
             let target = Target::new(&self.settings.kubelet_root, &record.pod.uid, &record.name)
@@ -53,6 +84,9 @@ impl Volumes {
             Ok((target.ok_or_else(|| io::Error::other("it belongs to another volume"))?, Arc::new(record)))
         });
         let salvaged = match recorded {
+            Ok((target, record)) if record.copy.is_some() && mounts::is_mounted(&target.path).unwrap_or(true) => {
+                return Some((target, record));
+            }
             Ok((target, record)) => self.take_up(&target, &record, started).or_else(|cause| {
                 self.reporter(&record).report(&Notice::Unmanaged(cause));
                 if target.path.exists() {
@@ -71,6 +105,7 @@ impl Volumes {
         if let Err(error) = salvaged {
             tracing::error!(id, %error, "a volume's edits could not be rescued yet");
         }
+        None
     }
 
     /// The error completes the sentence "it no longer syncs, because".
@@ -125,8 +160,9 @@ async fn sweep(volumes: Weak<Volumes>) {
         let all: Vec<_> = lock(&volumes.running).values().cloned().collect();
         for running in all {
             let _guard = volumes.lock(&running.target.id).await;
-            if matches!(running.target.path.try_exists(), Ok(false)) {
-                running.release(Instant::now());
+            let is_current = volumes.running(&running.target.id).is_some_and(|current| Arc::ptr_eq(&current, &running));
+            if is_current && matches!(running.target.path.try_exists(), Ok(false)) {
+                volumes.release(&running, Instant::now()).await;
             }
         }
         blocking(move || volumes.rescue.enforce_bounds(SystemTime::now())).await;

@@ -1,10 +1,12 @@
 //! Rescues what a volume holds when the driver cannot make sense of it.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::{fs, io};
 
 use super::{Error, Volumes, discard};
 use crate::content::Value;
+use crate::content::items::DEEPEST_PATH;
 use crate::volume::files::{Dir, Found, current_generation};
 use crate::volume::mounts;
 use crate::volume::notice::SyncError;
@@ -13,6 +15,7 @@ use crate::volume::sync::State;
 use crate::volume::target::Target;
 
 const MOST_FILES: usize = 2000;
+const MOST_FOLDERS: usize = 256;
 
 impl Volumes {
     /// Rescues the files of an unknown volume, unless the pod could not have changed them.
@@ -23,32 +26,31 @@ impl Volumes {
         }
         let mounted = mounts::is_mounted(&target.path).map_err(&inspecting)?;
         let label = label(places, Some(target));
-        let mut room = self.settings.max_size_limit;
-        for (folder, names) in files_at(&target.path, mounted).map_err(&inspecting)? {
-            if names.len() > MOST_FILES {
-                tracing::warn!(
+        let (mut room, folders) = (self.settings.max_size_limit, files_at(&target.path, mounted).map_err(&inspecting)?);
+        let mut files =
+            folders.iter().flat_map(|(prefix, folder, names)| names.iter().map(move |name| (prefix, folder, name)));
+        for (prefix, folder, name) in files.by_ref().take(MOST_FILES) {
+            match folder.read_unguarded(name, |size| size <= room).map_err(&inspecting)? {
+                Found::File(value) => {
+                    room -= value.size();
+                    self.keep(Label { file: format!("{prefix}{name}"), ..label.clone() }, &value)?;
+                }
+                Found::TooLarge(size) => tracing::warn!(
                     pod_uid = label.pod_uid,
                     volume = label.volume,
-                    "only {MOST_FILES} of its {} files are rescued",
-                    names.len()
-                );
+                    file = name,
+                    size,
+                    "too large to rescue"
+                ),
+                _ => {}
             }
-            for name in names.into_iter().take(MOST_FILES) {
-                match folder.read_unguarded(&name, |size| size <= room).map_err(&inspecting)? {
-                    Found::File(value) => {
-                        room -= value.size();
-                        self.keep(Label { file: name, ..label.clone() }, &value)?;
-                    }
-                    Found::TooLarge(size) => tracing::warn!(
-                        pod_uid = label.pod_uid,
-                        volume = label.volume,
-                        file = name,
-                        size,
-                        "too large to rescue"
-                    ),
-                    _ => {}
-                }
-            }
+        }
+        if files.next().is_some() {
+            tracing::warn!(
+                pod_uid = label.pod_uid,
+                volume = label.volume,
+                "only {MOST_FILES} of its files are rescued"
+            );
         }
         Ok(())
     }
@@ -104,13 +106,22 @@ fn label(places: &Places, target: Option<&Target>) -> Label {
     })
 }
 
-/// A volume is one file, a folder of files, or a folder whose files are behind `..data`.
-fn files_at(path: &Path, mounted: bool) -> io::Result<Vec<(Dir, Vec<String>)>> {
+/// A volume is one file, or folders of files. Of the `..data` layout only the current generation counts.
+fn files_at(path: &Path, mounted: bool) -> io::Result<Vec<(String, Dir, Vec<String>)>> {
     if !path.is_dir() {
         let names = path.file_name().filter(|_| mounted).map(|name| name.to_string_lossy().into_owned());
-        return Ok(vec![(Dir::open(path.parent().unwrap_or(path))?, names.into_iter().collect())]);
+        return Ok(vec![(String::new(), Dir::open(path.parent().unwrap_or(path))?, names.into_iter().collect())]);
     }
     let top = Dir::open(path)?;
     let generation = current_generation(&top).map(|(_, folder)| folder);
-    std::iter::once(top).chain(generation).map(|folder| folder.names().map(|names| (folder, names))).collect()
+    let mut waiting: VecDeque<_> = std::iter::once(top).chain(generation).map(|top| (String::new(), top)).collect();
+    let mut folders = Vec::new();
+    while let Some((prefix, folder)) = waiting.pop_front() {
+        let names = folder.names()?;
+        let inner = names.iter().filter(|name| !name.starts_with("..") && prefix.matches('/').count() < DEEPEST_PATH);
+        let inner = inner.filter_map(|name| Some((format!("{prefix}{name}/"), folder.folder(name).ok()?)));
+        waiting.extend(inner.take(MOST_FOLDERS.saturating_sub(folders.len() + waiting.len())));
+        folders.push((prefix, folder, names));
+    }
+    Ok(folders)
 }

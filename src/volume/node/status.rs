@@ -7,7 +7,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
 
-use super::{Running, Volumes};
+use super::{Home, Running, Volumes};
 use crate::shared::lock;
 use crate::telemetry::METRICS;
 use crate::volume::owner::{Progress, Stage};
@@ -22,11 +22,20 @@ pub struct Status {
     pub kind: String,
     /// `mounted`, `rebooted` or `delivering`.
     pub stage: String,
+    /// The same for read-only volumes that share their files.
+    pub copy: Option<String>,
     #[serde(flatten)]
     pub progress: Progress,
 }
 
 impl Running {
+    fn stage(&self) -> Stage {
+        match &self.home {
+            Home::Own(stage) => *stage.borrow(),
+            Home::Shared(_) => Stage::Published,
+        }
+    }
+
     fn kind(&self) -> &'static str {
         match (&self.record.options.commit, self.record.options.follows) {
             (Some(_), _) => "committing",
@@ -43,7 +52,8 @@ impl Volumes {
             volume: running.record.name.clone(),
             config_map: running.record.options.config_map.to_string(),
             kind: running.kind().into(),
-            stage: match *running.stage.borrow() {
+            copy: running.record.copy.clone(),
+            stage: match running.stage() {
                 Stage::Published => "mounted",
                 Stage::Waiting => "rebooted",
                 Stage::Released { .. } => "delivering",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{fs, io};
 
-use super::{Error, Running, Volumes};
+use super::{Error, Home, Running, Volumes};
 use crate::shared::blocking;
 use crate::volume::mounts;
 use crate::volume::owner::{Stage, UNPUBLISH_PATIENCE};
@@ -24,10 +24,14 @@ impl Volumes {
             return blocking(move || self.unpublish_unknown(&target)).await;
         };
         blocking(move || detach(&target)).await.map_err(Error::mount("unmounting the volume"))?;
-        running.release(started + UNPUBLISH_PATIENCE);
+        self.release(&running, started + UNPUBLISH_PATIENCE).await;
         drop(guard);
-        let delivered =
-            tokio::time::timeout_at((started + UNPUBLISH_PATIENCE).into(), running.stage.closed()).await.is_ok();
+        let delivered = match &running.home {
+            Home::Own(stage) => {
+                tokio::time::timeout_at((started + UNPUBLISH_PATIENCE).into(), stage.closed()).await.is_ok()
+            }
+            Home::Shared(_) => true,
+        };
         let note = if delivered { "unpublished" } else { "unpublished; its edits will be delivered later" };
         tracing::info!(pod = %running.record.pod, volume = running.record.name, "{note}");
         Ok(())
@@ -39,12 +43,18 @@ impl Volumes {
         self.salvage_state(&places, Some(target))?;
         detach(target).map_err(Error::mount("unmounting the volume"))
     }
-}
 
-impl Running {
-    pub(super) fn release(&self, overdue: Instant) {
+    /// The caller holds the volume's lock.
+    pub(super) async fn release(&self, running: &Running, overdue: Instant) {
+        let stage = match &running.home {
+            Home::Own(stage) => stage,
+            Home::Shared(membership) => {
+                self.forget(&running.target.id).await;
+                return self.leave(&running.target, membership).await;
+            }
+        };
         let at = Instant::now();
-        self.stage.send_if_modified(|stage| {
+        stage.send_if_modified(|stage| {
             *stage = match *stage {
                 Stage::Published => Stage::Released { at, overdue },
                 // The pod ended with the reboot, however long ago that was.

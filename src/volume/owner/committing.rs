@@ -38,6 +38,12 @@ pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack
             touched = Touched::Any;
             rescan_at = now + if owner.hints.is_some() { between(RESCAN.0, RESCAN.1) } else { RESCAN_WITHOUT_HINTS };
         }
+        if touched == Touched::Any
+            && let Some(Err(error)) = owner.hints.as_mut().map(FolderWatch::renew)
+        {
+            tracing::warn!(%error, "edits are polled for; raise fs.inotify.max_user_watches");
+            (owner.hints, rescan_at) = (None, now + RESCAN_WITHOUT_HINTS);
+        }
         // The answer is taken first: the source is then at least as new as the commit that it speaks of.
         let answer = courier.take_answer();
         let remote = courier.remote(&mut owner.link, stage);

@@ -5,32 +5,26 @@ use std::time::{Duration, Instant};
 use super::{Owner, Stage, sleep_until};
 use crate::content::pace::Backoff;
 use crate::shared::{blocking, lock};
-use crate::volume::notice::SyncError;
+use crate::volume::notice::{Notice, SyncError};
 use crate::volume::sync::{Mirror, Remote};
 
 pub async fn run(owner: &mut Owner, mut volume: Box<Mirror>) -> Box<Mirror> {
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
     let (mut shown_version, mut wake) = (None, None);
     while !matches!(*owner.stage.borrow_and_update(), Stage::Released { .. }) {
-        let next = match owner.link.watches().then(|| owner.link.remote()) {
-            Some(Remote::Writable(snapshot))
-                if shown_version.as_ref() != Some(&snapshot.version) || volume.is_behind() =>
-            {
-                Some(snapshot)
-            }
+        let remote = if owner.link.watches() { owner.link.remote() } else { Remote::Unknown };
+        lock(&owner.link.reporter.progress).cut_off = matches!(remote, Remote::Forbidden);
+        let version = match &remote {
+            Remote::Writable(snapshot) => Some(snapshot.version.clone()),
+            Remote::Missing if owner.link.reporter.record.options.optional => Some(String::new()),
             _ => None,
         };
-        if next.is_some() || wake.is_some() || (owner.link.watches() && shown_version.is_none()) {
-            let version = next.as_ref().map(|snapshot| snapshot.version.clone());
-            let heard_at = owner.link.source().heard_at();
+        let version = version.filter(|version| shown_version.as_ref() != Some(version) || volume.is_behind());
+        if version.is_some() || wake.is_some() || (owner.link.watches() && shown_version.is_none()) {
+            let (heard_at, next) = (owner.link.source().heard_at(), version.as_ref().map(|_| remote));
             let result;
             (volume, result) = blocking(move || {
-                let mut work = || {
-                    let notices = next.as_ref().map(|snapshot| volume.follow(snapshot, Instant::now())).transpose();
-                    let wake = volume.tidy(Instant::now());
-                    Ok::<_, SyncError>((notices?.unwrap_or_default(), wake?))
-                };
-                let result = work();
+                let result = pass(&mut volume, next);
                 (volume, result)
             })
             .await;
@@ -58,4 +52,14 @@ pub async fn run(owner: &mut Owner, mut volume: Box<Mirror>) -> Box<Mirror> {
         }
     }
     volume
+}
+
+fn pass(volume: &mut Mirror, next: Option<Remote>) -> Result<(Vec<Notice>, Option<Instant>), SyncError> {
+    let notices = match next {
+        Some(Remote::Writable(snapshot)) => volume.follow(&snapshot, Instant::now()),
+        Some(_) => volume.follow_deletion(Instant::now()),
+        None => Ok(Vec::new()),
+    };
+    let wake = volume.tidy(Instant::now());
+    Ok((notices?, wake?))
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::Reporter;
 use super::grant::{self, Grant, ago};
-use crate::cluster::{ApiError, Observed, Review, Rights, Source, Subscription};
+use crate::cluster::{ApiError, Observed, Rights, Source, Subscription};
 use crate::shared::lock;
 use crate::telemetry::METRICS;
 use crate::volume::notice::{Notice, SyncError};
@@ -14,7 +14,7 @@ use crate::volume::sync::Remote;
 
 pub struct Link {
     pub reporter: Reporter,
-    /// A snapshot that never commits has no use for it, and does not keep it in memory.
+    /// A snapshot that never commits has no use for it, or for a grant, and does not keep it in memory.
     source: Option<Arc<Source>>,
     subscription: Option<Subscription>,
     grant: Option<Grant>,
@@ -25,18 +25,14 @@ pub struct Link {
 
 impl Link {
     /// What was read or reviewed at `since` or later is not asked for again.
-    pub fn new(reporter: Reporter, source: Arc<Source>, review: Option<Arc<Review>>, since: Instant) -> Self {
-        let options = &reporter.record.options;
-        let subscription = options.watches().then(|| source.subscribe(since));
-        let source = (options.follows || options.commit.is_some()).then_some(source);
-        Self {
-            reporter,
-            source,
-            subscription,
-            grant: review.map(|review| Grant::new(review, since)),
-            absence: None,
-            error: None,
-        }
+    pub fn new(reporter: Reporter, since: Instant) -> Self {
+        let Reporter { cluster, record, .. } = &reporter;
+        let (origin, commits) = (&record.options.config_map, record.options.commit.is_some());
+        let source = (record.options.follows || commits).then(|| cluster.source(origin));
+        let subscription = source.as_ref().filter(|_| record.options.watches()).map(|source| source.subscribe(since));
+        let review = source.as_ref().and_then(|_| cluster.review(&record.pod, origin, commits));
+        let grant = review.map(|review| Grant::new(review, since));
+        Self { reporter, source, subscription, grant, absence: None, error: None }
     }
 
     pub fn source(&self) -> Arc<Source> {
@@ -57,12 +53,14 @@ impl Link {
             (Some(Rights::ReadOnly), Observed::Present(snapshot)) => Remote::ReadOnly(snapshot),
             (Some(Rights::All), Observed::Present(snapshot)) => Remote::Writable(snapshot),
         };
-        let single_key = self.reporter.record.options.single_key.as_ref();
+        let options = &self.reporter.record.options;
         let absence = match &remote {
+            // A volume that never commits finds missing keys as it follows.
             Remote::ReadOnly(snapshot) | Remote::Writable(snapshot) => {
-                single_key.filter(|key| !snapshot.values.contains_key(*key)).cloned().map(Notice::KeyRemoved)
+                let mut required = options.commit.iter().flat_map(|_| options.required_keys());
+                required.find(|key| !snapshot.values.contains_key(*key)).cloned().map(Notice::KeyRemoved)
             }
-            Remote::Missing => Some(Notice::ConfigMapDeleted),
+            Remote::Missing => (!options.optional).then_some(Notice::ConfigMapDeleted),
             _ => Some(Notice::SyncFailed(SyncError::Budget.to_string())),
         };
         if absence != self.absence && self.watches() {

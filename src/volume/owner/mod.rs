@@ -11,7 +11,7 @@ mod reporter;
 use std::time::{Duration, Instant};
 
 pub use link::Link;
-pub use reporter::{Progress, Reporter};
+pub use reporter::{Progress, Reporter, Sharers};
 use tokio::sync::watch;
 
 use super::hints::FolderWatch;

@@ -1,5 +1,6 @@
 //! Where a volume's notices go: to the log, the pod's events, the metrics and `csi-cm status`.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use k8s_openapi::jiff::Timestamp;
@@ -20,6 +21,9 @@ pub struct Progress {
     pub version: String,
     pub waiting_edits: Vec<Key>,
     pub stalled: bool,
+    /// It may not hear of changes at present.
+    #[serde(skip)]
+    pub cut_off: bool,
     pub last_error: Option<LastError>,
 }
 
@@ -35,12 +39,17 @@ pub struct Reporter {
     pub cluster: Arc<Cluster>,
     pub record: Arc<Record>,
     pub progress: Arc<Mutex<Progress>>,
+    /// For a shared copy, who is told in place of the record's pod, which may be long gone.
+    pub sharers: Option<Sharers>,
 }
+
+/// Records by volume id.
+pub type Sharers = Arc<Mutex<BTreeMap<String, Arc<Record>>>>;
 
 impl Reporter {
     pub fn new(cluster: Arc<Cluster>, record: Arc<Record>) -> Self {
         let progress = Arc::new(Progress { version: record.version.clone(), ..Progress::default() }.into());
-        Self { cluster, record, progress }
+        Self { cluster, record, progress, sharers: None }
     }
 
     pub fn report(&self, notice: &Notice) {
@@ -54,7 +63,15 @@ impl Reporter {
             };
             tracing::info!(parent: None, %pod, volume, account = pod.account, configmap = %options.config_map, keys, from_version, to_version, "committed");
         }
-        if let Some((severity, reason, message)) = notice.event(&self.record, self.cluster.events.node()) {
+        match &self.sharers {
+            Some(sharers) => lock(sharers).values().for_each(|record| self.tell(record, notice)),
+            None => self.tell(&self.record, notice),
+        }
+    }
+
+    fn tell(&self, record: &Record, notice: &Notice) {
+        let pod = &record.pod;
+        if let Some((severity, reason, message)) = notice.event(record, self.cluster.events.node()) {
             match severity {
                 Severity::Normal => tracing::info!(parent: None, %pod, reason, "{message}"),
                 Severity::Warning => tracing::warn!(parent: None, %pod, reason, "{message}"),

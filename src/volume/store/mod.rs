@@ -40,12 +40,28 @@ impl Places {
     }
 
     pub fn of(kubelet_root: &Path, id: &str) -> Self {
-        let folder = Self::all(kubelet_root).join(id);
+        Self::at(Self::all(kubelet_root).join(id))
+    }
+
+    pub fn all_copies(kubelet_root: &Path) -> PathBuf {
+        state_folder(kubelet_root).join("copies")
+    }
+
+    /// A shared copy has only its tmpfs. The volumes that use it have only their records.
+    pub fn of_copy(kubelet_root: &Path, id: &str) -> Self {
+        Self::at(Self::all_copies(kubelet_root).join(id))
+    }
+
+    fn at(folder: PathBuf) -> Self {
         Self { tmpfs: folder.join("tmpfs"), folder }
     }
 
     pub fn record(&self) -> PathBuf {
         self.folder.join("record.json")
+    }
+
+    pub fn read_only_view(&self) -> PathBuf {
+        self.tmpfs.join("read-only")
     }
 
     pub fn journal(&self) -> PathBuf {

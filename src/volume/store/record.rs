@@ -23,6 +23,8 @@ pub struct Record {
     /// The ConfigMap's version at first.
     pub version: String,
     pub options: Options,
+    /// The id of the copy that a read-only volume shares with its equals.
+    pub copy: Option<String>,
 }
 
 impl Record {
@@ -39,13 +41,14 @@ impl Record {
         sync_parent(&places.folder)
     }
 
-    /// The driver is never told the pod's user, so without a group a committing volume is open to all of them.
+    /// The driver is never told the pod's user, so without an owner or a group a committing volume is open to all.
     pub fn permissions(&self) -> Permissions {
-        let (file_mode, folder_mode) = match (&self.options.commit, self.group) {
-            (None, _) => (0o644, 0o755),
-            (Some(_), Some(_)) => (0o664, 0o2775),
-            (Some(_), None) => (0o666, 0o777),
+        let (owner, group) = (self.options.uid, self.options.gid.or(self.group));
+        let (file_mode, folder_mode) = match (&self.options.commit, owner, group) {
+            (Some(_), _, Some(_)) => (0o664, 0o2775),
+            (Some(_), None, None) => (0o666, 0o777),
+            _ => (0o644, 0o755),
         };
-        Permissions { file_mode, folder_mode, group: self.group }
+        Permissions { file_mode: self.options.default_mode.unwrap_or(file_mode), folder_mode, owner, group }
     }
 }

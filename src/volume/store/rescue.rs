@@ -13,12 +13,12 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::{Durability, Record, decode, encode, state_folder, write_file};
-use crate::content::{ConfigMapRef, Digest, PodRef, Value};
+use crate::content::{Digest, Origin, PodRef, Value};
 use crate::shared::lock;
 use crate::telemetry::METRICS;
 
 const MOST_ENTRIES: usize = 10_000;
-const LONGEST_LABEL: u64 = 16 << 10;
+const LONGEST_LABEL: u64 = 64 << 10;
 const BLOCK: u64 = 4096;
 
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ pub struct Label {
     pub pod: Option<PodRef>,
     pub pod_uid: String,
     pub volume: String,
-    pub config_map: Option<ConfigMapRef>,
+    pub config_map: Option<Origin>,
     pub file: String,
     pub reason: String,
 }

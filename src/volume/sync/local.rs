@@ -1,13 +1,12 @@
 //! Finds the pod's edits, and tells them from saves that are still in progress.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::write_back::{Phase, WriteBack};
 use crate::budget::{footprint, synced_cost};
 use crate::content::merge::stale_ancestor;
 use crate::content::{Key, Value};
-use crate::volume::files::{Found, Kind};
+use crate::volume::files::Found;
 use crate::volume::hints::Touched;
 use crate::volume::notice::{Notice, Reason, SyncError};
 use crate::volume::options::ConflictPolicy;
@@ -72,14 +71,7 @@ impl WriteBack {
         }
         let mut keys = match touched {
             Touched::These(keys) => keys,
-            Touched::Any => {
-                let names = self.tree.data.names()?;
-                names
-                    .iter()
-                    .filter_map(|name| Key::new(name))
-                    .chain(self.state.keys().into_iter().cloned())
-                    .collect::<BTreeSet<_>>()
-            }
+            Touched::Any => self.tree.keys()?.into_iter().chain(self.state.keys().into_iter().cloned()).collect(),
         };
         keys.extend(self.conditions.keys().cloned());
 
@@ -132,9 +124,7 @@ impl WriteBack {
         let other_versions = usage.versions - footprint(&earlier);
         let is_new = !self.state.is_key(key) && !self.state.edits.contains_key(key);
         if is_new && usage.new_keys >= MOST_NEW_KEYS {
-            if self.tree.data.kind(key.as_str())? == Some(Kind::File)
-                && !std::mem::replace(&mut self.new_files_skipped, true)
-            {
+            if self.tree.file(key)?.is_some() && !std::mem::replace(&mut self.new_files_skipped, true) {
                 self.outcome.notices.push(Notice::TooManyNewFiles(MOST_NEW_KEYS));
             }
             return Ok(None);
@@ -142,7 +132,7 @@ impl WriteBack {
         // The earlier edit is in memory until the new one is read. A volume that is ending may not wait for that room.
         let held = if phase.is_final() { other_versions } else { usage.versions };
         let admit = |size| size <= room && self.parts.charge.try_grow(synced_cost(usage.base, held + size));
-        let found = self.tree.data.read(key.as_str(), self.state.local(key), admit)?;
+        let found = self.tree.read(key, self.state.local(key), admit)?;
 
         self.note_stranded(key, self.state.local(key).cloned())?;
 
@@ -213,8 +203,7 @@ impl WriteBack {
 
     fn look_at_new_file(&self, key: &Key, now: Instant) -> Result<Option<Condition>, SyncError> {
         let has_room = self.conditions.len() < MOST_NEW_FILES || self.conditions.contains_key(key);
-        let of_interest =
-            !self.state.new_files_reported && has_room && self.tree.data.kind(key.as_str())? == Some(Kind::File);
+        let of_interest = !self.state.new_files_reported && has_room && self.tree.file(key)?.is_some();
         Ok(of_interest.then(|| Condition::Unsettled(Doubt::New, self.doubted_since(key, Doubt::New, now))))
     }
 

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Parts;
 use crate::budget::{fixed_cost, footprint, synced_cost};
+use crate::content::oversize::CONFIG_MAP_LIMIT;
 use crate::content::{Digest, Key, Snapshot, Value, Values};
-use crate::volume::files::{Generations, Kind, Tree};
+use crate::volume::files::{Found, Generations, Tree, current_generation};
 use crate::volume::notice::{Notice, SyncError};
-use crate::volume::options::UpdateMode;
+use crate::volume::options::{Projection, UpdateMode};
 use crate::volume::store::{Durability, Journal, Journaled};
 
 const FOLDER_RECHECK: Duration = Duration::from_secs(2);
@@ -58,6 +59,8 @@ pub struct Mirror {
     content: u64,
     /// Keys that have a folder in their way.
     blocked: BTreeSet<Key>,
+    /// These are reported once each, and again only after they were over.
+    standing: Vec<Notice>,
 }
 
 impl Mirror {
@@ -68,19 +71,18 @@ impl Mirror {
             return Err(SyncError::Budget);
         }
         let (written, mut journal) = (Written::of(values), Journal::new(journal_path(&parts)));
-        let (tree, ()) =
-            Tree::create(&parts.places.tmpfs, parts.record.permissions(), parts.sub_path_mounts.clone(), |tree| {
-                match options.update_mode {
-                    UpdateMode::Atomic => {
-                        Generations::default().switch(tree, values, &values.keys().collect::<Vec<_>>(), now)?
-                    }
-                    UpdateMode::Rename => values.iter().try_for_each(|(key, value)| tree.add(key, value))?,
-                    UpdateMode::InPlace => {
-                        values.iter().try_for_each(|(key, value)| tree.put_in_place(key, Some(value)))?
-                    }
+        let tree = Tree::create(&parts.places.tmpfs, parts.layout(), |tree| {
+            match options.update_mode {
+                UpdateMode::Atomic => {
+                    Generations::default().switch(tree, values, &values.keys().collect::<Vec<_>>(), now)?
                 }
-                if options.follows { journal.save(&written, Durability::Cached) } else { Ok(()) }
-            })?;
+                UpdateMode::Rename => values.iter().try_for_each(|(key, value)| tree.add(key, value))?,
+                UpdateMode::InPlace => {
+                    values.iter().try_for_each(|(key, value)| tree.put_in_place(key, Some(value)))?
+                }
+            }
+            if options.follows { journal.save(&written, Durability::Cached) } else { Ok(()) }
+        })?;
         tree.still_occupied(content);
         Ok(Self {
             parts,
@@ -90,11 +92,12 @@ impl Mirror {
             journal,
             content,
             blocked: BTreeSet::new(),
+            standing: Vec::new(),
         })
     }
 
     pub fn open(mut parts: Parts, now: Instant) -> Result<Self, SyncError> {
-        let tree = Tree::open(&parts.places.tmpfs, parts.record.permissions(), parts.sub_path_mounts.clone())?;
+        let tree = Tree::open(&parts.places.tmpfs, parts.layout())?;
         // Without its journal the volume writes every key again, which costs only the pod's scratch edits.
         let (journal, written) = match Journal::load(journal_path(&parts)) {
             Ok(loaded) if !loaded.damaged => (loaded.journal, loaded.state),
@@ -110,18 +113,50 @@ impl Mirror {
             journal,
             content,
             blocked: BTreeSet::new(),
+            standing: Vec::new(),
         })
     }
 
+    /// As with the built-in volume, an update that lacks a required key is held back whole.
     pub fn follow(&mut self, snapshot: &Snapshot, now: Instant) -> Result<Vec<Notice>, SyncError> {
-        let values = self.parts.record.options.project(snapshot);
-        // A mounted file cannot be taken away.
-        if self.parts.record.options.single_key.is_some() && values.is_empty() {
-            return Ok(Vec::new());
+        let Projection { files, missing, clashes } = self.parts.record.options.project(snapshot);
+        let mut notices = if missing.is_none() { self.show(&files, now)? } else { Vec::new() };
+        let standing = Notice::of_projection(missing, clashes);
+        notices.extend(standing.iter().filter(|notice| !self.standing.contains(notice)).cloned());
+        self.standing = standing;
+        Ok(notices)
+    }
+
+    /// Removes the files that the pod has not edited.
+    pub fn follow_deletion(&mut self, now: Instant) -> Result<Vec<Notice>, SyncError> {
+        let mut edited = Values::new();
+        for (key, &digest) in self.written.keys.iter().filter(|(key, _)| !self.written.unsure.contains(key)) {
+            if !self.parts.record.read_only && self.is_edited(key, digest)? {
+                edited.insert(key.clone(), Value::stand_in(digest));
+            }
         }
-        let (content, mut changed) = (footprint(values.values()), self.written.differing_keys(&values));
+        self.show(&edited, now)
+    }
+
+    fn is_edited(&self, key: &Key, written: Digest) -> Result<bool, SyncError> {
+        let admit = |size| size <= CONFIG_MAP_LIMIT;
+        let found = match (self.tree.read(key, None, admit)?, current_generation(&self.tree.data)) {
+            (Found::Special | Found::Folder, Some((_, generation))) => {
+                let place = generation.find(self.parts.record.options.items.path(key))?;
+                place.map_or_else(Ok, |place| place.read(place.name, None, admit))?
+            }
+            (found, _) => found,
+        };
+        Ok(match found {
+            Found::File(value) => value.digest() != written,
+            other => matches!(other, Found::Busy | Found::TooLarge(_)),
+        })
+    }
+
+    fn show(&mut self, values: &Values, now: Instant) -> Result<Vec<Notice>, SyncError> {
+        let (content, mut changed) = (footprint(values.values()), self.written.differing_keys(values));
         let blocked: BTreeSet<_> =
-            changed.extract_if(.., |key| values.contains_key(key) && self.is_folder(key)).collect();
+            changed.extract_if(.., |key| values.contains_key(key) && self.is_blocked(key)).collect();
         if !changed.is_empty() {
             self.generations.prune(&self.tree, usize::MAX, now)?;
             let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
@@ -129,17 +164,17 @@ impl Mirror {
                 return Err(SyncError::Budget);
             }
             self.written.unsure.extend(changed.iter().cloned());
-            let written = match self.write(&values, &changed, now) {
+            let written = match self.write(values, &changed, now) {
                 Err(SyncError::VolumeFull) if self.generations.spare_bytes() > 0 => {
                     self.generations.prune(&self.tree, 1, now)?;
-                    self.write(&values, &changed, now)
+                    self.write(values, &changed, now)
                 }
                 other => other,
             };
             self.tree.still_occupied(incoming);
             written?;
         }
-        self.written = Written { unsure: blocked.clone(), ..Written::of(&values) };
+        self.written = Written { unsure: blocked.clone(), ..Written::of(values) };
         self.content = content;
         self.journal.save(&self.written, Durability::Cached)?;
         let earlier = std::mem::replace(&mut self.blocked, blocked);
@@ -192,8 +227,11 @@ impl Mirror {
         Ok(())
     }
 
-    fn is_folder(&self, key: &Key) -> bool {
-        matches!(self.tree.data.kind(key.as_str()), Ok(Some(Kind::Folder)))
+    fn is_blocked(&self, key: &Key) -> bool {
+        match self.parts.record.options.update_mode {
+            UpdateMode::Atomic => Generations::is_blocked(&self.tree, key),
+            UpdateMode::Rename | UpdateMode::InPlace => self.tree.is_blocked(key),
+        }
     }
 }
 

@@ -12,15 +12,15 @@ mod stranded;
 mod write_back;
 
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use mirror::Mirror;
 pub use state::State;
 pub use write_back::{Answer, Pass, Phase, Remote, WriteBack};
 
+use super::files::{Layout, SubPathMounts};
 use super::store::{Places, Record};
 use crate::budget::Charge;
 
@@ -28,7 +28,13 @@ use crate::budget::Charge;
 pub struct Parts {
     pub record: Arc<Record>,
     pub places: Places,
-    /// Where the kubelet keeps this volume's `subPath` mounts.
-    pub sub_path_mounts: PathBuf,
+    pub sub_path_mounts: SubPathMounts,
     pub charge: Charge,
+}
+
+impl Parts {
+    fn layout(&self) -> Layout {
+        let (items, permissions) = (self.record.options.items.clone(), self.record.permissions());
+        Layout { items, permissions, sub_path_mounts: self.sub_path_mounts.clone() }
+    }
 }

@@ -29,10 +29,10 @@ const MOST_DISPLACED_BYTES: u64 = 2 << 20;
 /// The first look at a displaced file. A writer that was waiting on the lease is likely done by then.
 const FIRST_CHECK: Duration = Duration::from_millis(50);
 
-pub(super) enum Folder<'a> {
-    Data,
-    Work,
-    Stranded(&'a Key),
+pub(super) enum FileAt<'a> {
+    Data(&'a Key),
+    Work(u64),
+    Stranded(&'a Key, u64),
 }
 
 impl WriteBack {
@@ -82,7 +82,7 @@ impl WriteBack {
         pending: u64,
         now: Instant,
     ) -> Result<Option<Option<Value>>, SyncError> {
-        match self.read_within_budget(Folder::Data, key.as_str(), incoming, pending)? {
+        match self.read_within_budget(FileAt::Data(key), incoming, pending)? {
             Found::Missing | Found::Special => Ok(Some(None)),
             Found::File(local) if Some(&local) == incoming => Ok(Some(Some(local))),
             // It is an edit whose hint is still to come.
@@ -109,20 +109,19 @@ impl WriteBack {
     /// A file that the budget has no room for counts as busy. `pending` is memory that the state does not show yet.
     pub(super) fn read_within_budget(
         &mut self,
-        folder: Folder,
-        name: &str,
+        file: FileAt,
         known: Option<&Value>,
         pending: u64,
     ) -> Result<Found, SyncError> {
         let (limit, base, versions) =
             (self.parts.record.options.size_limit, self.state.base_footprint(), self.versions_footprint());
         // Outside the pod's folder it is an edit that exists nowhere else.
-        let grow = if matches!(folder, Folder::Data) { Charge::try_grow } else { Charge::try_grow_into_reserve };
+        let grow = if matches!(file, FileAt::Data(_)) { Charge::try_grow } else { Charge::try_grow_into_reserve };
         let admit = |size| size <= limit && grow(&mut self.parts.charge, synced_cost(base, versions + pending + size));
-        let found = match folder {
-            Folder::Data => self.tree.data.read(name, known, admit),
-            Folder::Work => self.tree.work.read(name, known, admit),
-            Folder::Stranded(key) => self.tree.stranded_folder(key)?.read(name, known, admit),
+        let found = match file {
+            FileAt::Data(key) => self.tree.read(key, known, admit),
+            FileAt::Work(slot) => self.tree.work.read(&slot.to_string(), known, admit),
+            FileAt::Stranded(key, inode) => self.tree.stranded_folder(key)?.read(&inode.to_string(), known, admit),
         };
         Ok(match found? {
             Found::TooLarge(size) if size <= limit => {
@@ -142,7 +141,7 @@ impl WriteBack {
         for mut step in moves {
             let slot = self.state.take_number();
             if !in_place {
-                let staged = self.tree.stage(&slot.to_string(), step.after.as_ref());
+                let staged = self.tree.stage(&slot.to_string(), &step.key, step.after.as_ref());
                 let Some(staged) = self.unless_full(staged)? else { continue };
                 step.staged = staged;
             }
@@ -217,20 +216,21 @@ impl WriteBack {
 
     fn finish_rewrite(&mut self, step: &Move) -> Result<bool, SyncError> {
         let largest = [&step.before, &step.after].into_iter().flatten().map(Value::size).max().unwrap_or(0);
-        Ok(
-            match (self.tree.data.read_unguarded(step.key.as_str(), |size| size <= largest)?, &step.before, &step.after)
+        let found = self
+            .tree
+            .find(&step.key)?
+            .map_or_else(Ok, |place| place.read_unguarded(place.name, |size| size <= largest))?;
+        Ok(match (found, &step.before, &step.after) {
+            (Found::Missing, _, None) => true,
+            (Found::File(found), _, Some(after)) if found == *after => true,
+            (Found::File(found), Some(before), Some(after))
+                if found != *before && is_half_written(&found, before, after) =>
             {
-                (Found::Missing, _, None) => true,
-                (Found::File(found), _, Some(after)) if found == *after => true,
-                (Found::File(found), Some(before), Some(after))
-                    if found != *before && is_half_written(&found, before, after) =>
-                {
-                    self.tree.write_in_place(&step.key, Some(after))?;
-                    true
-                }
-                _ => false,
-            },
-        )
+                self.tree.write_in_place(&step.key, Some(after))?;
+                true
+            }
+            _ => false,
+        })
     }
 
     /// Only call this when the journal is saved: an empty slot would make an abandoned move look done.
@@ -253,12 +253,7 @@ impl WriteBack {
                 || now >= since + DISPLACED_LIFETIME
                 || (settled && self.crowded)
                 || (surplus && now >= since + FIRST_CHECK);
-            match self.read_within_budget(
-                Folder::Work,
-                &slot.to_string(),
-                displaced.late.as_ref().or(displaced.held.as_ref()),
-                0,
-            )? {
+            match self.read_within_budget(FileAt::Work(slot), displaced.late.as_ref().or(displaced.held.as_ref()), 0)? {
                 Found::Busy => self.outcome.owes = true,
                 Found::File(value) if Some(&value) != displaced.held.as_ref() => match value.size() > 0 || settled {
                     true => self.carry_over(slot, value, phase, now)?,

@@ -148,8 +148,7 @@ fn fit_writes(plan: &mut Plan, remote: &Snapshot, rules: Rules, was_refused: boo
 pub fn keys_to_follow(state: &State, remote: &Snapshot, options: &Options) -> BTreeSet<Key> {
     let wanted = |key: &&Key| {
         let waits = state.edits.contains_key(*key) || state.is_sent(key);
-        // A mounted file cannot be taken away.
-        let possible = options.shows(key) && (options.single_key.is_none() || remote.values.contains_key(*key));
+        let possible = options.shows(key) && (!options.keeps_files() || remote.values.contains_key(*key));
         (options.follows || state.behind.contains(*key)) && !waits && possible && state.changed_in(remote, key)
     };
     state.base.keys().chain(remote.values.keys()).filter(wanted).cloned().collect()

@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use super::local::next_check;
-use super::moves::{Folder, is_half_written};
+use super::moves::{FileAt, is_half_written};
 use super::state::{Displaced, Stranded};
 use super::write_back::{Phase, WriteBack};
 use crate::content::{Key, Value};
@@ -28,7 +28,7 @@ impl WriteBack {
             let mut shown = seen.clone();
             if superseded == Some(file.inode)
                 && let Found::File(found) =
-                    self.read_within_budget(Folder::Stranded(key), &file.inode.to_string(), seen.as_ref(), 0)?
+                    self.read_within_budget(FileAt::Stranded(key, file.inode), seen.as_ref(), 0)?
             {
                 shown = Some(found);
             }
@@ -65,7 +65,7 @@ impl WriteBack {
         if renamed && mounted {
             return Ok(true);
         }
-        let found = match self.read_within_budget(Folder::Stranded(&key), &inode.to_string(), shown.as_ref(), 0)? {
+        let found = match self.read_within_budget(FileAt::Stranded(&key, inode), shown.as_ref(), 0)? {
             Found::File(found) if !renamed || phase.is_final() => found,
             Found::Busy if !renamed => return Ok(false),
             _ => return self.let_go(&key, inode),

@@ -143,14 +143,13 @@ impl WriteBack {
         loaded.state.displaced.retain(|_, displaced| displaced.late.is_some());
         loaded.journal.save(&loaded.state, Durability::Synced).map_err(SyncError::Disk)?;
         let state = &loaded.state;
-        let (tree, ()) =
-            Tree::create(&parts.places.tmpfs, parts.record.permissions(), parts.sub_path_mounts.clone(), |tree| {
-                let in_place = parts.record.options.update_mode == UpdateMode::InPlace;
-                let mut files = state.keys().into_iter().filter_map(|key| Some((key, state.local(key)?)));
-                files.try_for_each(
-                    |(key, value)| if in_place { tree.put_in_place(key, Some(value)) } else { tree.add(key, value) },
-                )
-            })?;
+        let tree = Tree::create(&parts.places.tmpfs, parts.layout(), |tree| {
+            let in_place = parts.record.options.update_mode == UpdateMode::InPlace;
+            let mut files = state.keys().into_iter().filter_map(|key| Some((key, state.local(key)?)));
+            files.try_for_each(
+                |(key, value)| if in_place { tree.put_in_place(key, Some(value)) } else { tree.add(key, value) },
+            )
+        })?;
         tree.still_occupied(loaded.state.base_footprint());
         Ok(Self::assemble(parts, policy, rescue, loaded, tree))
     }
@@ -162,7 +161,7 @@ impl WriteBack {
         rescue: Arc<Rescue>,
         loaded: Loaded<State>,
     ) -> Result<Self, SyncError> {
-        let tree = Tree::open(&parts.places.tmpfs, parts.record.permissions(), parts.sub_path_mounts.clone())?;
+        let tree = Tree::open(&parts.places.tmpfs, parts.layout())?;
         let volume = Self::assemble(parts, policy, rescue, loaded, tree);
         volume.clear_unused_slots()?;
         Ok(volume)
@@ -228,7 +227,13 @@ impl WriteBack {
             Remote::Forbidden | Remote::ReadOnly(_) if due => self.refuse_all(Reason::Revoked)?,
             _ => self.outcome.owes |= !self.state.edits.is_empty(),
         }
-        if let Remote::Writable(snapshot) | Remote::ReadOnly(snapshot) = remote
+        let (options, nothing) = (&self.parts.record.options, Snapshot::default());
+        let followed = match remote {
+            Remote::Writable(snapshot) | Remote::ReadOnly(snapshot) => Some(&**snapshot),
+            Remote::Missing if options.optional && options.follows => Some(&nothing),
+            _ => None,
+        };
+        if let Some(snapshot) = followed
             && !phase.is_final()
         {
             self.follow(snapshot, *now)?;

@@ -2,9 +2,10 @@
 
 mod editing;
 mod format;
+mod items;
 mod mirroring;
 mod model;
 mod policies;
 mod races;
-mod rig;
+pub mod rig;
 mod sub_paths;

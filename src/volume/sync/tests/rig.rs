@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
@@ -105,6 +105,7 @@ impl Site {
             footprint: 0,
             version: "1".into(),
             options,
+            copy: None,
         });
         // In memory if possible, where a sync costs nothing.
         let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
@@ -121,7 +122,7 @@ impl Site {
         Parts {
             record: self.record.clone(),
             places: self.places(),
-            sub_path_mounts: self.root.path().join("subpaths"),
+            sub_path_mounts: Arc::new(Mutex::new([self.root.path().join("subpaths")].into())),
             charge: self.budget.charge(),
         }
     }
@@ -137,7 +138,7 @@ impl Site {
     /// Plays a container's `subPath` mount with a descriptor, and returns the container's path. Removing that unmounts.
     pub fn mount_by_sub_path(&self, name: &str) -> PathBuf {
         let file = fs::File::options().read(true).custom_flags(nix::libc::O_PATH).open(self.path(name)).unwrap();
-        let mount = self.parts().sub_path_mounts.join("container").join(file.as_raw_fd().to_string());
+        let mount = self.root.path().join("subpaths/container").join(file.as_raw_fd().to_string());
         fs::create_dir_all(mount.parent().unwrap()).unwrap();
         std::os::unix::fs::symlink(format!("/proc/self/fd/{}", file.as_raw_fd()), &mount).unwrap();
         self.mounted.borrow_mut().push(file);
@@ -146,11 +147,18 @@ impl Site {
 
     /// What a program that lists the folder and reads each file finds.
     pub fn files(&self) -> Texts {
-        let paths =
-            fs::read_dir(self.path("")).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
-        paths
-            .map(|path| (path.file_name().unwrap().to_str().unwrap().into(), fs::read_to_string(&path).unwrap()))
-            .collect()
+        let (mut files, mut waiting) = (Texts::new(), vec![String::new()]);
+        while let Some(folder) = waiting.pop() {
+            for entry in fs::read_dir(self.path(&folder)).unwrap() {
+                let name = format!("{folder}{}", entry.unwrap().file_name().display());
+                match self.path(&name) {
+                    path if path.is_file() => drop(files.insert(name, fs::read_to_string(path).unwrap())),
+                    path if path.is_dir() && !name.starts_with("..") => waiting.push(name + "/"),
+                    _ => {}
+                }
+            }
+        }
+        files
     }
 }
 
@@ -196,7 +204,7 @@ impl Rig {
             site.parts(),
             options.commit.clone().unwrap(),
             rescue.clone(),
-            options.project(&server.current),
+            options.project(&server.current).files,
         )
         .unwrap();
         let mut rig = Self {

@@ -1,16 +1,20 @@
 //! Turns `volumeAttributes` into options, or into one sentence that says what to fix.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use super::options::{CommitOn, CommitPolicy, ConflictPolicy, Options, Pattern, UpdateMode};
+use crate::content::items::{Items, parse_mode};
 use crate::content::oversize::Truncation;
 use crate::content::quantity::{format_bytes, parse_bytes};
 use crate::content::text::{nearest, quoted};
-use crate::content::{ConfigMapRef, Key, is_namespace, is_object_name};
+use crate::content::{Choice, Key, Origin, Selector, is_namespace, is_object_name};
 
 pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
 pub const NO_BLOCK_DEVICE: &str = "a ConfigMap cannot be a block device; remove fsType from the volume";
-const NAMES: [&str; 10] = [
+const NAMES: [&str; 17] = [
     "configMap",
     "namespace",
     "subPath",
@@ -21,9 +25,17 @@ const NAMES: [&str; 10] = [
     "commitPattern",
     "updateMode",
     "sizeLimit",
+    "items",
+    "defaultMode",
+    "optional",
+    "uid",
+    "gid",
+    "selector",
+    "uniqueNames",
 ];
 const MOST_ATTRIBUTES: usize = 64;
 const LONGEST_VALUE: usize = 1024;
+const LONGEST_ITEMS: usize = 64 << 10;
 const DEFAULT_SIZE_LIMIT: u64 = 16 << 20;
 pub const SMALLEST_SIZE_LIMIT: u64 = 16 << 10;
 
@@ -113,7 +125,21 @@ impl Attributes {
             None => UpdateMode::Rename,
         };
         let size_limit = given.size_limit(context.max_size_limit)?;
-        let options = Options { config_map, single_key, follows, commit, update_mode, size_limit };
+        let options = Options {
+            config_map,
+            single_key,
+            follows,
+            commit,
+            update_mode,
+            size_limit,
+            items: given.parsed("items", Items::parse)?.unwrap_or_default(),
+            optional: given.choice("optional", &BOOLEANS)?.unwrap_or(false),
+            unique_names: given.choice("uniqueNames", &BOOLEANS)?.unwrap_or(false),
+            default_mode: given.parsed("defaultMode", parse_mode)?,
+            uid: given.parsed("uid", parse_id)?,
+            gid: given.parsed("gid", parse_id)?,
+        };
+        check_combination(&options, given.get("commitPattern").is_some())?;
         Ok(Self { options, warnings, update_mode_given: given_mode.is_some() })
     }
 
@@ -139,6 +165,32 @@ impl Attributes {
     }
 }
 
+fn check_combination(options: &Options, has_pattern: bool) -> Result<(), BadAttribute> {
+    let Options { config_map, single_key, commit, items, optional, unique_names, .. } = options;
+    match (config_map.name(), items.repeated_key()) {
+        (None, _) if commit.is_some() => {
+            bad("a volume with a selector cannot commit; remove commitChangesOn, or name one configMap")
+        }
+        (Some(_), _) if *unique_names => bad("uniqueNames has no effect without a selector; remove it"),
+        _ if single_key.is_some() && !items.is_empty() => bad("subPath and items both pick keys; remove one of them"),
+        _ if single_key.is_some() && *optional => {
+            bad("a subPath volume is one file, which cannot be absent; remove optional, or use items")
+        }
+        _ if has_pattern && !items.is_empty() => {
+            bad("commitPattern cannot be used with items, which lists every file; remove one of them")
+        }
+        (_, Some(key)) if commit.is_some() => {
+            bad(format!("items has the key \"{key}\" twice, and only one file can commit to it; remove one"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn parse_id(text: &str) -> Result<u32, String> {
+    let id = text.trim().parse().ok().filter(|&id| i32::try_from(id).is_ok());
+    id.ok_or_else(|| format!("{} is not a number from 0 to 2147483647; the driver cannot look up a name", quoted(text)))
+}
+
 struct Given<'a>(&'a BTreeMap<String, String>);
 
 impl Given<'_> {
@@ -157,6 +209,7 @@ impl Given<'_> {
         }
         let mut warnings = Vec::new();
         for (name, value) in authored() {
+            let longest = if name == "items" { LONGEST_ITEMS } else { LONGEST_VALUE };
             if !NAMES.contains(&name.as_str()) {
                 let meant = if name == "name" { "configMap" } else { nearest(name, NAMES).unwrap_or_default() };
                 let sentence = format!("unknown attribute {}; the nearest valid name is {meant}", quoted(name));
@@ -164,8 +217,8 @@ impl Given<'_> {
                     Dialect::Native => return bad(sentence),
                     Dialect::WarmMetal => warnings.push(sentence),
                 }
-            } else if value.len() > LONGEST_VALUE {
-                return bad(format!("{name} is {} bytes long; shorten it to {LONGEST_VALUE}", value.len()));
+            } else if value.len() > longest {
+                return bad(format!("{name} is {} bytes long; shorten it to {longest}", value.len()));
             }
         }
         Ok(warnings)
@@ -179,10 +232,33 @@ impl Given<'_> {
         }
     }
 
-    fn config_map(&self, pod_namespace: &str) -> Result<ConfigMapRef, BadAttribute> {
-        let Some(name) = self.get("configMap") else {
-            return bad("the attribute configMap is missing; set it to the name of the ConfigMap");
+    /// The parser gets the value untrimmed, because YAML's first line may be indented like the rest.
+    fn parsed<T>(&self, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, BadAttribute> {
+        let text = self.get(name).and(self.0.get(name)).map(|text| text.trim_start_matches('\u{feff}'));
+        text.map(parse).transpose().or_else(|cause| bad(format!("{name} is invalid: {cause}")))
+    }
+
+    fn config_map(&self, pod_namespace: &str) -> Result<Origin, BadAttribute> {
+        let choice = match (self.get("configMap"), self.parsed("selector", |text| Selector::try_from(text.to_owned()))?)
+        {
+            (Some(name), None) => Choice::Name(Self::name(name)?),
+            (None, Some(selector)) if !selector.is_empty() => Choice::Selector(selector),
+            (Some(_), Some(_)) => return bad("configMap and selector both pick ConfigMaps; remove one of them"),
+            (None, _) => {
+                return bad("the attribute configMap is missing; set it to the name of the ConfigMap, or set selector");
+            }
         };
+        let namespace = self.get("namespace").unwrap_or(pod_namespace);
+        if !is_namespace(namespace) {
+            return bad(format!(
+                "namespace {} is not a valid name; use up to 63 lower-case letters, digits and '-'",
+                quoted(namespace)
+            ));
+        }
+        Ok(Origin { namespace: namespace.into(), choice })
+    }
+
+    fn name(name: &str) -> Result<String, BadAttribute> {
         if name.contains('/') {
             return bad(format!(
                 "configMap {} must be the name alone; put the namespace in the attribute namespace",
@@ -195,14 +271,7 @@ impl Given<'_> {
                 quoted(name)
             ));
         }
-        let namespace = self.get("namespace").unwrap_or(pod_namespace);
-        if !is_namespace(namespace) {
-            return bad(format!(
-                "namespace {} is not a valid name; use up to 63 lower-case letters, digits and '-'",
-                quoted(namespace)
-            ));
-        }
-        Ok(ConfigMapRef { namespace: namespace.into(), name: name.into() })
+        Ok(name.into())
     }
 
     fn single_key(&self) -> Result<Option<Key>, BadAttribute> {
@@ -260,89 +329,4 @@ impl Given<'_> {
 fn alternatives<T>(choices: &[(&str, T)]) -> String {
     let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
     words.split_last().map_or_else(String::new, |(last, others)| format!("{} or {last}", others.join(", ")))
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::content::testing::seeded;
-
-    const COMMITS: [(&str, &str); 2] = [("commitChangesOn", "modify"), ("conflictPolicy", "merge")];
-
-    fn parse_as(dialect: Dialect, read_only: bool, pairs: &[(&str, &str)]) -> Result<Attributes, BadAttribute> {
-        let attributes =
-            [("configMap", "c")].iter().chain(pairs).map(|&(name, value)| (name.into(), value.into())).collect();
-        Attributes::parse(&attributes, &Context { dialect, pod_namespace: "own", read_only, max_size_limit: 64 << 20 })
-    }
-
-    fn parse(pairs: &[(&str, &str)]) -> Result<Attributes, BadAttribute> {
-        parse_as(Dialect::Native, false, pairs)
-    }
-
-    #[test]
-    fn the_default_update_mode_suits_the_use() {
-        let follows = ("keepCurrentAlways", "true");
-        let mode = |pairs: &[(&str, &str)]| parse(pairs).unwrap().options.update_mode;
-        assert_eq!(mode(&[]), UpdateMode::Rename);
-        assert_eq!(mode(&[follows]), UpdateMode::Atomic);
-        assert_eq!(mode(&[follows, COMMITS[0], COMMITS[1]]), UpdateMode::Rename);
-        assert_eq!(mode(&[follows, ("subPath", "k")]), UpdateMode::InPlace);
-    }
-
-    #[test]
-    fn letter_case_spaces_and_empty_values_do_not_matter() {
-        let untidy = [
-            ("keepCurrentAlways", "\u{feff} TRUE\r\n"),
-            ("updateMode", "inplace "),
-            ("namespace", ""),
-            ("commitChangesOn", " "),
-        ];
-        let tidy = [("keepCurrentAlways", "true"), ("updateMode", "inPlace"), ("namespace", "own")];
-        assert_eq!(parse(&untidy).unwrap().options, parse(&tidy).unwrap().options);
-    }
-
-    #[test]
-    fn an_unknown_attribute_gets_the_name_that_was_meant() {
-        for (typed, meant) in [
-            ("configmap", "configMap"),
-            ("configMapName", "configMap"),
-            ("name", "configMap"),
-            ("keepCurrent", "keepCurrentAlways"),
-            ("commitOn", "commitChangesOn"),
-            ("sub_path", "subPath"),
-            ("namespace ", "namespace"),
-        ] {
-            let error = parse(&[(typed, "x")]).unwrap_err();
-            assert_eq!(error.0, format!("unknown attribute {typed:?}; the nearest valid name is {meant}"));
-        }
-    }
-
-    #[test]
-    fn what_warm_metal_let_pass_only_warns_under_its_name() {
-        let pairs = [("other", "x"), COMMITS[0], COMMITS[1]];
-        let parsed = parse_as(Dialect::WarmMetal, true, &pairs).unwrap();
-        assert_eq!((parsed.warnings.len(), parsed.options.commit), (2, None));
-        assert!(parse_as(Dialect::Native, true, &COMMITS).is_err());
-    }
-
-    #[test]
-    fn limits_are_stated() {
-        let names: Vec<_> = (0..64).map(|n| n.to_string()).collect();
-        let many: Vec<_> = names.iter().map(|name| (name.as_str(), "")).collect();
-        assert!(parse_as(Dialect::WarmMetal, false, &many).unwrap_err().0.contains("64 attributes at most"));
-        assert!(parse(&[("subPath", &"x".repeat(1025))]).unwrap_err().0.contains("shorten it to 1024"));
-        assert!(parse(&[("sizeLimit", "0")]).unwrap_err().0.contains("16Ki or more"));
-    }
-
-    proptest! {
-        #![proptest_config(seeded(512))]
-        #[test]
-        fn any_input_gives_options_or_one_line(name in prop::sample::select(&NAMES[..]), value in "(?s).{0,30}|[{},*a\\[\\]]{0,600}") {
-            if let Err(error) = parse(&[COMMITS[0], COMMITS[1], (name, &value)]) {
-                prop_assert!(!error.0.contains(char::is_control) && error.0.len() < 1000, "{error}");
-            }
-        }
-    }
 }

@@ -1,0 +1,134 @@
+//! Label selectors, as `kubectl --selector` takes them.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::is_object_name;
+use super::text::quoted;
+
+/// Two that ask the same in other words are equal, so that they share a watch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Selector(BTreeSet<Requirement>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Requirement {
+    label: String,
+    negated: bool,
+    /// Without any, the label need only exist.
+    values: BTreeSet<String>,
+}
+
+impl TryFrom<String> for Selector {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let mut in_list = false;
+        let between_terms = |c: char| {
+            in_list = (in_list || c == '(') && c != ')';
+            c == ',' && !in_list
+        };
+        let parse = |term: &str| {
+            Requirement::parse(term).ok_or_else(|| {
+                format!("{} is no label requirement; write terms such as app=shop,tier in (a,b),!legacy", quoted(term))
+            })
+        };
+        text.split(between_terms)
+            .map(str::trim)
+            .filter(|term| !term.is_empty())
+            .map(parse)
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+}
+
+impl Selector {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Requirement {
+    fn parse(term: &str) -> Option<Self> {
+        let (label, negated, values) =
+            if let Some((head, list)) = term.strip_suffix(')').and_then(|term| term.split_once('(')) {
+                let (label, operator) = head.trim_end().rsplit_once(char::is_whitespace)?;
+                let negated = ["in", "notin"].iter().position(|word| word.eq_ignore_ascii_case(operator))? == 1;
+                (label, negated, list.split(',').collect())
+            } else if let Some((label, value)) = term.split_once("!=") {
+                (label, true, vec![value])
+            } else if let Some((label, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
+                (label, false, vec![value])
+            } else {
+                (term.strip_prefix('!').unwrap_or(term), term.starts_with('!'), Vec::new())
+            };
+        let (label, values) = (label.trim(), values.into_iter().map(|value| value.trim().to_owned()));
+        let values: BTreeSet<_> = values.collect();
+        let (prefix, name) = label.split_once('/').unwrap_or(("a", label));
+        let valid =
+            is_object_name(prefix) && !name.is_empty() && is_word(name) && values.iter().all(|value| is_word(value));
+        valid.then(|| Self { label: label.into(), negated, values })
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    let mark = |c: char| "-_.".contains(c);
+    text.len() <= 63 && text.chars().all(|c| c.is_ascii_alphanumeric() || mark(c)) && text.trim_matches(mark) == text
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let term = |Requirement { label, negated, values }: &Requirement| {
+            let (not, list) = (if *negated { "!" } else { "" }, Vec::from_iter(values.iter().cloned()).join(","));
+            match values.len() {
+                0 => format!("{not}{label}"),
+                1 => format!("{label}{not}={list}"),
+                _ => format!("{label} {} ({list})", if *negated { "notin" } else { "in" }),
+            }
+        };
+        f.write_str(&self.0.iter().map(term).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl From<Selector> for String {
+    fn from(selector: Selector) -> Self {
+        selector.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::content::testing::seeded;
+
+    fn parse(text: &str) -> Result<Selector, String> {
+        text.to_owned().try_into()
+    }
+
+    #[test]
+    fn every_form_has_one_spelling() {
+        let selector = parse(" tier IN (b, a) , !old,app == shop,x.io/y,env notin (dev),z!=,").unwrap();
+        assert_eq!(selector.to_string(), "app=shop,env!=dev,!old,tier in (a,b),x.io/y,z!=");
+    }
+
+    #[test]
+    fn a_mistake_is_quoted() {
+        for text in ["app: shop", "a=b c", "a in b", "a in (b", "=b", "a=b&watch=1", "!a=b", "a/b/c", "a=-b"] {
+            assert!(parse(text).unwrap_err().starts_with(&format!("{text:?} is no label")), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2048))]
+        #[test]
+        fn what_is_stored_reads_back(text in "([ab=!, ()]| in | notin ){0,9}") {
+            if let Ok(selector) = parse(&text) {
+                prop_assert_eq!(parse(&selector.to_string()), Ok(selector));
+            }
+        }
+    }
+}
