@@ -1,11 +1,12 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: demo test lint unit e2e soak up down binary manifests
+.PHONY: demo test lint unit e2e soak bench up down binary manifests
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SCRIPTS := .ci/run e2e/cluster e2e/demo e2e/suite e2e/tools e2e/lib/*.sh
 RENDER := helm template csi-cm install/chart --namespace csi-cm --kube-version 1.34.0 --set createNamespace=true
+STATIC := -- -C target-feature=+crt-static
 # Runs the rest of the line with a program on PATH, fetching it first if need be.
 with = tools=$$(e2e/tools $(1)); PATH=$$tools:$$PATH;
 
@@ -33,9 +34,18 @@ e2e: up
 soak: up
 	@SOAK=full e2e/suite faults::soak --nocapture
 
+# ONLY=name runs the parts whose name contains it. A whole run draws the README's chart anew.
+bench:
+	@cargo rustc --locked --release --bin csi-cm $(STATIC)
+	@cargo build --locked --profile measure --example bench --example s390-simulator
+	@e2e/cluster down
+	@e2e/cluster up
+	@e2e/cluster install $(TARGET)/release/csi-cm $(TARGET)/measure/examples/s390-simulator
+	@e2e/cluster exec $(TARGET)/measure/examples/bench $(ONLY)
+
 up: binary
 	@e2e/cluster up
-	@e2e/cluster install $(TARGET)/cluster
+	@e2e/cluster install $(TARGET)/debug/examples/{csi-cm-static,s390-simulator}
 
 down:
 	@e2e/cluster down
@@ -43,10 +53,8 @@ down:
 # Only the last link is static, so no dependency is built again for it.
 binary:
 	@echo "==> Building csi-cm (a few minutes the first time)" >&2
-	@cargo rustc --locked --bin csi-cm -- -C target-feature=+crt-static
-	@install -D $(TARGET)/debug/csi-cm $(TARGET)/cluster/csi-cm-static
+	@cargo rustc --locked --example csi-cm-static $(STATIC)
 	@cargo build --locked --example s390-simulator
-	@install $(TARGET)/debug/examples/s390-simulator $(TARGET)/cluster/
 
 manifests:
 	$(call with,helm) $(RENDER) >install/csi-cm.yaml

@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
@@ -13,7 +14,7 @@ use crate::telemetry::start_logging;
 const WORKER_THREADS: usize = 2;
 const BLOCKING_THREADS: usize = 32;
 /// Lets a file that is being written in place be completed.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
+pub const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Logging {
@@ -36,10 +37,14 @@ impl Logging {
     }
 }
 
+pub fn runtime(threads: usize) -> Result<Runtime, Failure> {
+    let runtime =
+        Builder::new_multi_thread().worker_threads(threads).max_blocking_threads(BLOCKING_THREADS).enable_all().build();
+    runtime.map_err(|error| format!("cannot start threads: {error}"))
+}
+
 pub fn serve_until_stopped(serve: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let runtime = builder.worker_threads(WORKER_THREADS).max_blocking_threads(BLOCKING_THREADS).enable_all().build();
-    let runtime = runtime.map_err(|error| format!("cannot start threads: {error}"))?;
+    let runtime = runtime(WORKER_THREADS)?;
     let result = runtime.block_on(async {
         tokio::select! {
             stopped = stop_signal() => stopped.map_err(|error| format!("cannot listen for signals: {error}")),

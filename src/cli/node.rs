@@ -9,15 +9,18 @@ use std::time::Duration;
 use clap::{ArgAction, Args, ValueEnum};
 use futures::future::try_join_all;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::runtime::Handle;
 
-use super::daemon::{Logging, serve_until_stopped};
+use super::daemon::{Logging, SHUTDOWN_PATIENCE, runtime, serve_until_stopped};
 use super::{Failure, KubeletRoot, size};
 use crate::budget::Budget;
 use crate::cluster::{Authorization, Cluster};
-
 use crate::csi::Driver;
 use crate::telemetry::Health;
 use crate::volume::{Bounds, Settings, Volumes, state_folder};
+
+/// Enough that a few volumes on which the kernel makes the driver wait leave threads for the rest.
+const FOLLOWER_THREADS: usize = 8;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -65,16 +68,19 @@ enum AuthorizationMode {
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     arguments.logging.start();
     let _sole_driver = lock_state_folder(&arguments.kubelet_root.path)?;
-    // Each volume keeps two folders open.
+    // Each volume keeps three folders open.
     if let Err(error) =
         getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
     {
         tracing::warn!(%error, "the limit on open files could not be raised");
     }
-    serve_until_stopped(serve(arguments))
+    let followers = runtime(FOLLOWER_THREADS)?;
+    let served = serve_until_stopped(serve(arguments, followers.handle().clone()));
+    followers.shutdown_timeout(SHUTDOWN_PATIENCE);
+    served
 }
 
-async fn serve(arguments: Arguments) -> Result<(), Failure> {
+async fn serve(arguments: Arguments, followers: Handle) -> Result<(), Failure> {
     let (node, root, port) = (&arguments.node_name, &arguments.kubelet_root.path, arguments.http_port);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node, "starting");
     let authorization = match arguments.authorization {
@@ -91,7 +97,7 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
         kubelet_root: root.clone(),
         max_size_limit: arguments.max_size_limit,
         commits: arguments.commits,
-
+        followers,
         rescue: Bounds {
             max_age: Duration::from_secs(arguments.rescue_max_age_days * 86_400),
             max_bytes: arguments.rescue_max_size,

@@ -66,13 +66,18 @@ impl Review {
 
     async fn ask(&self) -> Result<Rights, ApiError> {
         let read = if self.question.config_map.name().is_some() { "get" } else { "list" };
-        if self.question.crosses_namespaces() && !self.allowed(read, None).await? {
-            return Ok(Rights::Nothing);
-        }
-        let granted = !self.question.commits
-            || self.allowed("update", Some("commit")).await?
-            || self.allowed("update", None).await?;
-        Ok(if granted { Rights::All } else { Rights::ReadOnly })
+        let may_read =
+            async { Ok::<_, ApiError>(!self.question.crosses_namespaces() || self.allowed(read, None).await?) };
+        let may_commit = async {
+            Ok(!self.question.commits
+                || self.allowed("update", Some("commit")).await?
+                || self.allowed("update", None).await?)
+        };
+        Ok(match futures::future::try_join(may_read, may_commit).await? {
+            (false, _) => Rights::Nothing,
+            (true, false) => Rights::ReadOnly,
+            (true, true) => Rights::All,
+        })
     }
 
     async fn allowed(&self, verb: &str, subresource: Option<&str>) -> Result<bool, ApiError> {

@@ -97,7 +97,7 @@ async fn deliver(client: &kube::Client, event: &Event) {
             tracing::warn!(event = event.metadata.name, %error, "an event could not be written");
             return;
         }
-        tokio::time::sleep(backoff.next_delay().max(error.retry_after)).await;
+        tokio::time::sleep(backoff.next_delay() + error.retry_after).await;
     }
 }
 

@@ -1,6 +1,7 @@
 //! Everything that talks to the API server.
 
 mod access;
+mod client;
 mod coalesce;
 mod commit;
 mod error;
@@ -21,7 +22,6 @@ pub use shares::Shares;
 pub use source::{Observed, Source, Subscription, is_newer};
 
 use crate::budget::Budget;
-use crate::content::text::with_causes;
 use crate::content::{Origin, PodRef};
 use crate::shared::Shared;
 
@@ -36,7 +36,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn new(node: &str, authorization: Authorization, budget: Arc<Budget>) -> Result<Self, ApiError> {
-        let client = client().await?;
+        let client = client::infer().await?;
         let events = Events::start(client.clone(), node);
         Ok(Self { client, authorization, sources: Shared::default(), reviews: Shared::default(), events, budget })
     }
@@ -52,18 +52,4 @@ impl Cluster {
             access::Question::new(pod, name, commits).filter(|_| self.authorization == Authorization::Rbac)?;
         Some(self.reviews.get(question.clone(), || Review::new(self.client.clone(), question)))
     }
-}
-
-/// Finds the API server without contacting it, so that a role also starts during an outage.
-async fn client() -> Result<kube::Client, ApiError> {
-    let not_found = |error: kube::Error| {
-        ApiError::unanswered(format!(
-            "cannot find the API server; run in a pod, or set KUBECONFIG: {}",
-            with_causes(&error)
-        ))
-    };
-    let mut config = kube::Config::infer().await.map_err(kube::Error::InferConfig).map_err(not_found)?;
-    // Callers retry, because only they know their deadline and whether a repeat is safe.
-    config.default_retry = false;
-    kube::Client::try_from(config).map_err(not_found)
 }

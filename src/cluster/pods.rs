@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use kube::api::ListParams;
+use kube::api::{GetParams, ListParams};
 
 use super::error::timed;
 use super::{ApiError, Cluster};
@@ -14,8 +14,14 @@ impl Cluster {
     /// The parts of the volume that containers mount with their own `subPath`, which the kubelet does not tell.
     pub async fn sub_paths(&self, pod: &PodRef, volume: &str) -> Result<Vec<String>, ApiError> {
         let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
+        // Mounts never change, so the API server's cache will do if it has this very pod.
+        let found = match timed(pods.get_with(&pod.name, &GetParams::any())).await {
+            Ok(cached) if cached.metadata.uid.as_ref() == Some(&pod.uid) => Some(cached),
+            Err(error) if error.code != Some(404) => return Err(error),
+            _ => timed(pods.get_opt(&pod.name)).await?,
+        };
         // A static pod may have no object yet.
-        let Some(spec) = timed(pods.get_opt(&pod.name)).await?.and_then(|pod| pod.spec) else { return Ok(Vec::new()) };
+        let Some(spec) = found.and_then(|pod| pod.spec) else { return Ok(Vec::new()) };
         let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
         let mounts = containers.flat_map(|container| container.volume_mounts.iter().flatten());
         let paths =
@@ -31,7 +37,7 @@ pub struct NodePods {
 
 impl NodePods {
     pub async fn new(node: &str) -> Result<Self, ApiError> {
-        Ok(Self { api: Api::all(super::client().await?), node: node.into() })
+        Ok(Self { api: Api::all(super::client::infer().await?), node: node.into() })
     }
 
     /// The node's pods that have not finished, by the UID under which the kubelet knows them.

@@ -72,7 +72,7 @@ impl Source {
             Choice::Selector(selector) => ListParams::default().labels(&selector.to_string()).limit(PAGE_SIZE),
         };
         Self {
-            scope: Scope { api: Api::namespaced(client, &origin.namespace), selection },
+            scope: Scope::new(Api::namespaced(client, &origin.namespace), selection),
             origin,
             latest: watch::Sender::default(),
             read: Coalesced::default(),
@@ -84,6 +84,14 @@ impl Source {
 
     pub fn observed(&self) -> Observed {
         self.latest.borrow().observed.clone()
+    }
+
+    /// The ConfigMap, if it exists and an open watch keeps it current.
+    pub fn watched(&self) -> Option<Arc<Snapshot>> {
+        match self.observed() {
+            Observed::Present(snapshot) if self.scope.is_watched() => Some(snapshot),
+            _ => None,
+        }
     }
 
     /// When the latest news came.

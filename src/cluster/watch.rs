@@ -1,22 +1,28 @@
 //! Lists objects, and then follows them. Whatever goes wrong, it lists again.
 
 use std::fmt::{Debug, Display};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 
 use super::ApiError;
 use super::error::timed;
 use crate::content::pace::Backoff;
+use crate::shared::lock;
 use crate::telemetry::METRICS;
 
 /// A healthy watch gets a bookmark each minute.
 const LONGEST_SILENCE: Duration = Duration::from_secs(75);
 /// A watch that ends sooner than this has failed, and is not reopened at once.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+
+/// After an outage every node lists again. Taking turns, they ask no faster than the server answers.
+static RELISTS: Semaphore = Semaphore::const_new(4);
 
 pub enum Change<K> {
     Applied(K),
@@ -35,10 +41,20 @@ pub trait Observer<K>: Display + Sync {
 /// Which objects.
 pub struct Scope<K> {
     pub api: Api<K>,
-    pub selection: ListParams,
+    selection: ListParams,
+    /// Lives while a watch is open.
+    open_watch: Mutex<Weak<()>>,
 }
 
 impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Scope<K> {
+    pub fn new(api: Api<K>, selection: ListParams) -> Self {
+        Self { api, selection, open_watch: Mutex::default() }
+    }
+
+    pub fn is_watched(&self) -> bool {
+        lock(&self.open_watch).strong_count() > 0
+    }
+
     /// Only one page, of the selection's limit, is in memory at a time. Returns the list's version.
     pub async fn list(&self, mut each: impl FnMut(K) -> Result<(), ApiError>) -> Result<String, ApiError> {
         let mut selection = self.selection.clone();
@@ -53,10 +69,13 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Scope<K> {
     }
 
     pub async fn keep_watching(&self, observer: &impl Observer<K>, mut since: Instant) {
-        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
         let mut last_failure = String::new();
         loop {
-            let error = match observer.relist(since).await {
+            let turn = if last_failure.is_empty() { None } else { Some(RELISTS.acquire().await) };
+            let listed = observer.relist(since).await;
+            drop(turn);
+            let error = match listed {
                 Ok(version) => {
                     let started = Instant::now();
                     let error = self.watch_until_it_fails(observer, version).await;
@@ -73,7 +92,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Scope<K> {
                 last_failure = error.to_string();
             }
             since = Instant::now();
-            tokio::time::sleep(backoff.next_delay().max(error.retry_after)).await;
+            tokio::time::sleep(backoff.next_delay() + error.retry_after).await;
         }
     }
 
@@ -94,6 +113,8 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Scope<K> {
         let options = WatchParams { label_selector, field_selector, ..WatchParams::default() };
         let options = options.timeout(fastrand::u32(200..290));
         let mut events = std::pin::pin!(timed(self.api.watch(&options, version)).await?);
+        let open = Arc::new(());
+        *lock(&self.open_watch) = Arc::downgrade(&open);
         loop {
             let silent = |_| ApiError::unanswered(format!("the watch was silent for {LONGEST_SILENCE:?}"));
             let Some(event) = tokio::time::timeout(LONGEST_SILENCE, events.next()).await.map_err(silent)? else {

@@ -85,17 +85,13 @@ impl Dir {
         Ok(folder)
     }
 
-    /// Returns the inode number. A failure leaves no part of the file.
-    pub fn create_file(&self, name: &str, bytes: &[u8], permissions: Permissions) -> io::Result<u64> {
+    /// A failure leaves no part of the file.
+    pub fn create_file(&self, name: &str, bytes: &[u8], permissions: Permissions) -> io::Result<File> {
         interruption::point()?;
         let flags = GUARDS | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
         let mut file = File::from(fcntl::openat(&self.0, name, flags, Mode::S_IRUSR)?);
-        let mut fill = || {
-            file.write_all(bytes)?;
-            permissions.apply(&file)?;
-            Ok(stat::fstat(&file)?.st_ino)
-        };
-        fill().inspect_err(|_| drop(self.remove(name)))
+        let filled = file.write_all(bytes).and_then(|()| permissions.apply(&file));
+        filled.map(|()| file).inspect_err(|_| drop(self.remove(name)))
     }
 
     /// The caller checks what kind of file it got.

@@ -3,7 +3,8 @@
 //! Each name is a link to `..data/<name>`, and `..data` is a link to the folder of the current generation. A reader
 //! that has just resolved `..data` may be paused before it opens its file, so earlier generations stay for a moment.
 
-use std::collections::VecDeque;
+use std::cell::LazyCell;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,8 @@ use super::{Dir, Kind, Layout, Tree};
 use crate::content::{Key, Values};
 
 const CURRENT: &str = "..data";
+const NEXT: &str = "next";
+const NEXT_LINK: &str = "next-link";
 const GRACE: Duration = Duration::from_secs(2);
 const MOST_RETIRED: usize = 64;
 /// What the kernel keeps for each name in a folder.
@@ -23,6 +26,9 @@ const NAME_COST: u64 = 256;
 pub struct Generations {
     /// Oldest first.
     retired: VecDeque<Retired>,
+    current: Option<String>,
+    /// The next generation's name and empty folder. Its link is ready too.
+    prepared: Option<(String, Dir)>,
 }
 
 struct Retired {
@@ -48,7 +54,28 @@ impl Generations {
     pub fn recover(tree: &Tree, now: Instant) -> io::Result<Self> {
         let current = tree.data.link_target(CURRENT);
         let names = tree.data.names()?.into_iter().filter(|name| is_generation(name) && Some(name) != current.as_ref());
-        Ok(Self { retired: names.map(|name| Retired { name, since: now, cost: 0 }).collect() })
+        let retired = names.map(|name| Retired { name, since: now, cost: 0 }).collect();
+        Ok(Self { retired, current: current.filter(|name| is_generation(name)), prepared: None })
+    }
+
+    pub fn current(&self) -> Option<&String> {
+        self.current.as_ref()
+    }
+
+    /// Does the part of the next switch that need not wait for its content.
+    pub fn prepare(&mut self, tree: &Tree) -> io::Result<()> {
+        self.prepared = Some(self.take_prepared(tree)?);
+        Ok(())
+    }
+
+    fn take_prepared(&mut self, tree: &Tree) -> io::Result<(String, Dir)> {
+        if let Some(prepared) = self.prepared.take() {
+            return Ok(prepared);
+        }
+        let name = format!("..{}.{}", Timestamp::now().strftime("%Y_%m_%d_%H_%M_%S"), fastrand::u32(..));
+        tree.work.remove(NEXT_LINK)?;
+        tree.work.symlink(NEXT_LINK, &name)?;
+        Ok((name, tree.work.create_folder(NEXT, tree.layout.permissions)?))
     }
 
     /// Whether the pod has made a folder where the key's link belongs.
@@ -56,16 +83,16 @@ impl Generations {
         matches!(tree.data.kind(top_name(tree.layout.items.path(key))), Ok(Some(Kind::Folder)))
     }
 
-    /// Shows `values`. Only the `changed` keys are written or removed; the others keep their inodes.
-    pub fn switch(&mut self, tree: &Tree, values: &Values, changed: &[&Key], now: Instant) -> io::Result<()> {
+    /// Shows `values` behind `..data`. Only the `changed` keys are written; the others keep their inodes.
+    pub fn switch(&mut self, tree: &Tree, values: &Values, changed: &BTreeSet<Key>, now: Instant) -> io::Result<()> {
         // 1. Complete the next generation out of sight.
-        let previous = current_generation(&tree.data);
+        let previous = LazyCell::new(|| current_generation(&tree.data));
         let Layout { items, permissions, .. } = &tree.layout;
-        let next = tree.work.create_folder("next", *permissions)?;
+        let (name, next) = self.take_prepared(tree)?;
         let mut cost = 0;
         for (key, value) in values {
             let place = next.make_way(items.path(key), *permissions)?;
-            let unchanged = previous.as_ref().filter(|_| changed.binary_search(&key).is_err());
+            let unchanged = if changed.contains(key) { None } else { previous.as_ref() };
             let earlier = unchanged.and_then(|(_, previous)| previous.find(items.path(key)).ok()?.ok());
             if earlier.is_none_or(|earlier| earlier.hard_link(place.name, &place, place.name).is_err()) {
                 place.create_file(place.name, value.bytes(), tree.layout.permissions(key))?;
@@ -75,30 +102,38 @@ impl Generations {
         }
 
         // 2. Move it in, and point `..data` at it. That rename is the moment of the update.
-        let name = format!("..{}.{}", Timestamp::now().strftime("%Y_%m_%d_%H_%M_%S"), fastrand::u32(..));
-        tree.work.rename("next", &tree.data, &name, RenameFlags::RENAME_NOREPLACE)?;
-        let switched = link(tree, CURRENT, &name);
-        let left_over = if switched.is_ok() { previous.map(|(name, _)| name) } else { Some(name) };
+        tree.work.rename(NEXT, &tree.data, &name, RenameFlags::RENAME_NOREPLACE)?;
+        let switched = tree.work.rename(NEXT_LINK, &tree.data, CURRENT, RenameFlags::empty());
+        let left_over = if switched.is_ok() { self.current.replace(name) } else { Some(name) };
         self.retired.extend(left_over.map(|name| Retired { name, since: now, cost }));
-        switched?;
+        switched
+    }
 
-        // 3. Add and remove the keys' links. One that the pod replaced is mended when its key changes.
-        for &key in changed {
-            let name = top_name(items.path(key));
-            let target = format!("{CURRENT}/{name}");
-            if !values.contains_key(key) && next.kind(name)?.is_none() {
-                tree.data.remove(name)?;
-            } else if tree.data.link_target(name).as_ref() != Some(&target) {
-                link(tree, name, &target)?;
-            }
+    /// Adds and removes the links of these keys after a switch. So one that the pod replaced is mended when its key
+    /// changes.
+    pub fn link_keys(tree: &Tree, keys: &BTreeSet<Key>, shown: &BTreeSet<&Key>) -> io::Result<()> {
+        let top_name = |key| top_name(tree.layout.items.path(key));
+        let needed: BTreeSet<_> = shown.iter().copied().map(top_name).collect();
+        for name in keys.iter().map(top_name) {
+            if needed.contains(name) { Self::mend_link(tree, name)? } else { tree.data.remove(name)? }
         }
-        self.prune(tree, MOST_RETIRED, now)
+        Ok(())
+    }
+
+    fn mend_link(tree: &Tree, name: &str) -> io::Result<()> {
+        let target = format!("{CURRENT}/{name}");
+        if tree.data.link_target(name).as_ref() == Some(&target) {
+            return Ok(());
+        }
+        tree.work.remove("link")?;
+        tree.work.symlink("link", &target)?;
+        tree.work.rename("link", &tree.data, name, RenameFlags::empty())
     }
 
     /// Removes the generations whose time is up, and all but the newest `kept`.
     pub fn prune(&mut self, tree: &Tree, kept: usize, now: Instant) -> io::Result<()> {
         while let Some(oldest) = self.retired.front() {
-            if self.retired.len() <= kept && now < oldest.since + GRACE {
+            if self.retired.len() <= kept.min(MOST_RETIRED) && now < oldest.since + GRACE {
                 break;
             }
             tree.data.remove_all(&oldest.name)?;
@@ -119,10 +154,4 @@ impl Generations {
 
 fn top_name(path: &str) -> &str {
     path.split_once('/').map_or(path, |(top, _)| top)
-}
-
-fn link(tree: &Tree, name: &str, target: &str) -> io::Result<()> {
-    tree.work.remove("link")?;
-    tree.work.symlink("link", target)?;
-    tree.work.rename("link", &tree.data, name, RenameFlags::empty())
 }

@@ -43,7 +43,12 @@ impl Dir {
             Ok(file) => file,
             Err(other) => return Ok((other, None)),
         };
-        if !lease.take(&file)? {
+        // The kernel tells of a close before it has ended, and may have paused the writer to run the driver.
+        let after_yielding = || {
+            std::thread::yield_now();
+            lease.take(&file)
+        };
+        if !lease.take(&file)? && !after_yielding()? {
             return Ok((Found::Busy, None));
         }
         let found = match known {

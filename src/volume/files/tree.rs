@@ -5,7 +5,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -128,6 +128,12 @@ impl Tree {
         self.written.get()
     }
 
+    /// The same without asking the kernel, so it may be too much.
+    pub fn occupied_at_most(&self, newly_written: u64) -> u64 {
+        self.written.update(|written| written.saturating_add(newly_written));
+        self.written.get()
+    }
+
     /// Writes a file of a tree that no pod sees yet.
     pub fn add(&self, key: &Key, value: &Value) -> io::Result<()> {
         let place = self.make_way(key)?;
@@ -137,7 +143,8 @@ impl Tree {
     /// Makes `name` in `work` hold the key's next value, or nothing. Returns the inode number.
     pub fn stage(&self, name: &str, key: &Key, value: Option<&Value>) -> io::Result<Option<u64>> {
         self.work.remove(name)?;
-        value.map(|value| self.work.create_file(name, value.bytes(), self.layout.permissions(key))).transpose()
+        let Some(value) = value else { return Ok(None) };
+        Ok(Some(self.work.create_file(name, value.bytes(), self.layout.permissions(key))?.metadata()?.ino()))
     }
 
     /// Replaces the file whole, whatever the pod did to it.

@@ -6,6 +6,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tracing::Instrument;
 
@@ -69,14 +70,14 @@ pub struct Membership {
 }
 
 impl SharedCopy {
-    fn start(&self, mirror: Mirror, since: Instant) {
+    fn start(&self, runtime: &Handle, mirror: Mirror, since: Instant) {
         let (link, places) = (Link::new(self.reporter.clone(), since), self.places.clone());
         let mut owner = Owner { link, stage: self.stage.subscribe(), hints: None };
         let own = async move {
             drop(owner.run(Engine::Mirror(mirror.into())).await);
             blocking(move || discard_copy(&places)).await;
         };
-        tokio::spawn(own.instrument(tracing::error_span!(parent: None, "copy", id = self.id)));
+        runtime.spawn(own.instrument(tracing::error_span!(parent: None, "copy", id = self.id)));
     }
 
     /// A new pod must find what was read for it, or something newer.
@@ -125,7 +126,7 @@ impl Volumes {
         };
         let record = Arc::new(Record { copy: Some(copy.id.clone()), ..record });
         let running = enrol(target, record, &copy, &slot, charge);
-        new_mirror.into_iter().for_each(|mirror| copy.start(mirror, since));
+        new_mirror.into_iter().for_each(|mirror| copy.start(&self.settings.followers, mirror, since));
         Ok(running)
     }
 
@@ -152,7 +153,7 @@ impl Volumes {
             lock(&self.running)
                 .insert(target.id.clone(), Arc::new(enrol(target, record.clone(), &copy, &slot, charge)));
         }
-        slot.insert(copy).start(mirror, since);
+        slot.insert(copy).start(&self.settings.followers, mirror, since);
         Ok(())
     }
 

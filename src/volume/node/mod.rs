@@ -19,6 +19,7 @@ use std::{fs, io};
 pub use error::Error;
 pub use publish::Request;
 pub use status::Status;
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tracing::Instrument;
 
@@ -38,6 +39,8 @@ pub struct Settings {
     /// Whether the driver has the right to write ConfigMaps.
     pub commits: bool,
     pub rescue: Bounds,
+    /// Runs the owners of volumes that never commit, which do their file work in line.
+    pub followers: Handle,
 }
 
 pub struct Volumes {
@@ -115,12 +118,13 @@ impl Volumes {
                 .inspect_err(|error| tracing::warn!(%error, "edits are polled for; raise fs.inotify.max_user_watches"))
                 .ok()
         });
+        let runtime = if options.commit.is_some() { Handle::current() } else { self.settings.followers.clone() };
         let (sender, stage) = watch::channel(stage);
         lock(&self.running).insert(
             id.clone(),
             Arc::new(Running { target, record, progress: link.reporter.progress.clone(), home: Home::Own(sender) }),
         );
-        tokio::spawn(self.clone().supervise(id, Owner { link, stage, hints }, engine).instrument(span.clone()));
+        runtime.spawn(self.clone().supervise(id, Owner { link, stage, hints }, engine).instrument(span.clone()));
     }
 
     async fn supervise(self: Arc<Self>, id: String, mut owner: Owner, mut engine: Engine) {

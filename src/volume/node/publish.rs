@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use super::{Error, Home, Running, Volumes, discard, mount_tmpfs};
 use crate::budget::footprint;
-use crate::cluster::{Observed, Rights, Severity};
+use crate::cluster::{ApiError, Observed, Rights, Severity, Source};
 use crate::content::items::path_names;
 use crate::content::text::nearest;
 use crate::content::{Key, PodRef, Values};
@@ -83,7 +83,7 @@ impl Volumes {
         let failed = |doing: String| move |cause| Error::Api { doing, cause };
         let (rights, observed, sub_paths) = tokio::join!(
             async { Ok(if let Some(review) = &review { review.rights(started).await?.0 } else { Rights::All }) },
-            source.refresh(started),
+            read(&source, &attributes.options, started),
             async {
                 if attributes.replaces_files() {
                     self.cluster.sub_paths(&pod, &target.name).await
@@ -213,6 +213,14 @@ impl Volumes {
                 tracing::warn!(pod = %record.pod, volume = record.name, %error, "a failed publish could not be undone");
             }
         })
+    }
+}
+
+/// A volume that follows starts from the node's watch, as the built-in volume does. No pod fails on a watch's word.
+async fn read(source: &Source, options: &Options, since: Instant) -> Result<Observed, ApiError> {
+    match source.watched().filter(|snapshot| options.follows && options.project(snapshot).missing.is_none()) {
+        Some(snapshot) => Ok(Observed::Present(snapshot)),
+        None => source.refresh(since).await,
     }
 }
 

@@ -1,12 +1,19 @@
 //! Runs a volume that never commits.
 
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::{Owner, Stage, sleep_until};
-use crate::content::pace::Backoff;
-use crate::shared::{blocking, lock};
+use crate::content::pace::{Backoff, between};
+use crate::shared::lock;
 use crate::volume::notice::{Notice, SyncError};
 use crate::volume::sync::{Mirror, Remote};
+
+/// Chores wait while an update is going round the node's volumes, but not for ever.
+const LULL: Duration = Duration::from_millis(10);
+const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(1);
+
+static LAST_UPDATE: Mutex<Option<Instant>> = Mutex::new(None);
 
 pub async fn run(owner: &mut Owner, mut volume: Box<Mirror>) -> Box<Mirror> {
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
@@ -21,13 +28,11 @@ pub async fn run(owner: &mut Owner, mut volume: Box<Mirror>) -> Box<Mirror> {
         };
         let version = version.filter(|version| shown_version.as_ref() != Some(version) || volume.is_behind());
         if version.is_some() || wake.is_some() || (owner.link.watches() && shown_version.is_none()) {
-            let (heard_at, next) = (owner.link.source().heard_at(), version.as_ref().map(|_| remote));
-            let result;
-            (volume, result) = blocking(move || {
-                let result = pass(&mut volume, next);
-                (volume, result)
-            })
-            .await;
+            let heard_at = owner.link.source().heard_at();
+            if version.is_some() && shown_version.is_some() {
+                *lock(&LAST_UPDATE) = Some(Instant::now());
+            }
+            let result = pass(&mut volume, version.as_ref().map(|_| remote));
             owner.link.report_error(result.as_ref().err());
             wake = match result {
                 Ok((notices, wake)) => {
@@ -48,10 +53,22 @@ pub async fn run(owner: &mut Owner, mut volume: Box<Mirror>) -> Box<Mirror> {
         tokio::select! {
             () = owner.link.changed() => {}
             Ok(()) = owner.stage.changed() => {}
-            () = sleep_until(wake) => {}
+            () = sleep_until_lull(wake) => {}
         }
     }
     volume
+}
+
+async fn sleep_until_lull(due: Option<Instant>) {
+    let mut wake = due;
+    loop {
+        sleep_until(wake).await;
+        let (last_update, now) = (*lock(&LAST_UPDATE), Instant::now());
+        if last_update.is_none_or(|at| now > at + LULL) || due.is_some_and(|due| now > due + LONGEST_POSTPONEMENT) {
+            return;
+        }
+        wake = Some(now + between(LULL * 2, LULL * 10));
+    }
 }
 
 fn pass(volume: &mut Mirror, next: Option<Remote>) -> Result<(Vec<Notice>, Option<Instant>), SyncError> {

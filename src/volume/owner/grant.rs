@@ -36,6 +36,10 @@ impl Grant {
         self.last.filter(|&(_, asked)| asked >= since).map(|(rights, _)| rights)
     }
 
+    pub fn review(&self) -> Arc<Review> {
+        self.review.clone()
+    }
+
     /// Asks ahead of time, unless there is an answer from `since` or later.
     pub fn demand(&mut self, since: Instant) {
         if self.rights_since(since).is_none() {
@@ -65,7 +69,7 @@ impl Grant {
                 (rights != before).then_some(rights)
             }
             Err(error) => {
-                self.ask_at = Instant::now() + self.backoff.next_delay().max(error.retry_after);
+                self.ask_at = Instant::now() + self.backoff.next_delay() + error.retry_after;
                 if self.failure.is_none() {
                     tracing::warn!(%error, "the pod's access cannot be checked");
                 }
@@ -73,6 +77,26 @@ impl Grant {
                 None
             }
         }
+    }
+}
+
+/// The look at the pod's rights that must precede a commit.
+#[derive(Clone)]
+pub struct Check {
+    pub review: Option<Arc<Review>>,
+    pub since: Instant,
+}
+
+impl Check {
+    /// Asks in the background, so that the answer is there when it is needed.
+    pub fn begin(self) {
+        tokio::spawn(async move { self.denied_at().await });
+    }
+
+    pub async fn denied_at(&self) -> Result<Option<Instant>, ApiError> {
+        let Some(review) = &self.review else { return Ok(None) };
+        let (rights, asked) = review.rights(self.since).await?;
+        Ok((rights != Rights::All).then_some(asked))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Reporter;
-use super::grant::{self, Grant, ago};
+use super::grant::{self, Check, Grant, ago};
 use crate::cluster::{ApiError, Observed, Rights, Source, Subscription};
 use crate::shared::lock;
 use crate::telemetry::METRICS;
@@ -72,6 +72,10 @@ impl Link {
 
     pub fn rights_since(&self, since: Instant) -> Option<Rights> {
         self.grant.as_ref().map_or(Some(Rights::All), |grant| grant.rights_since(since))
+    }
+
+    pub fn check_rights(&self, since: Instant) -> Check {
+        Check { review: self.grant.as_ref().map(Grant::review), since }
     }
 
     pub fn demand_rights(&mut self, since: Instant) {

@@ -1,8 +1,11 @@
 //! The task that owns one volume. It waits for news, and hands it to the volume's sync rules.
 //!
-//! Owners share no lock, and their file work runs on blocking threads, so a slow volume delays no other.
+//! Owners share no lock, and their file work stays off the threads that serve the network, so a slow volume delays no
+//! other. One that commits waits for the disk, and hands each pass to a blocking thread. One that only follows writes
+//! to memory in less time than that handover takes, so it lives on a runtime of its own kind.
 
 mod committing;
+mod courier;
 mod following;
 mod grant;
 mod link;
@@ -49,7 +52,7 @@ impl Owner {
     pub async fn run(&mut self, engine: Engine) -> Engine {
         match engine {
             Engine::Mirror(volume) => Engine::Mirror(following::run(self, volume).await),
-            Engine::WriteBack(volume) => Engine::WriteBack(committing::run(self, volume).await),
+            Engine::WriteBack(volume) => Engine::WriteBack(Box::pin(committing::run(self, volume)).await),
         }
     }
 }

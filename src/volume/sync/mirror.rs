@@ -15,6 +15,8 @@ use crate::volume::options::{Projection, UpdateMode};
 use crate::volume::store::{Durability, Journal, Journaled};
 
 const FOLDER_RECHECK: Duration = Duration::from_secs(2);
+/// How long the chores after a quick switch wait, so that all other volumes get the update first.
+const CHORES_DELAY: Duration = Duration::from_millis(50);
 /// While the pod may be holding replaced files open.
 const CHARGE_RECHECK: Duration = Duration::from_secs(60);
 
@@ -24,6 +26,8 @@ struct Written {
     keys: BTreeMap<Key, Digest>,
     /// Keys whose write has begun, and may or may not have ended.
     unsure: BTreeSet<Key>,
+    /// A quick switch is journalled afterwards. If `..data` leads elsewhere, one came between.
+    generation: Option<String>,
 }
 
 impl Journaled for Written {
@@ -37,10 +41,7 @@ impl Journaled for Written {
 
 impl Written {
     fn of(values: &Values) -> Self {
-        Self {
-            keys: values.iter().map(|(key, value)| (key.clone(), value.digest())).collect(),
-            unsure: BTreeSet::new(),
-        }
+        Self { keys: values.iter().map(|(key, value)| (key.clone(), value.digest())).collect(), ..Self::default() }
     }
 
     fn differing_keys(&self, values: &Values) -> BTreeSet<Key> {
@@ -61,6 +62,8 @@ pub struct Mirror {
     blocked: BTreeSet<Key>,
     /// These are reported once each, and again only after they were over.
     standing: Vec<Notice>,
+    /// When the chores after quick switches are due, and the keys that were switched.
+    chores: Option<(Instant, BTreeSet<Key>)>,
 }
 
 impl Mirror {
@@ -70,11 +73,15 @@ impl Mirror {
         if !parts.charge.try_grow(if options.follows { synced_cost(content, 0) } else { fixed_cost(content) }) {
             return Err(SyncError::Budget);
         }
-        let (written, mut journal) = (Written::of(values), Journal::new(journal_path(&parts)));
+        let (mut written, mut journal) = (Written::of(values), Journal::new(journal_path(&parts)));
+        let mut generations = Generations::default();
         let tree = Tree::create(&parts.places.tmpfs, parts.layout(), |tree| {
             match options.update_mode {
                 UpdateMode::Atomic => {
-                    Generations::default().switch(tree, values, &values.keys().collect::<Vec<_>>(), now)?
+                    let all = values.keys().cloned().collect();
+                    generations.switch(tree, values, &all, now)?;
+                    written.generation = generations.current().cloned();
+                    Generations::link_keys(tree, &all, &values.keys().collect())?
                 }
                 UpdateMode::Rename => values.iter().try_for_each(|(key, value)| tree.add(key, value))?,
                 UpdateMode::InPlace => {
@@ -87,26 +94,31 @@ impl Mirror {
         Ok(Self {
             parts,
             tree,
-            generations: Generations::default(),
+            generations,
             written,
             journal,
             content,
             blocked: BTreeSet::new(),
             standing: Vec::new(),
+            chores: None,
         })
     }
 
     pub fn open(mut parts: Parts, now: Instant) -> Result<Self, SyncError> {
         let tree = Tree::open(&parts.places.tmpfs, parts.layout())?;
         // Without its journal the volume writes every key again, which costs only the pod's scratch edits.
-        let (journal, written) = match Journal::load(journal_path(&parts)) {
+        let (journal, mut written) = match Journal::load(journal_path(&parts)) {
             Ok(loaded) if !loaded.damaged => (loaded.journal, loaded.state),
             _ => (Journal::new(journal_path(&parts)), Written::default()),
         };
+        let generations = Generations::recover(&tree, now)?;
+        if written.generation.is_some() && written.generation.as_ref() != generations.current() {
+            written.unsure.extend(written.keys.keys().cloned());
+        }
         let content = parts.record.footprint;
         parts.charge.set(fixed_cost(content));
         Ok(Self {
-            generations: Generations::recover(&tree, now)?,
+            generations,
             parts,
             tree,
             written,
@@ -114,13 +126,15 @@ impl Mirror {
             content,
             blocked: BTreeSet::new(),
             standing: Vec::new(),
+            chores: None,
         })
     }
 
     /// As with the built-in volume, an update that lacks a required key is held back whole.
     pub fn follow(&mut self, snapshot: &Snapshot, now: Instant) -> Result<Vec<Notice>, SyncError> {
         let Projection { files, missing, clashes } = self.parts.record.options.project(snapshot);
-        let mut notices = if missing.is_none() { self.show(&files, now)? } else { Vec::new() };
+        let mut notices =
+            if missing.is_some() || self.switch_quickly(&files, now) { Vec::new() } else { self.show(&files, now)? };
         let standing = Notice::of_projection(missing, clashes);
         notices.extend(standing.iter().filter(|notice| !self.standing.contains(notice)).cloned());
         self.standing = standing;
@@ -153,14 +167,51 @@ impl Mirror {
         })
     }
 
+    /// The usual update, in which only values change, in five system calls. All else is left for `tidy`. Returns
+    /// false if the update needs the long way, which also deals with any failure.
+    fn switch_quickly(&mut self, values: &Values, now: Instant) -> bool {
+        let Written { keys, unsure, generation } = &self.written;
+        if generation.is_none() || !unsure.is_empty() || !keys.keys().eq(values.keys()) {
+            return false;
+        }
+        let (content, changed) = (footprint(values.values()), self.written.differing_keys(values));
+        let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
+        let switched = !changed.is_empty()
+            && self.parts.charge.try_grow(self.cost(content, self.tree.occupied_at_most(0) + incoming))
+            && self.generations.switch(&self.tree, values, &changed, now).is_ok();
+        if switched {
+            self.tree.occupied_at_most(incoming);
+            self.note_shown(values, content);
+            self.chores.get_or_insert((now + CHORES_DELAY, BTreeSet::new())).1.extend(changed);
+        }
+        switched
+    }
+
+    fn note_shown(&mut self, values: &Values, content: u64) {
+        self.written = Written { generation: self.generations.current().cloned(), ..Written::of(values) };
+        self.content = content;
+    }
+
+    /// A key that has a folder in its way is left to the long way, which reports it.
+    fn do_chores(&mut self) -> Result<(), SyncError> {
+        let Some((_, mut keys)) = self.chores.clone() else { return Ok(()) };
+        let blocked: Vec<_> = keys.extract_if(.., |key| self.is_blocked(key)).collect();
+        self.written.unsure.extend(blocked);
+        Generations::link_keys(&self.tree, &keys, &self.written.keys.keys().collect())?;
+        self.journal.save(&self.written, Durability::Cached)?;
+        self.chores = None;
+        Ok(())
+    }
+
     fn show(&mut self, values: &Values, now: Instant) -> Result<Vec<Notice>, SyncError> {
+        self.do_chores()?;
         let (content, mut changed) = (footprint(values.values()), self.written.differing_keys(values));
         let blocked: BTreeSet<_> =
             changed.extract_if(.., |key| values.contains_key(key) && self.is_blocked(key)).collect();
         if !changed.is_empty() {
             self.generations.prune(&self.tree, usize::MAX, now)?;
             let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
-            if !self.parts.charge.try_grow(self.cost(content, incoming)) {
+            if !self.parts.charge.try_grow(self.cost(content, self.tree.still_occupied(0) + incoming)) {
                 return Err(SyncError::Budget);
             }
             self.written.unsure.extend(changed.iter().cloned());
@@ -174,8 +225,8 @@ impl Mirror {
             self.tree.still_occupied(incoming);
             written?;
         }
-        self.written = Written { unsure: blocked.clone(), ..Written::of(values) };
-        self.content = content;
+        self.note_shown(values, content);
+        self.written.unsure.clone_from(&blocked);
         self.journal.save(&self.written, Durability::Cached)?;
         let earlier = std::mem::replace(&mut self.blocked, blocked);
         Ok(self.blocked.difference(&earlier).cloned().map(Notice::FolderInTheWay).collect())
@@ -183,7 +234,7 @@ impl Mirror {
 
     /// Whether it is worth following the same version again.
     pub fn is_behind(&self) -> bool {
-        !self.blocked.is_empty()
+        !self.written.unsure.is_empty()
     }
 
     /// Drops earlier generations and settles the charge. Returns when to look again.
@@ -191,10 +242,22 @@ impl Mirror {
         if !self.parts.record.options.follows {
             return Ok(None);
         }
-        let kept = if self.parts.charge.try_grow_with_spare(self.cost(self.content, 0)) { usize::MAX } else { 1 };
+        if let Some(&(due, _)) = self.chores.as_ref().filter(|(due, _)| now < *due) {
+            return Ok(Some(due));
+        }
+        self.do_chores()?;
+        let kept = if self.parts.charge.try_grow_with_spare(self.cost(self.content, self.tree.still_occupied(0))) {
+            usize::MAX
+        } else {
+            1
+        };
         self.generations.prune(&self.tree, kept, now)?;
-        let cost = self.cost(self.content, 0);
+        let cost = self.cost(self.content, self.tree.still_occupied(0));
         self.parts.charge.set(cost);
+        if self.written.generation.is_some() {
+            // On a full volume the next update says so.
+            drop(self.generations.prepare(&self.tree));
+        }
         let rechecks = [(self.is_behind(), FOLDER_RECHECK), (cost > synced_cost(self.content, 0), CHARGE_RECHECK)];
         Ok(rechecks
             .into_iter()
@@ -204,17 +267,20 @@ impl Mirror {
             .min())
     }
 
-    /// With `content` in the folder, after writing `incoming` more.
-    fn cost(&self, content: u64, incoming: u64) -> u64 {
-        let earlier_files = (self.tree.still_occupied(0) + incoming).saturating_sub(content);
+    /// With `content` in the folder, and `occupied` by all that the driver wrote.
+    fn cost(&self, content: u64, occupied: u64) -> u64 {
+        let earlier_files = occupied.saturating_sub(content);
         synced_cost(content, earlier_files).max(synced_cost(content, 0) + self.generations.spare_bytes())
     }
 
     fn write(&mut self, values: &Values, changed: &BTreeSet<Key>, now: Instant) -> Result<(), SyncError> {
-        self.journal.save(&self.written, Durability::Cached)?;
+        // `unsure` covers this switch, so the keys that it leaves alone need not be written again after a crash.
+        self.journal.save(&Written { generation: None, ..self.written.clone() }, Durability::Cached)?;
         let put = match self.parts.record.options.update_mode {
             UpdateMode::Atomic => {
-                return Ok(self.generations.switch(&self.tree, values, &changed.iter().collect::<Vec<_>>(), now)?);
+                self.generations.switch(&self.tree, values, changed, now)?;
+                self.written.generation = self.generations.current().cloned();
+                return Ok(Generations::link_keys(&self.tree, changed, &values.keys().collect())?);
             }
             UpdateMode::Rename => Tree::put_by_rename,
             UpdateMode::InPlace => Tree::put_in_place,

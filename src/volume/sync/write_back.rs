@@ -191,8 +191,12 @@ impl WriteBack {
         volume
     }
 
-    pub fn pass(&mut self, pass: Pass) -> Outcome {
+    /// `on_commit` is called once there is a commit, and before that is on disk.
+    pub fn pass(&mut self, pass: Pass, on_commit: impl FnOnce()) -> Outcome {
         let worked = self.work(pass);
+        if self.outcome.commit.is_some() {
+            on_commit();
+        }
         if let Err(error) = worked.and(self.save()) {
             self.outcome.commit = None;
             self.outcome.error = Some(error);

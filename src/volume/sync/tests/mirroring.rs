@@ -130,3 +130,34 @@ fn a_sub_path_mount_stays_current_through_a_rename_over_its_file_and_the_return_
         volume.follow(&server.current, Instant::now()).unwrap();
     }
 }
+
+#[test]
+fn a_crash_around_a_quick_switch_is_made_good_even_if_the_config_map_went_back() {
+    for points in 0.. {
+        let mut server = Server::new(&[("a", "old"), ("b", "old")]);
+        let (site, mut volume) = mirror(&server, "atomic");
+        let (original, now) = (server.current.clone(), Instant::now());
+        volume.tidy(now).unwrap();
+        server.set("a", "new");
+        let survived = during(die_after(points), || {
+            volume.follow(&server.current, now).and_then(|_| volume.tidy(now + Duration::from_secs(1))).is_ok()
+        });
+        Mirror::open(site.parts(), now).unwrap().follow(&original, now).unwrap();
+        assert_eq!(site.files(), texts(&[("a", "old"), ("b", "old")]), "after {points} points");
+        if survived {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_folder_in_the_way_of_a_quick_switch_is_reported_too() {
+    let mut server = Server::new(&[("a", "1")]);
+    let ((site, mut volume), now) = (mirror(&server, "atomic"), Instant::now());
+    fs::remove_file(site.path("a")).unwrap();
+    fs::create_dir(site.path("a")).unwrap();
+    server.set("a", "2");
+    volume.follow(&server.current, now).unwrap();
+    assert!(volume.tidy(now + Duration::from_secs(1)).unwrap().is_some() && volume.is_behind());
+    assert_eq!(volume.follow(&server.current, now).unwrap().len(), 1);
+}

@@ -223,7 +223,7 @@ impl Rig {
     pub fn pass(&mut self, remote: Remote, touched: Touched) -> Outcome {
         let pass =
             Pass { remote, phase: self.phase, touched, answer: self.answer.take(), may_send: true, now: self.now };
-        let mut outcome = self.volume.pass(pass);
+        let mut outcome = self.volume.pass(pass, || ());
         self.notices.append(&mut outcome.notices);
         outcome
     }

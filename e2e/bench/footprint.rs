@@ -1,0 +1,134 @@
+//! What the driver costs the node and the API server.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use nix::unistd::Pid;
+use serde_json::json;
+
+use crate::clock::{Arrivals, KEY, KIB, text};
+use crate::kit::*;
+use crate::report::Report;
+use crate::scale::Volumes;
+
+const FLOW_SCHEMAS: &str = "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas";
+
+/// One that no earlier part has left its memory to.
+pub fn fresh_driver() -> Pid {
+    driver::kill(&driver::pod());
+    driver::wait_until_ready();
+    driver::process(&driver::pod())
+}
+
+fn field(process: Pid, file: &str, name: &str) -> f64 {
+    let text = fs::read_to_string(format!("/proc/{process}/{file}")).unwrap();
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()).unwrap()
+}
+
+pub fn resident_mib(process: Pid) -> f64 {
+    field(process, "status", "VmRSS:") / 1024.0
+}
+
+/// Of the threads that live now.
+fn cpu_ms(process: Pid) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
+    threads.map(|thread| field(process, &format!("task/{}/schedstat", thread.file_name().display()), "") / 1e6).sum()
+}
+
+pub fn idle(report: &mut Report) {
+    let (scene, driver) = (Scene::alone(), fresh_driver());
+    report.figure(
+        "Binary, for all roles",
+        fs::metadata(format!("/proc/{driver}/exe")).unwrap().len() as f64 / 1e6,
+        "MB",
+        Some(20.0),
+    );
+    sleep(Duration::from_secs(15));
+    report.figure("Resident memory, idle", resident_mib(driver), "MiB", Some(15.0));
+    (0..2000).for_each(|n| drop(scene.config_map(&format!("c{n}"), &[(KEY, &text(10 * KIB))])));
+    report.figure("The same, with 2,000 ConfigMaps that it does not mount", resident_mib(driver), "MiB", Some(15.0));
+    api::delete(&format!("/api/v1/namespaces/{}/configmaps", scene.namespace));
+}
+
+pub fn one_key(report: &mut Report) {
+    let scene = Scene::alone();
+    let pairs: Vec<_> = (0..500).map(|n| (format!("k{n}"), text(KIB))).collect();
+    let config = scene.config_map("c", &pairs.iter().map(|(key, text)| (&key[..], &text[..])).collect::<Vec<_>>());
+    let pod = scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start();
+    let (driver, arrivals) = (driver::process(&driver::pod()), Arrivals::in_all(&[pod.path("/v")]));
+    let before = field(driver, "io", "wchar:");
+    for _ in 0..20 {
+        config.set("k250", &text(KIB));
+        arrivals.next();
+    }
+    let written = (field(driver, "io", "wchar:") - before) / 20.0;
+    report.figure("All that the driver writes for one 1 KiB key of 500", written / 1024.0, "KiB", None);
+}
+
+/// The API server counts requests by flow schema, so the driver's account gets one of its own.
+pub fn requests(report: &mut Report) {
+    let scene = Scene::alone();
+    let account = json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": "csi-cm", "name": "csi-cm-node"}});
+    let all =
+        json!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": true});
+    let rules = json!([{"subjects": [account], "resourceRules": [all]}]);
+    let spec =
+        json!({"priorityLevelConfiguration": {"name": "workload-low"}, "matchingPrecedence": 500, "rules": rules});
+    api::create(FLOW_SCHEMAS, &json!({"metadata": {"name": "bench"}, "spec": spec}));
+    let _undo = Undo::with(|| api::delete(&format!("{FLOW_SCHEMAS}/bench")));
+    let count = || {
+        sleep(Duration::from_millis(200));
+        let metrics = run(&["kubectl", "get", "--raw", "/metrics"]);
+        let name = "apiserver_flowcontrol_dispatched_requests_total{flow_schema=\"bench\"";
+        metrics.lines().find_map(|line| line.strip_prefix(name)?.rsplit(' ').next()?.parse().ok()).unwrap_or(0.0)
+    };
+    let counted = |what: &str, times: f64, work: &mut dyn FnMut()| {
+        let before = count();
+        work();
+        report.figure(&format!("API requests {what}"), (count() - before) / times, "", None);
+    };
+
+    let own: Vec<_> = (0..50).map(|n| scene.config_map(&format!("c{n}"), &[(KEY, "")])).collect();
+    let other = scene.foreign("c50", &[]).namespace;
+    for n in 100..110 {
+        ConfigMap::create(&other, &format!("c{n}"), &[]).grant(&scene.namespace, "get", "configmaps");
+    }
+    let (writable, host) = (scene.writable("writable", &[(KEY, "")]), csi::host(&scene));
+    let mut volumes = Volumes::of(&host);
+    let mut publish =
+        |count, attributes: &dyn Fn(usize) -> String| drop(volumes.publish(count, false, Duration::ZERO, attributes));
+    counted("per publish, of a ConfigMap new to the node", 50.0, &mut || {
+        publish(50, &|n| format!("configMap=c{n} {FOLLOW}"))
+    });
+    counted("per publish, of one that it follows", 50.0, &mut || {
+        publish(50, &|n| format!("configMap=c{} {FOLLOW}", n - 50))
+    });
+    counted("per publish, of a new one in another namespace", 10.0, &mut || {
+        publish(10, &|n| format!("configMap=c{n} namespace={other} {FOLLOW}"))
+    });
+    counted("per update", 50.0, &mut || own.iter().for_each(|config| config.set(KEY, "changed")));
+
+    let writer = scene.pod("writer").start();
+    let mut committing = Volumes::of(&writer);
+    committing
+        .publish(1, false, Duration::ZERO, |_| "configMap=writable commitChangesOn=modify conflictPolicy=merge".into());
+    counted("per commit, in a burst", 10.0, &mut || {
+        for round in (0..10).map(|round| round.to_string()) {
+            fs::write(writer.target("v0").join(KEY), &round).unwrap();
+            writable.wait_for(KEY, &round);
+        }
+    });
+    drop(committing);
+
+    let driver = driver::process(&driver::pod());
+    sleep(Duration::from_secs(15));
+    let before = cpu_ms(driver);
+    counted("per idle minute, with those 110 volumes", 5.0, &mut || sleep(Duration::from_secs(300)));
+    report.figure(
+        "CPU while idle with those, probes included",
+        (cpu_ms(driver) - before) / 3000.0,
+        "% of a core",
+        None,
+    );
+}

@@ -1,0 +1,160 @@
+//! How long an edit takes, in real pods.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::channel;
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::clock::{Arrivals, Editor, Floor, KEY, KIB, runtime, text};
+use crate::kit::*;
+use crate::report::{Report, Samples};
+
+const COMMITS: &str = "keepCurrentAlways=true commitChangesOn=modify conflictPolicy=merge";
+
+mod device_plugin {
+    #![allow(clippy::all, dead_code, reason = "generated")]
+    tonic::include_proto!("v1beta1");
+}
+
+pub fn one_volume(report: &mut Report) {
+    let scene = Scene::alone();
+    let config = scene.config_map("c", &[(KEY, "")]);
+    let pod = scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start();
+    let times = Floor::new(&scene).against_volumes(&config, &[pod.path("/v")], KIB, 500, 15);
+    report.ratio("Edit to file, 1 volume", &times, 1.15);
+    report.bar("the floor: a plain watch", &times.floor);
+    report.bar("csi-cm, 1 volume", &times.work);
+}
+
+/// The volumes take turns, so that none meets its limit on commits.
+pub fn commit(report: &mut Report) {
+    let scene = Scene::alone();
+    let configs: Vec<_> = (0..40).map(|n| scene.writable(&format!("c{n}"), &[(KEY, "")])).collect();
+    let mount =
+        |pod: PodSpec, config: &ConfigMap| pod.volume(&config.name, &format!("configMap={} {COMMITS}", config.name));
+    let (pod, floor) = (configs.iter().fold(scene.pod("p"), mount).start(), Floor::new(&scene));
+    let volumes: Vec<_> = configs
+        .iter()
+        .map(|config| (pod.path(&format!("/{}/{KEY}", config.name)), Arrivals::at_watcher(config)))
+        .collect();
+    for (work, volumes, rounds, pause_ms) in
+        [("", &volumes[..15], 400, 15), (", after 5 s of quiet", &volumes[..], 120, 65)]
+    {
+        let mut turns = volumes.iter().cycle();
+        let times = floor.against(KIB, rounds, Duration::from_millis(pause_ms), |text| {
+            let (path, arrivals) = turns.next().unwrap();
+            let mut file = std::fs::File::create(path).unwrap();
+            file.write_all(text.as_bytes()).unwrap();
+            let closed = Instant::now();
+            drop(file);
+            arrivals.next() - closed
+        });
+        report.ratio(&format!("`close()` to a watcher seeing the commit{work}"), &times, 1.4);
+    }
+}
+
+pub fn isolation(report: &mut Report) {
+    let scene = Scene::alone();
+    let (config, stormy) = (scene.config_map("c", &[(KEY, "")]), scene.writable("stormy", &[(KEY, "")]));
+    let pod = scene
+        .pod("p")
+        .volume("v", &format!("configMap=c {FOLLOW}"))
+        .volume("stormy", &format!("configMap=stormy {COMMITS}"))
+        .start();
+    let (floor, path) = (Floor::new(&scene), pod.path(&format!("/stormy/{KEY}")));
+    let measure =
+        |work: &str| report.ratio(work, &floor.against_volumes(&config, &[pod.path("/v")], KIB, 300, 15), 1.15);
+    let during = |pause: Duration, disturb: &(dyn Fn() + Sync), work: &str| {
+        let over = AtomicBool::new(false);
+        thread::scope(|threads| {
+            threads.spawn(|| {
+                while !over.load(Ordering::Relaxed) {
+                    disturb();
+                    sleep(pause);
+                }
+            });
+            measure(work);
+            over.store(true, Ordering::Relaxed);
+        });
+    };
+    let save = || std::fs::write(&path, text(KIB)).unwrap();
+    during(Duration::from_micros(200), &save, "Edit to file, beside a volume with thousands of saves a second");
+    let _writer = std::fs::File::options().write(true).open(&path).unwrap();
+    let editor = Editor::new();
+    let update = || _ = editor.set(&stormy, KEY, &text(KIB));
+    during(Duration::from_millis(100), &update, "Edit to file, beside one whose updates wait for a writer");
+}
+
+pub fn pods(report: &mut Report) {
+    let scene = Scene::alone();
+    let kinds = [
+        ("private", KIB, 2.0, 30),
+        ("read-only", KIB, 1.25, 30),
+        ("private", 512 * KIB, 2.0, 150),
+        ("read-only", 512 * KIB, 1.15, 60),
+    ];
+    let configs = kinds.map(|(kind, size, ..)| scene.config_map(&format!("{kind}-{size}"), &[(KEY, &text(size))]));
+    let mount = |pod: PodSpec, ConfigMap { name, .. }: &ConfigMap| {
+        pod.volume(name, &format!("configMap={name} {FOLLOW}")).csi("readOnly", name.starts_with("read-only"))
+    };
+    let pods: Vec<_> = (0..110).map(|n| configs.iter().fold(scene.pod(&format!("p{n}")), mount).create()).collect();
+    pods.iter().for_each(|pod| wait_for(json!("Running"), || pod.object()["status"]["phase"].take()));
+    let (roots, floor): (Vec<_>, _) = (pods.iter().map(|pod| pod.path("/")).collect(), Floor::new(&scene));
+    for ((kind, size, target, pause_ms), config) in kinds.into_iter().zip(configs) {
+        let folders: Vec<_> = roots.iter().map(|root| root.join(&config.name)).collect();
+        let times = floor.against_volumes(&config, &folders, size, if size == KIB { 200 } else { 100 }, pause_ms);
+        report.ratio(&format!("To the last of 110 pods, {kind} volumes, {} KiB", size / KIB), &times, target);
+        if (kind, size) == ("private", KIB) {
+            report.bar("csi-cm, 110 writable volumes", &times.work);
+        }
+    }
+}
+
+/// The kubelet looks at each pod about once a minute, so the edits are spread over one.
+pub fn built_in(report: &mut Report) {
+    let scene = Scene::alone();
+    let start = |n| {
+        let config = scene.config_map(&format!("c{n}"), &[(KEY, "")]);
+        let pod = scene.pod(&config.name).any_volume("v", "configMap", json!({"name": config.name})).start();
+        (Arrivals::in_all(&[pod.path("/v")]), config)
+    };
+    let (volumes, editor): (Vec<_>, _) = ((0..16).map(start).collect(), Editor::new());
+    let edit = |(_, config): &(_, ConfigMap)| {
+        sleep(Duration::from_secs(4));
+        editor.set(config, KEY, &text(KIB))
+    };
+    let sent: Vec<_> = volumes.iter().map(edit).collect();
+    let times = Samples(volumes.iter().zip(sent).map(|((arrivals, _), sent)| arrivals.next() - sent).collect());
+    report.times("Edit to file, the built-in volume", &times, None);
+    report.bar("the built-in volume", &times);
+}
+
+/// It listens on the set's socket beside the kubelet.
+pub fn cex(report: &mut Report) {
+    let (_scene, cards) = (Scene::alone(), cex::Cards::take());
+    let set = |domains: usize| cex::set("bench", "p", &[(4, 6), (4, 7)][..domains], json!({}));
+    cards.offer(&[set(1)], json!({"bench": 1}));
+    let sockets = std::fs::read_dir("/var/lib/kubelet/device-plugins").unwrap().map(|entry| entry.unwrap().path());
+    let socket = sockets.map(|path| format!("unix://{}", path.display())).find(|path| path.contains("bench")).unwrap();
+    let (sender, arrivals) = channel();
+    thread::spawn(move || {
+        runtime().block_on(async {
+            let mut plugin = device_plugin::device_plugin_client::DevicePluginClient::connect(socket).await.unwrap();
+            let mut lists = plugin.list_and_watch(device_plugin::Empty {}).await.unwrap().into_inner();
+            while matches!(lists.message().await, Ok(Some(_))) && sender.send(Instant::now()).is_ok() {}
+        })
+    });
+    let (arrivals, editor) = (Arrivals(arrivals), Editor::new());
+    arrivals.next();
+    let config = ConfigMap::existing("cex-device-plugin", "cex-resources-config");
+    let edit = |round: usize| {
+        sleep(Duration::from_millis(250));
+        let sent =
+            editor.set(&config, "cex_resources.json", &json!({"cryptoconfigsets": [set(2 - round % 2)]}).to_string());
+        arrivals.next() - sent
+    };
+    report.times("Edit to the CEX plugin's `ListAndWatch`", &Samples((0..100).map(edit).collect()), Some(50.0));
+}

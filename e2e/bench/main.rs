@@ -1,0 +1,40 @@
+//! The benchmark. `make bench` runs it against the release build, and `docs/performance.md` explains each row.
+
+mod chart;
+mod clock;
+mod footprint;
+#[path = "../tests/kit/mod.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod kit;
+mod latency;
+mod report;
+mod scale;
+
+use report::Report;
+
+type Part = (&'static str, fn(&mut Report));
+
+const PARTS: &[Part] = &[
+    ("idle", footprint::idle),
+    ("one-volume", latency::one_volume),
+    ("commit", latency::commit),
+    ("isolation", latency::isolation),
+    ("cex", latency::cex),
+    ("one-key", footprint::one_key),
+    ("thousand-private", scale::thousand_private),
+    ("thousand-read-only", scale::thousand_read_only),
+    ("thousand-sources", scale::thousand_sources),
+    ("requests", footprint::requests),
+    ("pods", latency::pods),
+    ("built-in", latency::built_in),
+];
+
+fn main() {
+    let (only, mut report) = (std::env::args().nth(1), Report::start());
+    for (_, part) in PARTS.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| name.contains(only))) {
+        part(&mut report);
+    }
+    if only.is_none() {
+        std::fs::write("docs/latency.svg", chart::draw(&report.bars)).unwrap();
+    }
+}
