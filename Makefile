@@ -42,6 +42,7 @@ bench:
 	@e2e/cluster up
 	@e2e/cluster install $(TARGET)/release/csi-cm $(TARGET)/measure/examples/s390-simulator
 	@e2e/cluster exec $(TARGET)/measure/examples/bench $(ONLY)
+	@e2e/cluster down
 
 up: binary
 	@e2e/cluster up

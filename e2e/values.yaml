@@ -1,4 +1,11 @@
 # What the local cluster has beyond the chart's defaults.
+controller:
+  enabled: true
+  # So that the tests of these take seconds.
+  maxWait: 10s
+  minInterval: 15s
+injector:
+  enabled: true
 cex:
   enabled: true
   config: '{"cryptoconfigsets": []}'

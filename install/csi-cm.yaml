@@ -228,8 +228,11 @@ spec:
         resources: [configmaps]
         operations: [UPDATE]
   matchConditions:
-    - name: by-the-driver
-      expression: request.userInfo.username == 'system:serviceaccount:csi-cm:csi-cm-node'
+    - name: by-the-driver-or-the-controller
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:csi-cm:csi-cm-node' ||
+        (request.userInfo.username == 'system:serviceaccount:csi-cm:csi-cm-controller' &&
+         [request.namespace, request.name] != ['csi-cm', 'csi-cm-ca'])
   variables:
     - name: annotations
       expression: object.metadata.?annotations.orValue({})

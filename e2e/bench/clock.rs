@@ -114,6 +114,7 @@ impl Floor {
         Self { arrivals: Arrivals::at_watcher(&config_map), config_map, editor: Editor::new() }
     }
 
+    /// `pause` must outlast the driver's chores after an update, or those would raise the floor.
     /// Takes the floor and the work in turns, with a text of this size each. The first rounds only warm up.
     pub fn against(
         &self,

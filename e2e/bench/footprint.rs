@@ -132,3 +132,38 @@ pub fn requests(report: &mut Report) {
         None,
     );
 }
+
+/// The peak of a replica that starts with all of it there, which is the most that it reads at once.
+pub fn controller(report: &mut Report) {
+    let scene = Scene::alone();
+    let removed = controller::remove("controller");
+    let values: Vec<_> = (0..5).map(|n| (format!("file-{n}.yaml"), text(2 * KIB))).collect();
+    let values: Vec<_> = values.iter().map(|(key, text)| (&key[..], &text[..])).collect();
+    let (namespace, numbers) = (&scene.namespace, Vec::from_iter(0..10_000));
+    std::thread::scope(|threads| {
+        for part in numbers.chunks(1250) {
+            threads.spawn(|| part.iter().for_each(|n| drop(ConfigMap::create(namespace, &format!("c{n}"), &values))));
+        }
+    });
+    let workload = |n| {
+        let sources = (0..3).map(|more| json!({"configMapRef": {"name": format!("c{}", 10 * n + more)}}));
+        let pod = scene.pod(&format!("w{n}")).container("envFrom", sources.collect());
+        // The kind that gives the cluster's own controllers the least to do.
+        pod.workload("StatefulSet", 0, json!({"csi-cm/rollout": "true"}))
+    };
+    let workloads: Vec<_> = (0..1000).map(workload).collect();
+    drop(removed);
+    let workloads: Vec<_> = workloads.into_iter().map(Workload::minded).collect();
+    ConfigMap::existing(namespace, "c9990").set("file-0.yaml", "changed");
+    workloads[999].wait_for_event("RolloutStarted", &[]);
+    let peak = controller::replicas("controller")
+        .iter()
+        .map(|pod| field(driver::process(pod), "status", "VmHWM:"))
+        .fold(0.0, f64::max);
+    report.figure(
+        "The controller's peak memory, with 10,000 ConfigMaps of 10 KiB and 1,000 workloads",
+        peak / 1024.0,
+        "MiB",
+        Some(40.0),
+    );
+}

@@ -91,7 +91,7 @@ pub fn isolation(report: &mut Report) {
 pub fn pods(report: &mut Report) {
     let scene = Scene::alone();
     let kinds = [
-        ("private", KIB, 2.0, 30),
+        ("private", KIB, 2.0, 150),
         ("read-only", KIB, 1.25, 30),
         ("private", 512 * KIB, 2.0, 150),
         ("read-only", 512 * KIB, 1.15, 60),

@@ -4,7 +4,7 @@ mod chart;
 mod clock;
 mod footprint;
 #[path = "../tests/kit/mod.rs"]
-#[allow(dead_code, reason = "the tests use the rest")]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod kit;
 mod latency;
 mod report;
@@ -27,6 +27,8 @@ const PARTS: &[Part] = &[
     ("requests", footprint::requests),
     ("pods", latency::pods),
     ("built-in", latency::built_in),
+    // Last, because the cluster takes minutes to delete what it makes.
+    ("controller", footprint::controller),
 ];
 
 fn main() {

@@ -74,7 +74,7 @@ pub fn thousand_private(report: &mut Report) {
     report.times("One publish, back to back", &times, Some(5.0));
     report.figure("Publish 110 volumes", seconds(&times.0[..110]), "s", Some(0.3));
     report.figure("Publish 1,000 volumes", seconds(&times.0), "s", Some(3.0));
-    let times = Floor::new(&scene).against_volumes(&config, &volumes.folders(), KIB, 100, 120);
+    let times = Floor::new(&scene).against_volumes(&config, &volumes.folders(), KIB, 100, 300);
     report.ratio("To the last of 1,000 private volumes", &times, 8.0);
     report.figure("Resident memory, 1,000 volumes, after those edits", resident_mib(driver), "MiB", Some(25.0));
     report.bar("csi-cm, 1,000 writable volumes", &times.work);

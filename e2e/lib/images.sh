@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Builds images without a daemon, a registry or the user's own image store.
 
-build_image() { # name:tag, archive to write, arguments of "buildah bud"...
+build_image() { # repository/name:tag, archive to write, arguments of "buildah bud"...
   local name=$1 archive=$2 scratch
   shift 2
   scratch=$(mktemp -d)
@@ -10,12 +10,12 @@ build_image() { # name:tag, archive to write, arguments of "buildah bud"...
   local options=(--quiet --signature-policy "$scratch/policy.json")
   rm -f "$archive"
   "${buildah[@]}" bud "${options[@]}" --isolation chroot --pull-never --tag "$name" "$@" >/dev/null
-  "${buildah[@]}" push "${options[@]}" "$name" "docker-archive:$archive:docker.io/library/$name"
+  "${buildah[@]}" push "${options[@]}" "$name" "docker-archive:$archive:docker.io/$name"
   rm -rf "$scratch"
 }
 
 # For test pods, and as the sandbox image, which is why it sleeps by default.
-build_busybox_image() { # archive to write
+build_busybox_image() { # archive to write, and optionally another name and a program to add
   local context
   context=$(mktemp -d)
   mkdir -p "$context"/root/{bin,tmp}
@@ -23,9 +23,27 @@ build_busybox_image() { # archive to write
   chmod 1777 "$context/root/tmp"
   install "$(command -v busybox)" "$context/root/bin/"
   for applet in $(busybox --list | grep -vx busybox); do ln -s busybox "$context/root/bin/$applet"; done
+  if (($# > 1)); then add_program "$3" "$context/root"; fi
   printf '%s\n' 'FROM scratch' 'COPY root/ /' 'ENV PATH=/bin' 'CMD ["sleep", "2147483647"]' >"$context/Dockerfile"
-  build_image busybox:1 "$1" "$context"
+  build_image "${2:-library/busybox:1}" "$1" "$context"
   rm -rf "$context"
+}
+
+# With its libraries. For a program that e2e/tools unpacked, PATH has a script that names both.
+add_program() { # name, root of the image
+  local program libraries=
+  program=$(command -v "$1")
+  if [[ $(head -c2 "$program") == '#!' ]]; then
+    libraries=$(sed -n 's/^export LD_LIBRARY_PATH="\([^"]*\)".*/\1/p' "$program")
+    program=$(sed -n 's/^exec "\([^"]*\)".*/\1/p' "$program")
+  fi
+  install "$program" "$2/bin/$1"
+  LD_LIBRARY_PATH=$libraries ldd "$program" 2>/dev/null | { grep -o '\(=> \)\?/[^ ]*' || true; } | while read -r found; do
+    case $found in
+      /*) install -D "$found" "$2$found" ;; # The loader.
+      *) install -D --target-directory "$2/usr/lib" "${found#=> }" ;;
+    esac
+  done || true # ldd fails on a static program.
 }
 
 # The shipped Dockerfile, with its compile stage replaced by a binary that is already built.
@@ -33,6 +51,6 @@ build_driver_image() { # archive to write, Dockerfile, binary
   local context
   context=$(mktemp -d)
   strip -o "$context/csi-cm" "$3"
-  build_image csi-cm:dev "$1" --build-context "build=$context" --file "$2" "$context"
+  build_image library/csi-cm:dev "$1" --build-context "build=$context" --file "$2" "$context"
   rm -rf "$context"
 }

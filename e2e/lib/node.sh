@@ -164,7 +164,7 @@ boot() { # folder of the CNI plugins
   isolate
   configure "$1"
   for component in etcd containerd kube-apiserver; do start_component $component; done
-  ctr -n k8s.io images import busybox.tar
+  for image in images/*.tar; do ctr -n k8s.io images import "$image"; done
   for component in kube-controller-manager kube-scheduler kubelet kube-proxy; do start_component $component; done
   await 120 "the node" kubectl wait --for=condition=ready node/node1
   await 60 "the default service account" kubectl get serviceaccount default

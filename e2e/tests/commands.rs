@@ -4,10 +4,6 @@ use serde_json::{Value, json};
 
 use crate::kit::*;
 
-pub fn csi_cm(arguments: &str, input: &str) -> Result<String, String> {
-    try_run(&[env!("CARGO_BIN_EXE_csi-cm")].into_iter().chain(arguments.split_whitespace()).collect::<Vec<_>>(), input)
-}
-
 /// A kubeconfig whose context `team` is an admin of this namespace alone. Its current context leads nowhere.
 fn namespace_admin(namespace: &str) -> tempfile::NamedTempFile {
     run(&[
@@ -100,11 +96,8 @@ fn check_passes_the_examples_and_gives_the_drivers_own_sentence_for_a_mistake() 
     let pod = scene.pod("p").volume("v", "configMap=c commitChangesOn=modify").create();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, run(&["kubectl", "-n", &scene.namespace, "get", "pods", "-o", "yaml"])).unwrap();
-    let checked = std::process::Command::new(env!("CARGO_BIN_EXE_csi-cm"))
-        .args(["check", "-"])
-        .stdin(file.reopen().unwrap())
-        .output()
-        .unwrap();
+    let checked =
+        std::process::Command::new(CSI_CM).args(["check", "-"]).stdin(file.reopen().unwrap()).output().unwrap();
     let printed = String::from_utf8(checked.stdout).unwrap();
     assert_eq!(checked.status.code(), Some(1));
     pod.wait_for_event(

@@ -2,12 +2,14 @@
 
 use std::fs;
 
+use serde_json::{Value, json};
+
 use crate::kit::*;
 
 /// A manifest that names no namespace goes into the scene's.
 fn apply(scene: &Scene, file: &str) -> Undo {
     let path = format!("examples/{file}");
-    let names_namespaces = fs::read_to_string(&path).unwrap().contains("kind: Namespace");
+    let names_namespaces = fs::read_to_string(&path).unwrap().lines().any(|line| line.starts_with("  namespace: "));
     let namespace = format!("--namespace={}", if names_namespaces { "" } else { &scene.namespace });
     run(&["kubectl", "apply", &namespace, "-f", &path]);
     Undo::with(move || drop(run(&["kubectl", "delete", "--ignore-not-found", &namespace, "-f", &path])))
@@ -67,4 +69,96 @@ fn the_demo_shows_both_directions_and_the_device_plugin() {
     let _applied = Undo::with(|| drop(run(&["kubectl", "delete", "-f", "examples/shared-and-writable.yaml"])));
     let expected = ["Welcome", "Sale today", "Sold out", "card04", "CEX8P"];
     assert_eq!(shown.lines().filter(|line| expected.contains(line)).collect::<Vec<_>>(), expected, "{shown}");
+}
+
+#[test]
+fn a_pod_calls_the_endpoint_and_a_deployment_comes_up_with_the_new_value_after_exactly_one_rollout() {
+    let scene = Scene::new();
+    let _applied = apply(&scene, "rollout.yaml");
+    let banner = Workload::existing("Deployment", &scene.namespace, "banner").minded();
+    banner.pod().wait_for_log(&["Welcome"]);
+    // The cluster has no DNS.
+    let alias =
+        format!("  hostAliases: [{{ip: {}, hostnames: [{}]}}]\n", controller::service_address(), controller::HOST);
+    let manifest = fs::read_to_string("examples/update-config.yaml").unwrap() + &alias;
+    try_run(&["kubectl", "-n", &scene.namespace, "apply", "-f", "-"], &manifest).unwrap();
+    Pod::existing(&scene.namespace, "announcer").wait_for_log(&["\"changed\":[\"text\"]"]);
+    wait_until("a new pod has the value", || {
+        try_run(&["kubectl", "-n", &scene.namespace, "logs", &banner.pod().name], "")
+            .is_ok_and(|log| log == "Sale today\n")
+    });
+    assert_eq!(
+        controller::audit_records(&format!("\"pod\":\"{}/announcer\"", scene.namespace)).last().unwrap()["outcome"],
+        "updated"
+    );
+
+    let template = banner.object()["spec"]["template"].take();
+    let deployment = fs::read_to_string("examples/rollout.yaml").unwrap().split_once("---").unwrap().1.to_owned();
+    for how in ["--server-side=false", "--server-side=true"] {
+        try_run(&["kubectl", "-n", &scene.namespace, "apply", how, "-f", "-"], &deployment).unwrap();
+        assert_eq!((&banner.object()["spec"]["template"], banner.rollouts()), (&template, 1));
+    }
+}
+
+#[test]
+fn a_new_labelled_config_map_makes_the_next_pod_run_with_its_sidecar_as_previewed() {
+    let scene = Scene::new();
+    let _configs = apply(&scene, "sidecar-config.yaml");
+    crate::injector::wait_until_loaded(&ConfigMap::existing("csi-cm", "sidecars").get("shipper"));
+    let _pod = apply(&scene, "sidecar-pod.yaml");
+    let pod = Pod::existing(&scene.namespace, "orders");
+    pod.wait_for_log(&["shipping to logs.example"]);
+    ConfigMap::existing("csi-cm", "shipper-settings").set("target", "elsewhere");
+    pod.wait_for_log(&["shipping to elsewhere"]);
+
+    let preview =
+        csi_cm("injector preview examples/sidecar-pod.yaml --config examples/sidecar-config.yaml", "").unwrap();
+    let previewed = try_run(&["kubectl", "create", "--dry-run=client", "-o", "json", "-f", "-"], &preview).unwrap();
+    let gist = |pod: Value| {
+        [0, 1].map(|n| ["name", "command", "env"].map(|field| pod["spec"]["containers"][n][field].clone()))
+    };
+    assert_eq!(gist(serde_json::from_str(&previewed).unwrap()), gist(pod.object()));
+    let unknown = csi_cm(
+        "injector preview - --config examples/sidecar-config.yaml",
+        &fs::read_to_string("examples/sidecar-pod.yaml").unwrap().replace(":v1", ""),
+    );
+    assert!(unknown.unwrap_err().contains("the nearest is shipper:v1"));
+}
+
+#[test]
+fn changing_base_memory_resizes_the_watched_pod_while_the_nanny_keeps_running() {
+    let scene = Scene::new();
+    let _applied = apply(&scene, "nanny.yaml");
+    let [metrics, nanny] = ["metrics", "nanny"].map(|name| Workload::existing("Deployment", "monitoring", name));
+    let limits = || metrics.pod().object()["spec"]["containers"][0]["resources"]["limits"].take();
+    wait_for(json!({"cpu": "41m", "memory": "304Mi"}), limits);
+    let (config, nanny) = (ConfigMap::existing("monitoring", "metrics-size"), nanny.pod());
+    let process = driver::process(&nanny);
+    config.set("NannyConfiguration", &config.get("NannyConfiguration").replace("300Mi", "100Mi"));
+    wait_for(json!({"cpu": "41m", "memory": "104Mi"}), limits);
+    metrics.pod().wait_until_running();
+    assert_eq!(driver::process(&nanny), process);
+}
+
+#[test]
+fn nginx_and_prometheus_serve_an_edit_without_a_restart_and_ignore_a_broken_one() {
+    let scene = Scene::new();
+    let _applied = ["reload-nginx.yaml", "reload-prometheus.yaml"].map(|file| apply(&scene, file));
+    for (name, key, (port, path), [first, second], refusal) in [
+        ("nginx", "nginx.conf", (8080, "/"), ["Welcome", "Sale"], "the check failed"),
+        ("prometheus", "prometheus.yml", (9090, "/api/v1/status/config"), ["30s", "45s"], "the URL answered 500"),
+    ] {
+        let (pod, config) = (Pod::existing(&scene.namespace, name), ConfigMap::existing(&scene.namespace, name));
+        let serves = |text: &str| pod.http_get(port, path).is_ok_and(|page| page.contains(text));
+        wait_until(first, || serves(first));
+        pod.wait_for_log(&["loaded", "sha256"]);
+        let good = config.get(key).replace(first, second);
+        config.set(key, &format!("{good}}}"));
+        pod.wait_for_log(&[refusal]);
+        assert!(serves(first));
+        config.set(key, &good);
+        wait_until(second, || serves(second));
+        pod.wait_for_log(&["told the program"]);
+        assert_eq!((pod.restarts(), pod.log_lines(&["told the program"])), (0, 1));
+    }
 }

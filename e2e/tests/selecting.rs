@@ -1,6 +1,5 @@
 //! Volumes that gather the ConfigMaps that match a selector.
 
-use crate::commands::csi_cm;
 use crate::kit::*;
 
 fn labelled(namespace: &str, name: &str, data: &[(&str, &str)]) -> ConfigMap {

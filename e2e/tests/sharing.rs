@@ -51,7 +51,7 @@ fn a_revoked_account_gets_no_more_through_a_copy() {
     let config = scene.foreign("c", &[("a", "1")]);
     let follows = format!("{} {FOLLOW}", config.attributes());
     config.grant(&scene.namespace, "get", "configmaps");
-    crate::commands::csi_cm(&format!("share c -n {} --with {}", config.namespace, other.namespace), "").unwrap();
+    csi_cm(&format!("share c -n {} --with {}", config.namespace, other.namespace), "").unwrap();
     let revoked = ["a", "b"].map(|name| scene.pod(name).read_only("v", &follows).start());
     let granted = other.pod("granted").read_only("v", &follows).start();
     assert_eq!(copy(&revoked[0], "v"), copy(&revoked[1], "v"));

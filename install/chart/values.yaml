@@ -15,7 +15,7 @@ node:
   authorization: rbac
   # Turn it off to install the driver with no right to write a ConfigMap.
   commits: true
-  # Confines the driver's writes to data and its own annotations, and keeps them out of protected namespaces.
+  # Confines the driver's and the controller's commits to data and csi-cm/ annotations, outside protected namespaces.
   admissionPolicy: true
   # There, only a ConfigMap labelled csi-cm/writable=true takes commits. A * matches anything.
   protectedNamespaces: ["kube-*", "openshift-*", "{{ .Values.cex.namespace }}", "{{ .Release.Namespace }}"]
@@ -73,3 +73,82 @@ cex:
     kubernetes.io/arch: s390x
   tolerations:
     - operator: Exists
+
+# Rolls workloads when their config changes, and serves /update-config.
+controller:
+  enabled: false
+  replicas: 2
+  # A rollout waits until the config has been quiet for this long, but no longer than maxWait.
+  quietPeriod: 3s
+  maxWait: 30s
+  # The shortest time between two rollouts of one workload.
+  minInterval: 30s
+  # What one account may send to each replica: at once, and then in a second.
+  callerBurst: 100
+  callerRate: 10
+  tls:
+    # Of the certificates that it makes and renews itself.
+    lifetime: 8760h
+    # A Secret with tls.crt and tls.key, to serve in their place.
+    secretName: ""
+    # Whether that Secret has a ca.crt, for the clients to trust.
+    publishCA: true
+  logLevel: info
+  logFormat: text
+  resources:
+    requests:
+      cpu: 10m
+      memory: 48Mi
+    limits:
+      memory: 512Mi
+  # On OpenShift, set runAsUser to null.
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    seccompProfile:
+      type: RuntimeDefault
+  priorityClassName: ""
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+
+# Adds sidecars to the pods that ask for them.
+injector:
+  enabled: false
+  replicas: 2
+  # Where the ConfigMaps with sidecar configs are, if not in the release's namespace, and their labels.
+  configMapNamespace: ""
+  configMapLabels: app=k8s-sidecar-injector
+  # Pods ask with the annotation <this>/request.
+  annotationNamespace: injector.tumblr.com
+  # warn or refuse, for a pod that asks for a config that is not there.
+  onMissingConfig: warn
+  # Fail or Ignore, for a pod that asks while no replica answers.
+  failurePolicy: Fail
+  # Of the MutatingWebhookConfiguration, such as cert-manager.io/inject-ca-from.
+  webhookAnnotations: {}
+  tls:
+    # Of the certificates that it makes and renews itself.
+    lifetime: 8760h
+    # A Secret with tls.crt and tls.key, to serve in their place.
+    secretName: ""
+    # Whether that Secret has a ca.crt, for the clients to trust.
+    publishCA: true
+  logLevel: info
+  logFormat: text
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+    limits:
+      memory: 512Mi
+  # On OpenShift, set runAsUser to null.
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    seccompProfile:
+      type: RuntimeDefault
+  priorityClassName: ""
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []

@@ -1,18 +1,16 @@
 //! Finds mistakes in the csi-cm volumes of manifests, with the driver's own rules and without a cluster.
 
-mod documents;
-
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use documents::LARGEST_MANIFEST;
 use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::content::Share;
+use crate::content::document::parse_manifests;
 use crate::content::text::quoted;
 use crate::volume::{Attributes, Context, Dialect, NO_BLOCK_DEVICE};
 
@@ -57,7 +55,7 @@ impl Report {
     }
 
     pub fn add_file(&mut self, file: &str, content: Result<Vec<u8>, String>) {
-        match content.and_then(|bytes| documents::parse(&bytes)) {
+        match content.and_then(|bytes| parse_manifests(&bytes)) {
             Ok(documents) => documents.iter().for_each(|document| self.search(file, document, document)),
             Err(message) => self.findings.push(Finding {
                 file: file.into(),

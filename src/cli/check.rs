@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::output::Format;
 use super::{Failure, input, namespace, size};
-use crate::check::{self, Finding, LARGEST_MANIFEST, Severity};
+use crate::check::{self, Finding, Severity};
+use crate::content::document::LARGEST_MANIFEST;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -1,6 +1,7 @@
 //! What the roles that keep running have in common.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
@@ -9,8 +10,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
 use super::Failure;
+use crate::budget::Budget;
+use crate::cluster::{Access, Authorization, Cluster};
 use crate::telemetry::start_logging;
 
+const CONFIG_MAPS_IN_MEMORY: u64 = 64 << 20;
 const WORKER_THREADS: usize = 2;
 const BLOCKING_THREADS: usize = 32;
 /// Lets a file that is being written in place be completed.
@@ -33,7 +37,11 @@ enum LogFormat {
 
 impl Logging {
     pub fn start(&self) {
-        start_logging(self.log_level, self.log_format == LogFormat::Json);
+        self.start_verbosely(false);
+    }
+
+    pub fn start_verbosely(&self, verbose: bool) {
+        start_logging(if verbose { Level::DEBUG } else { self.log_level }, self.log_format == LogFormat::Json);
     }
 }
 
@@ -43,7 +51,20 @@ pub fn runtime(threads: usize) -> Result<Runtime, Failure> {
     runtime.map_err(|error| format!("cannot start threads: {error}"))
 }
 
+/// For the roles other than the driver.
+pub async fn connect(access: Access) -> Result<Arc<Cluster>, Failure> {
+    let cluster = Cluster::new(access, "", Authorization::Rbac, Budget::new(CONFIG_MAPS_IN_MEMORY)).await;
+    cluster.map(Arc::new).map_err(|error| error.to_string())
+}
+
 pub fn serve_until_stopped(serve: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    serve_then_drain(serve, async {})
+}
+
+pub fn serve_then_drain(
+    serve: impl Future<Output = Result<(), Failure>>,
+    drain: impl Future<Output = ()>,
+) -> Result<(), Failure> {
     let runtime = runtime(WORKER_THREADS)?;
     let result = runtime.block_on(async {
         tokio::select! {
@@ -51,6 +72,7 @@ pub fn serve_until_stopped(serve: impl Future<Output = Result<(), Failure>>) -> 
             served = serve => served,
         }
     });
+    runtime.block_on(drain);
     runtime.shutdown_timeout(SHUTDOWN_PATIENCE);
     result
 }

@@ -2,18 +2,25 @@
 
 mod cex;
 mod check;
+mod controller;
 mod daemon;
+mod go_flags;
+mod injector;
 mod input;
+mod nanny;
 mod node;
 mod output;
+mod reload;
 mod rescued;
 mod share;
 mod status;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use k8s_openapi::jiff::SignedDuration;
 
 use crate::content::quantity::{format_bytes, parse_bytes};
 use crate::content::{is_namespace, is_object_name};
@@ -45,6 +52,24 @@ enum Command {
         after_help = "Examples:\n  NODENAME=worker-1 csi-cm cex --enforce-project\n  csi-cm cex check cex_resources.json"
     )]
     Cex(cex::Arguments),
+    /// Roll workloads when their config changes, and serve /update-config
+    #[command(after_help = "Example:\n  csi-cm controller --quiet-period 10s --min-interval 5m")]
+    Controller(controller::Arguments),
+    /// Add sidecars to pods, as k8s-sidecar-injector does, or preview that
+    #[command(
+        after_help = "Examples:\n  csi-cm injector --configmap-labels app=k8s-sidecar-injector\n  csi-cm injector preview pod.yaml --config sidecars.yaml"
+    )]
+    Injector(injector::Arguments),
+    /// Size a Deployment's container by the size of the cluster, as addon-resizer 1.8 does
+    #[command(
+        after_help = "Example:\n  csi-cm nanny --deployment metrics --container server --memory 100Mi --extra-memory 4Mi"
+    )]
+    Nanny(nanny::Arguments),
+    /// Tell a program to reload when its files change
+    #[command(
+        after_help = "Examples:\n  csi-cm reload --watch /etc/nginx --check 'nginx -t' -- nginx -g 'daemon off;'\n  csi-cm reload --watch /config --url http://127.0.0.1:9090/-/reload"
+    )]
+    Reload(reload::Arguments),
     /// Show what each volume of a node is doing; run it in the driver's pod
     #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm status")]
     Status(status::Arguments),
@@ -73,7 +98,18 @@ struct KubeletRoot {
 type Failure = String;
 
 pub fn run() -> ExitCode {
-    let result = match Cli::parse().command {
+    let arguments = go_flags::with_two_dashes(std::env::args_os().collect(), &Cli::command());
+    carry_out(Cli::parse_from(arguments).command).unwrap_or_else(|failure| {
+        eprintln!("error: {failure}");
+        ExitCode::FAILURE
+    })
+}
+
+fn carry_out(command: Command) -> Result<ExitCode, Failure> {
+    let result = match command {
+        Command::Reload(arguments) => return reload::run(arguments),
+        Command::Injector(arguments) => injector::run(arguments),
+        Command::Nanny(arguments) => nanny::run(arguments),
         Command::Share(arguments) => share::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Completions { shell } => {
@@ -83,16 +119,30 @@ pub fn run() -> ExitCode {
         }
         Command::Node(arguments) => node::run(arguments),
         Command::Cex(arguments) => cex::run(arguments),
+        Command::Controller(arguments) => controller::run(arguments),
         Command::Status(arguments) => status::run(arguments),
         Command::Rescued(arguments) => rescued::run(arguments),
     };
-    result.inspect_err(|failure| eprintln!("error: {failure}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    result.map(|()| ExitCode::SUCCESS)
 }
 
 fn size(text: &str) -> Result<u64, String> {
     parse_bytes(text)
         .filter(|&size| size >= SMALLEST_SIZE_LIMIT)
         .ok_or_else(|| format!("write a size like 64Mi, of {} or more", format_bytes(SMALLEST_SIZE_LIMIT)))
+}
+
+/// As Go writes them.
+fn duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
+    let parsed = if text.trim() == "0" { Some(SignedDuration::ZERO) } else { text.trim().parse().ok() };
+    let duration = parsed.and_then(|parsed| parsed.try_into().ok()).filter(|duration| *duration <= LONGEST);
+    duration.ok_or_else(|| "write a duration with its unit, such as 500ms, 30s or 1h30m, of up to ten years".into())
+}
+
+/// A shorter one would be over between two looks at it.
+fn lifetime(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|lifetime| lifetime.as_secs() >= 60).ok_or_else(|| "use a minute or more".into())
 }
 
 fn namespace(text: &str) -> Result<String, String> {
@@ -105,4 +155,48 @@ fn object_name(text: &str) -> Result<String, String> {
     is_object_name(text)
         .then(|| text.into())
         .ok_or_else(|| "a name has up to 253 lower-case letters, digits, '-' and '.'".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(line: &str) -> Option<String> {
+        let arguments = ["csi-cm"].into_iter().chain(line.split_whitespace()).map(Into::into).collect();
+        Cli::try_parse_from(go_flags::with_two_dashes(arguments, &Cli::command())).err().map(|error| error.to_string())
+    }
+
+    #[test]
+    fn every_subcommand_has_an_example_that_parses() {
+        for command in Cli::command().get_subcommands() {
+            let help = command.get_after_help().unwrap().to_string();
+            for example in help.lines().skip(1) {
+                let words = shlex::split(example.rsplit_once("csi-cm ").unwrap().1.trim_end_matches(')')).unwrap();
+                Cli::try_parse_from(["csi-cm".into()].into_iter().chain(words))
+                    .unwrap_or_else(|error| panic!("{error}"));
+            }
+        }
+    }
+
+    #[test]
+    fn the_originals_command_lines_work() {
+        for line in [
+            "injector -v=2 -logtostderr --alsologtostderr=true -stderrthreshold INFO -tls-port 1 --tls-port=2 --tls-cert-file= --configmap-labels= --master-url=",
+            "nanny --config-dir=/etc/config --cpu=40m --extra-cpu=0.5m --memory=40Mi --extra-memory=4Mi --threshold=5 --deployment=d \
+             --container=c --poll-period=30000 --estimator=exponential --minClusterSize=16 --use-metrics=true --expose-metrics \
+             --scale-down-delay=1h30m --scale-up-delay=1.5s --storage=MISSING --pod= -address=[::1]:1 --run-on-control-plane=false",
+        ] {
+            assert_eq!(refusal(line), None);
+        }
+    }
+
+    #[test]
+    fn a_flag_that_the_nanny_lacks_is_refused_by_name() {
+        for flag in ["--run-on-control-plane", "--leader-election-retry-period=2s", "--nanny-config-map-name c"] {
+            let name = flag.split([' ', '=']).next().unwrap();
+            assert!(
+                refusal(&format!("nanny --deployment d {flag}")).unwrap().contains(&format!("{name} is not supported"))
+            );
+        }
+    }
 }

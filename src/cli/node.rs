@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use super::daemon::{Logging, SHUTDOWN_PATIENCE, runtime, serve_until_stopped};
 use super::{Failure, KubeletRoot, size};
 use crate::budget::Budget;
-use crate::cluster::{Authorization, Cluster};
+use crate::cluster::{Access, Authorization, Cluster};
 use crate::csi::Driver;
 use crate::telemetry::Health;
 use crate::volume::{Bounds, Settings, Volumes, state_folder};
@@ -90,7 +90,7 @@ async fn serve(arguments: Arguments, followers: Handle) -> Result<(), Failure> {
             Authorization::None
         }
     };
-    let cluster = Cluster::new(node, authorization, Budget::new(arguments.memory_budget))
+    let cluster = Cluster::new(Access::default(), node, authorization, Budget::new(arguments.memory_budget))
         .await
         .map_err(|error| error.to_string())?;
     let settings = Settings {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::output::{Format, table};
 use super::{Failure, namespace, object_name};
-use crate::cluster::{ApiError, Shares};
+use crate::cluster::{Access, ApiError, Shares};
 use crate::content::Share;
 
 #[derive(Args)]
@@ -60,7 +60,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
     let Arguments { name, namespace, with, write, dry_run, revoke, output, kubeconfig, context, .. } = arguments;
     // A dry run that names its namespace needs no cluster.
-    let shares = Shares::connect(kubeconfig.as_deref(), context).await;
+    let shares = Shares::connect(Access { kubeconfig, context, server: None }).await;
     let owner = namespace.map_or_else(|| shares.as_ref().map(|shares| shares.default_namespace().to_owned()), Ok)?;
     let Some((namespace, account)) = with else { return list(&shares?, &owner, name, output).await };
     let share = Share { owner, config_map: name, namespace, account, write };

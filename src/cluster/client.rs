@@ -3,15 +3,17 @@
 //! kube's own client speaks HTTP/1.1, which takes a connection for each watch. This one shares connections by
 //! HTTP/2, and opens another before the server's limit on streams would make a request wait.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http_body_util::BodyExt;
-use hyper::Request;
+use hyper::{Request, Uri};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioTimer;
 use kube::client::{Body, ConfigExt};
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::runtime::Handle;
 use tower::{BoxError, ServiceBuilder};
 
@@ -28,14 +30,37 @@ const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 type Connection = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Body>;
 
-/// Finds the API server without contacting it, so that a role also starts during an outage.
-pub async fn infer() -> Result<kube::Client, ApiError> {
-    let config = kube::Config::infer().await.map_err(|error| not_found(&error))?;
-    connect(config).map_err(|error| not_found(&*error))
+/// Where the API server is. By default that is found as kubectl would, or from the pod's service account.
+#[derive(Default)]
+pub struct Access {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub server: Option<Uri>,
 }
 
-fn not_found(error: &(dyn std::error::Error + 'static)) -> ApiError {
-    ApiError::unanswered(format!("cannot find the API server; run in a pod, or set KUBECONFIG: {}", with_causes(error)))
+impl Access {
+    /// Contacts nothing, so that a role also starts during an outage.
+    pub(super) async fn client(self) -> Result<kube::Client, ApiError> {
+        self.config().await.and_then(connect).map_err(|error| {
+            let cause = with_causes(&*error);
+            ApiError::unanswered(format!("cannot use the kubeconfig; run in a pod, or set KUBECONFIG: {cause}"))
+        })
+    }
+
+    async fn config(self) -> Result<kube::Config, BoxError> {
+        let mut config = match (self.kubeconfig, self.context, &self.server) {
+            (None, None, None) => kube::Config::infer().await?,
+            (None, None, Some(server)) => {
+                kube::Config::infer().await.unwrap_or_else(|_| kube::Config::new(server.clone()))
+            }
+            (path, context, _) => {
+                let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+                kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..Default::default() }).await?
+            }
+        };
+        config.cluster_url = self.server.unwrap_or(config.cluster_url);
+        Ok(config)
+    }
 }
 
 /// It never retries: only callers know their deadline, and whether a repeat is safe.

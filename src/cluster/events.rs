@@ -1,4 +1,4 @@
-//! Events on pods. Emitting one never waits; a repeat raises a count, and a flood is dropped.
+//! Events on objects. Emitting one never waits; a repeat raises a count, and a flood is dropped.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -14,12 +14,12 @@ use tokio::sync::mpsc;
 
 use super::ApiError;
 use super::error::timed;
-use crate::content::PodRef;
 use crate::content::pace::{Backoff, RateLimit};
+use crate::content::{Digest, PodRef};
 use crate::shared::lock;
 
 const QUEUE_LENGTH: usize = 1024;
-/// For each pod and reason.
+/// For each object and reason.
 const BURST: u32 = 20;
 const INTERVAL: Duration = Duration::from_secs(30);
 /// Long enough for a whole burst to be earned again.
@@ -31,6 +31,22 @@ const LONGEST_MESSAGE: usize = 2048;
 pub enum Severity {
     Normal,
     Warning,
+}
+
+/// What an event is about.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Subject {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl From<&PodRef> for Subject {
+    fn from(PodRef { namespace, name, uid, .. }: &PodRef) -> Self {
+        Self { api_version: "v1", kind: "Pod", namespace: namespace.clone(), name: name.clone(), uid: uid.clone() }
+    }
 }
 
 pub struct Events {
@@ -54,36 +70,47 @@ impl Events {
         &self.node
     }
 
-    pub fn emit(&self, pod: &PodRef, severity: Severity, reason: &'static str, message: &str) {
+    pub fn emit(&self, about: impl Into<Subject>, severity: Severity, reason: &'static str, message: &str) {
+        let about = about.into();
         let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
-        let Some(series) = lock(&self.history).admit(&pod.uid, reason, message, Instant::now()) else { return };
+        let Some(count) = lock(&self.history).admit(&about.uid, reason, message, Instant::now()) else { return };
         let now = Some(Time(Timestamp::now()));
-        let prefix = pod.name[..pod.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+        let prefix = about.name[..about.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+        // Replicas that say the same write the same event.
+        let id = Digest::of(format!("{} {reason} {message}", about.uid).as_bytes()).short();
         let event = Event {
             metadata: ObjectMeta {
-                name: Some(format!("{prefix}.{:016x}", series.id)),
-                namespace: Some(pod.namespace.clone()),
+                name: Some(format!("{prefix}.{}", id)),
+                namespace: Some(about.namespace.clone()),
                 ..Default::default()
             },
             involved_object: ObjectReference {
-                api_version: Some("v1".into()),
-                kind: Some("Pod".into()),
-                namespace: Some(pod.namespace.clone()),
-                name: Some(pod.name.clone()),
-                uid: Some(pod.uid.clone()),
+                api_version: Some(about.api_version.into()),
+                kind: Some(about.kind.into()),
+                namespace: Some(about.namespace.clone()),
+                name: Some(about.name.clone()),
+                uid: Some(about.uid.clone()),
                 ..Default::default()
             },
             type_: Some(format!("{severity:?}")),
             reason: Some(reason.into()),
             message: Some(message.into()),
-            source: Some(EventSource { component: Some("csi-cm".into()), host: Some(self.node.clone()) }),
-            count: Some(series.count),
+            source: Some(EventSource {
+                component: Some("csi-cm".into()),
+                host: Some(self.node.clone()).filter(|node| !node.is_empty()),
+            }),
+            count: Some(count),
             first_timestamp: now.clone(),
             last_timestamp: now,
             ..Default::default()
         };
         if self.queue.try_send(Box::new(event)).is_err() {
-            tracing::warn!(%pod, reason, "an event was dropped, because too many wait for the API server");
+            tracing::warn!(
+                about.namespace,
+                about.name,
+                reason,
+                "an event was dropped, because too many wait for the API server"
+            );
         }
     }
 }
@@ -118,21 +145,16 @@ struct History(HashMap<(String, &'static str), Topic>);
 struct Topic {
     limit: RateLimit,
     last_used: Instant,
-    /// The latest messages, newest last.
-    series: Vec<(String, Series)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Series {
-    id: u64,
-    count: i32,
+    /// The latest messages and their counts, newest last.
+    series: Vec<(String, i32)>,
 }
 
 impl History {
-    fn admit(&mut self, pod_uid: &str, reason: &'static str, message: &str, now: Instant) -> Option<Series> {
+    /// Returns how often the message has been said.
+    fn admit(&mut self, uid: &str, reason: &'static str, message: &str, now: Instant) -> Option<i32> {
         self.0.retain(|_, topic| now.duration_since(topic.last_used) < MEMORY);
         let new_topic = || Topic { limit: RateLimit::new(BURST, INTERVAL, now), last_used: now, series: Vec::new() };
-        let topic = self.0.entry((pod_uid.into(), reason)).or_insert_with(new_topic);
+        let topic = self.0.entry((uid.into(), reason)).or_insert_with(new_topic);
         topic.last_used = now;
         let known = topic.series.iter().position(|(earlier, _)| earlier == message);
         // Repeats leave half of the burst to messages that are new.
@@ -141,13 +163,12 @@ impl History {
             return None;
         }
         topic.limit.spend(now);
-        let mut series = known.map_or(Series { id: fastrand::u64(..), count: 0 }, |index| topic.series.remove(index).1);
-        series.count = series.count.saturating_add(1);
+        let count = known.map_or(0, |index| topic.series.remove(index).1).saturating_add(1);
         if topic.series.len() >= BURST as usize {
             topic.series.remove(0);
         }
-        topic.series.push((message.into(), series));
-        Some(series)
+        topic.series.push((message.into(), count));
+        Some(count)
     }
 }
 
@@ -158,8 +179,7 @@ mod tests {
     #[test]
     fn a_repeat_counts_up_and_a_flood_silences_nothing_else() {
         let (mut history, now) = (History::default(), Instant::now());
-        let first = history.admit("pod", "Reason", "same", now).unwrap();
-        assert_eq!(history.admit("pod", "Reason", "same", now), Some(Series { id: first.id, count: 2 }));
+        assert_eq!([(); 2].map(|()| history.admit("pod", "Reason", "same", now)), [Some(1), Some(2)]);
         assert_eq!((0..100).filter_map(|_| history.admit("pod", "Reason", "same", now)).count(), 8);
         assert_eq!((0..100).filter_map(|n| history.admit("pod", "Reason", &n.to_string(), now)).count(), 10);
         assert!(history.admit("pod", "Other", "same", now).is_some());

@@ -1,6 +1,8 @@
 //! Everything that talks to the API server.
 
 mod access;
+mod catalog;
+mod census;
 mod client;
 mod coalesce;
 mod commit;
@@ -9,17 +11,25 @@ mod events;
 mod pods;
 mod shares;
 mod source;
+mod tokens;
+mod trust;
 mod watch;
+mod workloads;
 
 use std::sync::Arc;
 
 pub use access::{Authorization, Review, Rights};
+pub use catalog::{Catalog, Name};
+pub use census::{Census, Counted};
+pub use client::Access;
 pub use commit::CommitFailure;
 pub use error::ApiError;
-pub use events::{Events, Severity};
+pub use events::{Events, Severity, Subject};
 pub use pods::NodePods;
 pub use shares::Shares;
 pub use source::{Observed, Source, Subscription, is_newer};
+pub use trust::CA_CONFIG_MAP;
+pub use workloads::WorkloadKind;
 
 use crate::budget::Budget;
 use crate::content::{Origin, PodRef};
@@ -35,13 +45,24 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub async fn new(node: &str, authorization: Authorization, budget: Arc<Budget>) -> Result<Self, ApiError> {
-        let client = client::infer().await?;
+    /// `node` is where its events come from, if that matters.
+    pub async fn new(
+        access: Access,
+        node: &str,
+        authorization: Authorization,
+        budget: Arc<Budget>,
+    ) -> Result<Self, ApiError> {
+        let client = access.client().await?;
         let events = Events::start(client.clone(), node);
         Ok(Self { client, authorization, sources: Shared::default(), reviews: Shared::default(), events, budget })
     }
 
-    /// The node's one view of this ConfigMap.
+    /// The namespace of the process's own pod, or of its kubeconfig's context.
+    pub fn own_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// The process's one view of this ConfigMap.
     pub fn source(&self, name: &Origin) -> Arc<Source> {
         self.sources.get(name.clone(), || Source::new(self.client.clone(), name.clone(), self.budget.charge()))
     }

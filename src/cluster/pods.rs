@@ -37,7 +37,7 @@ pub struct NodePods {
 
 impl NodePods {
     pub async fn new(node: &str) -> Result<Self, ApiError> {
-        Ok(Self { api: Api::all(super::client::infer().await?), node: node.into() })
+        Ok(Self { api: Api::all(super::Access::default().client().await?), node: node.into() })
     }
 
     /// The node's pods that have not finished, by the UID under which the kubelet knows them.

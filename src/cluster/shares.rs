@@ -1,17 +1,13 @@
 //! Shares as RBAC objects: one Role and one RoleBinding each, so that no share disturbs another.
 
-use std::path::Path;
-
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use kube::Api;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use super::ApiError;
 use super::error::timed;
+use super::{Access, ApiError};
 use crate::content::Share;
-use crate::content::text::with_causes;
 
 const LABEL: &str = "csi-cm/share";
 /// No name of a ConfigMap, namespace or account has a colon, so the objects' name tells all three.
@@ -25,19 +21,8 @@ pub struct Shares {
 }
 
 impl Shares {
-    pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Self, String> {
-        let unusable =
-            |error: &(dyn std::error::Error + 'static)| format!("cannot use the kubeconfig: {}", with_causes(error));
-        let config = match (kubeconfig, context) {
-            (None, None) => kube::Config::infer().await.map_err(|error| unusable(&error))?,
-            (path, context) => {
-                let file =
-                    path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(|error| unusable(&error))?;
-                let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-                kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| unusable(&error))?
-            }
-        };
-        Ok(Self { client: config.try_into().map_err(|error| unusable(&error))? })
+    pub async fn connect(access: Access) -> Result<Self, String> {
+        Ok(Self { client: access.client().await.map_err(|error| error.to_string())? })
     }
 
     pub fn default_namespace(&self) -> &str {

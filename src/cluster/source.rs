@@ -67,12 +67,8 @@ impl Subscription {
 
 impl Source {
     pub(super) fn new(client: kube::Client, origin: Origin, charge: Charge) -> Self {
-        let selection = match &origin.choice {
-            Choice::Name(name) => ListParams::default().fields(&format!("metadata.name={name}")),
-            Choice::Selector(selector) => ListParams::default().labels(&selector.to_string()).limit(PAGE_SIZE),
-        };
         Self {
-            scope: Scope::new(Api::namespaced(client, &origin.namespace), selection),
+            scope: scope(client, &origin),
             origin,
             latest: watch::Sender::default(),
             read: Coalesced::default(),
@@ -252,6 +248,14 @@ impl std::fmt::Display for Source {
     }
 }
 
+pub(super) fn scope(client: kube::Client, origin: &Origin) -> Scope<ConfigMap> {
+    let selection = match &origin.choice {
+        Choice::Name(name) => ListParams::default().fields(&format!("metadata.name={name}")),
+        Choice::Selector(selector) => ListParams::default().labels(&selector.to_string()).limit(PAGE_SIZE),
+    };
+    Scope::new(Api::namespaced(client, &origin.namespace), selection)
+}
+
 fn unaffordable() -> ApiError {
     ApiError::unanswered(budget::USED_UP).retry_in(UNAFFORDABLE_PAUSE)
 }
@@ -275,7 +279,7 @@ fn member(mut config_map: ConfigMap) -> (String, Arc<Member>) {
     (name, Arc::new(Member { uid, values: snapshot(config_map).values }))
 }
 
-fn snapshot(config_map: ConfigMap) -> Snapshot {
+pub(super) fn snapshot(config_map: ConfigMap) -> Snapshot {
     let ConfigMap { metadata, data, binary_data, immutable } = config_map;
     let receipts = metadata.annotations.as_ref().and_then(|annotations| annotations.get(Receipts::ANNOTATION));
     let mut snapshot = Snapshot {

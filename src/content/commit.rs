@@ -1,6 +1,6 @@
 //! A conditional change to a ConfigMap, and the receipt by which its writer can tell later that it landed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use base64::Engine as _;
@@ -63,9 +63,16 @@ pub struct Commit {
     /// `None` removes the key.
     pub writes: BTreeMap<Key, Option<Value>>,
     pub receipt: Receipt,
+    /// The keys that belong in `binaryData`. Bytes that are not UTF-8 go there anyway.
+    pub binary: BTreeSet<Key>,
 }
 
 impl Commit {
+    /// Each key stays in the map that it is in.
+    pub fn new(onto: Arc<Snapshot>, writes: BTreeMap<Key, Option<Value>>, receipt: Receipt) -> Self {
+        Self { binary: onto.binary.clone(), onto, writes, receipt }
+    }
+
     /// A JSON merge patch that names nothing but the written keys and the `csi-cm/` annotations.
     pub fn merge_patch(&self, author: &PodRef) -> Json {
         let (mut data, mut binary_data) = (Map::new(), Map::new());
@@ -75,7 +82,7 @@ impl Commit {
                 former_map.insert(key.to_string(), Json::Null);
             }
             if let Some(value) = value {
-                match self.onto.as_text(key, value) {
+                match value.text().filter(|_| !self.binary.contains(key)) {
                     Some(text) => data.insert(key.to_string(), text.into()),
                     None => binary_data.insert(key.to_string(), BASE64.encode(value.bytes()).into()),
                 };
@@ -83,7 +90,7 @@ impl Commit {
         }
         let annotations = json!({
             ACCOUNT_ANNOTATION: author.user(),
-            POD_ANNOTATION: author.to_string(),
+            POD_ANNOTATION: (!author.name.is_empty()).then(|| author.to_string()),
             Receipts::ANNOTATION: self.onto.receipts.with(self.receipt).annotation(),
         });
         let mut patch = json!({"metadata": {"resourceVersion": self.onto.version, "annotations": annotations}});
@@ -112,7 +119,7 @@ mod tests {
             (key("gone"), None),
             (key("new"), Some(value("N"))),
         ]);
-        let commit = Commit { onto: Arc::new(onto), writes, receipt: Receipt { writer: 10, commit: 11 } };
+        let commit = Commit::new(Arc::new(onto), writes, Receipt { writer: 10, commit: 11 });
         let author = PodRef { namespace: "n".into(), name: "p".into(), uid: "u".into(), account: "s".into() };
         assert_eq!(
             commit.merge_patch(&author),

@@ -1,6 +1,9 @@
 //! Reads YAML and JSON as people save them.
 
 use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+pub const LARGEST_MANIFEST: u64 = 16 << 20;
 
 /// The text, without a byte order mark. Windows PowerShell's `>` writes UTF-16.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
@@ -23,7 +26,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 }
 
 /// Any number of documents. Several JSON objects in a row are a stream to kubectl, and an error to YAML.
-pub fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
+fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
     let json: Result<_, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     json.or_else(|_| serde_saphyr::from_str_multiple_with_options::<T, Vec<_>>(text, options()).map_err(describe))
 }
@@ -36,4 +39,17 @@ fn options() -> serde_saphyr::Options {
 fn describe(error: serde_saphyr::Error) -> String {
     let words = error.to_string().replace(char::is_control, " ");
     words[..words.floor_char_boundary(400)].into()
+}
+
+/// As kubectl would read them.
+pub fn parse_manifests(bytes: &[u8]) -> Result<Vec<Json>, String> {
+    if bytes.len() as u64 > LARGEST_MANIFEST {
+        return Err("the file is larger than 16 MiB; split it".into());
+    }
+    let documents: Vec<Json> =
+        parse_all(&decode(bytes)?).map_err(|cause| format!("this is not valid YAML: {cause}"))?;
+    match documents.iter().any(|document| document.is_object() || document.is_array()) {
+        true => Ok(documents),
+        false => Err("there is no object in the file; give a manifest".into()),
+    }
 }

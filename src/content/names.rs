@@ -62,7 +62,6 @@ pub enum Choice {
 }
 
 impl Origin {
-    #[cfg(test)]
     pub fn named(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), choice: Choice::Name(name.into()) }
     }

@@ -26,6 +26,11 @@ impl RateLimit {
         self.paid_until.saturating_duration_since(now) + reserve <= self.allowance
     }
 
+    /// Whether it is as good as new.
+    pub fn is_rested(&self, now: Instant) -> bool {
+        self.paid_until <= now
+    }
+
     pub fn spend(&mut self, now: Instant) {
         self.paid_until = self.paid_until.max(now) + self.interval;
     }
@@ -52,6 +57,23 @@ impl Backoff {
 
     pub fn reset(&mut self) {
         self.failures = 0;
+    }
+}
+
+/// Changes that are taken together once they pause, or once the first has waited long enough.
+#[derive(Clone, Copy, Debug)]
+pub struct Burst {
+    first: Instant,
+    last: Instant,
+}
+
+impl Burst {
+    pub fn extend(burst: Option<Self>, now: Instant) -> Self {
+        Self { first: burst.map_or(now, |burst| burst.first), last: now }
+    }
+
+    pub fn due(self, quiet: Duration, longest_wait: Duration) -> Instant {
+        (self.last + quiet).min(self.first + longest_wait)
     }
 }
 

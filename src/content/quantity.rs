@@ -1,4 +1,4 @@
-//! Sizes written as Kubernetes quantities.
+//! Sizes written as Kubernetes quantities. It forgives more than the API server does, and knows only whole bytes.
 
 const UNITS: [(&str, u128); 10] = [
     ("", 1),

@@ -48,6 +48,12 @@ impl Selector {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    pub fn matches<'a>(&self, value_of: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.0.iter().all(|Requirement { label, negated, values }| {
+            value_of(label).is_some_and(|value| values.is_empty() || values.contains(value)) != *negated
+        })
+    }
 }
 
 impl Requirement {
@@ -113,6 +119,13 @@ mod tests {
     fn every_form_has_one_spelling() {
         let selector = parse(" tier IN (b, a) , !old,app == shop,x.io/y,env notin (dev),z!=,").unwrap();
         assert_eq!(selector.to_string(), "app=shop,env!=dev,!old,tier in (a,b),x.io/y,z!=");
+    }
+
+    #[test]
+    fn a_negation_also_matches_what_lacks_the_label() {
+        let matches = |text| parse(text).unwrap().matches(|label| (label == "a").then_some("1"));
+        assert_eq!(["a", "a=1", "a in (1,2)", "a!=2", "b!=1", "b notin (1,2)", "!b", "a,!b"].map(matches), [true; 8]);
+        assert_eq!(["b", "a=2", "b=", "a notin (1,2)", "!a", "a,b"].map(matches), [false; 6]);
     }
 
     #[test]

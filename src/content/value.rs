@@ -20,6 +20,11 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
+    /// The first 8 bytes.
+    pub fn head(&self) -> u64 {
+        self.0[..8].iter().fold(0, |head, &byte| head << 8 | u64::from(byte))
+    }
+
     /// The first 16 hex digits.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..8])

@@ -5,19 +5,21 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::libc;
 use tokio::sync::watch;
 
+use super::folders::files_below;
 use super::triggers::Triggers;
-use super::{Files, Status};
+use super::{Contents, Files, Status};
 use crate::content::{Digest, Value};
 use crate::shared::blocking;
 
 /// How often files that keep changing are read in one check.
 const MOST_READS: usize = 3;
+const MOST_LOGGED: usize = 16;
 
 pub struct Latest<T> {
     pub value: Option<Arc<T>>,
@@ -25,7 +27,7 @@ pub struct Latest<T> {
 }
 
 /// The contents by their digests, or why there are none.
-type Reading = Result<Vec<Digest>, String>;
+type Reading = Result<Vec<(PathBuf, Digest)>, String>;
 
 struct Loader<T, P> {
     files: Files,
@@ -39,7 +41,7 @@ pub async fn run<T, E, P>(files: Files, parse: P, latest: watch::Sender<Latest<T
 where
     T: Send + Sync + 'static,
     E: Display,
-    P: FnMut(&[&[u8]]) -> Result<T, E> + Send + 'static,
+    P: FnMut(&Contents) -> Result<T, E> + Send + 'static,
 {
     let mut triggers = Triggers::new(files.clone());
     let mut loader = Loader { files, parse, latest, last: None, in_force: None };
@@ -55,7 +57,7 @@ where
     }
 }
 
-impl<T, E: Display, P: FnMut(&[&[u8]]) -> Result<T, E>> Loader<T, P> {
+impl<T, E: Display, P: FnMut(&Contents) -> Result<T, E>> Loader<T, P> {
     fn check(&mut self) {
         let Some(contents) = self.read_steadily() else { return };
         let reading = Some(digests(&contents));
@@ -65,11 +67,15 @@ impl<T, E: Display, P: FnMut(&[&[u8]]) -> Result<T, E>> Loader<T, P> {
             tracing::info!(?files, "the files are as they were when last valid");
             return self.latest.send_modify(|latest| latest.status.error = None);
         }
-        let sha256 =
-            contents.iter().flatten().map(|content| content.digest().to_string()).collect::<Vec<_>>().join(",");
+        let sha256 = contents
+            .iter()
+            .flatten()
+            .take(MOST_LOGGED)
+            .map(|(_, content)| content.digest().to_string())
+            .collect::<Vec<_>>()
+            .join(",");
         let parsed = contents.and_then(|contents| {
-            let bytes: Vec<_> = contents.iter().map(Value::bytes).collect();
-            let parsed = catch_unwind(AssertUnwindSafe(|| (self.parse)(&bytes).map_err(|error| error.to_string())));
+            let parsed = catch_unwind(AssertUnwindSafe(|| (self.parse)(&contents).map_err(|error| error.to_string())));
             parsed.unwrap_or_else(|_| Err("the parser panicked".into()))
         });
         match parsed {
@@ -99,30 +105,52 @@ impl<T, E: Display, P: FnMut(&[&[u8]]) -> Result<T, E>> Loader<T, P> {
 
     /// `None` if nothing changed. Otherwise it reads until two readings agree, so that a swap between two of the
     /// files does not pair old with new.
-    fn read_steadily(&self) -> Option<Result<Vec<Value>, String>> {
-        let mut contents = self.read();
+    fn read_steadily(&self) -> Option<Result<Contents, String>> {
+        let mut contents = read(&self.files);
         for _ in 1..MOST_READS {
             if Some(digests(&contents)) == self.last {
                 return None;
             }
-            let earlier = std::mem::replace(&mut contents, self.read());
+            let earlier = std::mem::replace(&mut contents, read(&self.files));
             if earlier == contents {
                 break;
             }
         }
         (Some(digests(&contents)) != self.last).then_some(contents)
     }
-
-    fn read(&self) -> Result<Vec<Value>, String> {
-        let read = |path: &Path| {
-            read_file(path, self.files.max_bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
-        };
-        self.files.paths.iter().map(|path| read(path)).collect()
-    }
 }
 
-fn digests(contents: &Result<Vec<Value>, String>) -> Reading {
-    contents.as_ref().map(|contents| contents.iter().map(Value::digest).collect()).map_err(Clone::clone)
+pub fn read(files: &Files) -> Result<Contents, String> {
+    let (mut contents, mut total) = (Contents::new(), 0);
+    for top in &files.paths {
+        let unreadable = |path: &Path, error| format!("cannot read {}: {error}", path.display());
+        let paths = match files.folders && top.is_dir() {
+            true => files_below(top, |_| ()).map_err(|error| unreadable(top, error))?,
+            false => vec![top.clone()],
+        };
+        for path in paths {
+            match read_file(&path, files.max_bytes) {
+                // It has gone since its folder was listed.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && path != *top => {}
+                Err(error) => return Err(unreadable(&path, error)),
+                Ok(content) => {
+                    total += content.size();
+                    contents.push((path, content));
+                }
+            }
+            if files.folders && total > files.max_bytes {
+                return Err(format!("the files add up to more than {} bytes; watch fewer", files.max_bytes));
+            }
+        }
+    }
+    Ok(contents)
+}
+
+fn digests(contents: &Result<Contents, String>) -> Reading {
+    contents
+        .as_ref()
+        .map(|contents| contents.iter().map(|(path, content)| (path.clone(), content.digest())).collect())
+        .map_err(Clone::clone)
 }
 
 fn read_file(path: &Path, max_bytes: u64) -> io::Result<Value> {

@@ -28,6 +28,7 @@
 //! A writer gets a second to close its file, but a check can still meet one that has just begun, and read half of it.
 //! If half a file could parse, replace it by rename.
 
+mod folders;
 mod loader;
 mod triggers;
 
@@ -41,7 +42,10 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
+use crate::content::Value;
 use crate::shared::Task;
+
+pub(crate) type Contents = Vec<(PathBuf, Value)>;
 
 /// The files from which one value is made, and how they are watched.
 #[derive(Clone, Debug)]
@@ -51,6 +55,8 @@ pub struct Files {
     interval: Duration,
     inotify: bool,
     max_bytes: u64,
+    /// A path that is a folder stands for all files below it.
+    folders: bool,
 }
 
 impl Files {
@@ -61,6 +67,7 @@ impl Files {
             interval: Duration::from_secs(60),
             inotify: true,
             max_bytes: 4 << 20,
+            folders: false,
         }
     }
 
@@ -87,7 +94,27 @@ impl Files {
     /// # Panics
     ///
     /// Outside a Tokio runtime with time and I/O enabled.
-    pub fn watch<T, E>(self, parse: impl FnMut(&[&[u8]]) -> Result<T, E> + Send + 'static) -> Receiver<T>
+    pub fn watch<T, E>(self, mut parse: impl FnMut(&[&[u8]]) -> Result<T, E> + Send + 'static) -> Receiver<T>
+    where
+        T: Send + Sync + 'static,
+        E: Display + 'static,
+    {
+        self.watch_named(move |contents| {
+            parse(&contents.iter().map(|(_, content)| content.bytes()).collect::<Vec<_>>())
+        })
+    }
+
+    /// `max_bytes` then holds for all files together.
+    pub(crate) fn with_folders(self) -> Self {
+        Self { folders: true, ..self }
+    }
+
+    /// The files as they are now. It blocks.
+    pub(crate) fn read(&self) -> Result<Contents, String> {
+        loader::read(self)
+    }
+
+    pub(crate) fn watch_named<T, E>(self, parse: impl FnMut(&Contents) -> Result<T, E> + Send + 'static) -> Receiver<T>
     where
         T: Send + Sync + 'static,
         E: Display + 'static,
@@ -119,6 +146,11 @@ impl<T> Receiver<T> {
             // The runtime is shutting down.
             None => std::future::pending().await,
         }
+    }
+
+    /// Waits until the files have been read once, whatever came of it.
+    pub(crate) async fn first_check(&mut self) {
+        drop(self.latest.wait_for(|latest| latest.status != Status::default()).await);
     }
 
     /// The value in force, unless there has been no valid one yet.

@@ -5,7 +5,7 @@
 //! mount shows.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -15,6 +15,7 @@ use inotify::{EventMask, EventOwned, EventStream, Inotify, WatchDescriptor, Watc
 use tokio::time::{Instant, timeout_at};
 
 use super::Files;
+use super::folders::files_below;
 use crate::content::pace::RateLimit;
 
 const BURST: u32 = 5;
@@ -30,6 +31,8 @@ const MOST_LINKS: usize = 40;
 const FOLDER_EVENTS: WatchMask =
     WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE).union(WatchMask::ONLYDIR);
 const FILE_EVENTS: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE).union(WatchMask::ATTRIB);
+/// No file has this name.
+const ANY_NAME: &str = "";
 /// How many queued events are heard out before a check that is due.
 const MOST_QUEUED: usize = 256;
 
@@ -81,6 +84,16 @@ impl Triggers {
         };
         for path in &self.files.paths {
             resolve(&std::path::absolute(path)?, &mut watch);
+            if self.files.folders && path.is_dir() {
+                // What is wrong with the folder shows when it is read.
+                let files =
+                    files_below(path, |folder| watch(folder, Some(ANY_NAME.into()), FOLDER_EVENTS | FILE_EVENTS));
+                files
+                    .iter()
+                    .flatten()
+                    .filter(|file| file.is_symlink())
+                    .try_for_each(|link| std::path::absolute(link).map(|link| resolve(&link, &mut watch)))?;
+            }
         }
         for unused in earlier.into_keys().filter(|descriptor| !self.watched.contains_key(descriptor)) {
             // The kernel has removed it already if its file is gone.
@@ -129,7 +142,9 @@ impl Triggers {
     }
 
     fn matters(&self, event: &EventOwned) -> bool {
-        let concerns = |names: &HashSet<OsString>| event.name.as_ref().is_none_or(|name| names.contains(name));
+        let concerns = |names: &HashSet<OsString>| {
+            event.name.as_ref().is_none_or(|name| names.contains(name) || names.contains(OsStr::new(ANY_NAME)))
+        };
         event.mask.contains(EventMask::Q_OVERFLOW) || self.watched.get(&event.wd).is_some_and(concerns)
     }
 }

@@ -1,7 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`. Liveness does not depend on the API server, so its outage restarts nothing.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -11,7 +10,8 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
+
+use crate::socket::{Address, listen_tcp};
 
 /// Something that must hold for the process to be ready.
 #[derive(Clone, Default)]
@@ -43,12 +43,10 @@ impl Health {
     }
 
     pub async fn serve(self, port: u16) -> io::Result<()> {
-        let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
-            Ok(both_families) => Ok(both_families),
-            Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
-        };
-        let listener =
-            listener.map_err(|error| io::Error::other(format!("cannot serve port {port}: {error}; choose another")))?;
+        serve_plainly(&Address::any(port), self.routes()).await
+    }
+
+    pub fn routes(self) -> Router {
         let mut routes = Router::new().route("/healthz", get(async || "ok\n"));
         if let Some(collect) = self.metrics.clone() {
             routes = routes.route(
@@ -62,7 +60,7 @@ impl Health {
                 }),
             );
         }
-        axum::serve(listener, routes.route("/readyz", get(async move || self.readiness()))).await
+        routes.route("/readyz", get(async move || self.readiness()))
     }
 
     fn readiness(&self) -> (StatusCode, String) {
@@ -71,4 +69,8 @@ impl Health {
             None => (StatusCode::OK, "ok\n".into()),
         }
     }
+}
+
+pub async fn serve_plainly(address: &Address, routes: Router) -> io::Result<()> {
+    axum::serve(listen_tcp(address).await?, routes).await
 }

@@ -16,12 +16,12 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 /// A counter with one label.
 pub struct Tally {
     label: &'static str,
-    family: Family<[(&'static str, &'static str); 1], Counter>,
+    pub family: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
 impl Tally {
     /// The values start at zero, so that the first count shows as an increase.
-    fn new(label: &'static str, values: &[&'static str]) -> Self {
+    pub fn new(label: &'static str, values: &[&'static str]) -> Self {
         let tally = Self { label, family: Family::default() };
         values.iter().for_each(|value| tally.add(value, 0));
         tally

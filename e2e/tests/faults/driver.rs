@@ -118,7 +118,8 @@ fn a_full_disk_holds_up_commits_and_loses_nothing() {
     let config = scene.writable("c", &[("a", "0"), ("b", "0")]);
     let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
     let reader = scene.pod("reader").volume("v", &format!("configMap=c {FOLLOW}")).start();
-    let (restarts, filler, edit) = (driver::restarts(), format!("{}/filler", driver::VOLUMES), "y\n".repeat(10_000));
+    let (restarts, filler, edit) =
+        (driver::pod().restarts(), format!("{}/filler", driver::VOLUMES), "y\n".repeat(10_000));
     fs::write(&filler, vec![0; MIB]).unwrap_err();
 
     pod.sh("yes | head -c 20000 >/v/a");
@@ -135,7 +136,7 @@ fn a_full_disk_holds_up_commits_and_loses_nothing() {
 
     fs::remove_file(filler).unwrap();
     config.wait_for("a", &edit);
-    assert_eq!(driver::restarts(), restarts);
+    assert_eq!(driver::pod().restarts(), restarts);
     [reader, Pod::existing(&scene.namespace, "new")].iter().for_each(Pod::delete);
     wait_for(Vec::new(), driver::volume_ids);
 }

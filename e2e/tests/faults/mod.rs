@@ -2,7 +2,9 @@
 
 mod api_server;
 mod cex;
+mod controller;
 mod driver;
+mod injector;
 mod install;
 mod node;
 mod operating;

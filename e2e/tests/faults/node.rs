@@ -13,7 +13,7 @@ fn after_a_kubelet_restart_the_driver_registers_again_and_nothing_is_disturbed()
     let config = scene.writable("c", &[("a", "0"), ("b", "0")]);
     let pod = scene.pod("p").volume("v", BOTH_WAYS).volume("waits", AT_UNMOUNT).start();
     pod.sh("printf ours >/waits/a");
-    let (process, inodes, restarts) = (pod.pid(), pod.sh("stat -c %d:%i /v/a /waits/a"), driver::restarts());
+    let (process, inodes, restarts) = (pod.pid(), pod.sh("stat -c %d:%i /v/a /waits/a"), driver::pod().restarts());
     drop(node::stop("kubelet"));
 
     let new = scene
@@ -25,7 +25,10 @@ fn after_a_kubelet_restart_the_driver_registers_again_and_nothing_is_disturbed()
     assert_eq!(new.sh("cat /v/a /w/a"), "00");
     config.set("b", "theirs");
     pod.wait_for("/v/b", "theirs");
-    assert_eq!((pod.pid(), pod.sh("stat -c %d:%i /v/a /waits/a"), driver::restarts()), (process, inodes, restarts));
+    assert_eq!(
+        (pod.pid(), pod.sh("stat -c %d:%i /v/a /waits/a"), driver::pod().restarts()),
+        (process, inodes, restarts)
+    );
     assert_eq!(node::mounts(&pod.uid).len(), 2);
     pod.delete();
     assert_eq!(config.get("a"), "ours");

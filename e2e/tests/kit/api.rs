@@ -80,3 +80,17 @@ pub fn delete(path: &str) {
 pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().into()
 }
+
+pub fn events(namespace: &str, uid: &str, reason: &str) -> Vec<Value> {
+    list(&format!("/api/v1/namespaces/{namespace}/events?fieldSelector=involvedObject.uid={uid},reason={reason}"))
+}
+
+/// Returns the message of an event that has all these words.
+#[track_caller]
+pub fn wait_for_event(namespace: &str, uid: &str, reason: &str, words: &[&str]) -> String {
+    super::retry(|| {
+        let messages: Vec<_> = events(namespace, uid, reason).iter().map(|event| text(&event["message"])).collect();
+        let found = messages.iter().find(|message| words.iter().all(|word| message.contains(word)));
+        found.cloned().ok_or(format!("no {reason} event with {words:?} among {messages:?}"))
+    })
+}

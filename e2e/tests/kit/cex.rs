@@ -65,7 +65,7 @@ pub fn set(name: &str, project: &str, apqns: &[(u8, u8)], mut more: Value) -> Va
 }
 
 pub fn plugin() -> Pod {
-    Pod::only_one_in("cex-device-plugin")
+    Pod::only_one("cex-device-plugin", "")
 }
 
 pub fn wait_until_ready() {

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use super::{Pod, Undo, api, retry, run, try_run, wait_until};
 
 pub const VOLUMES: &str = "/var/lib/kubelet/plugins/csi-cm/volumes";
-const PODS: &str = "/api/v1/namespaces/csi-cm/pods";
+const PODS: &str = "/api/v1/namespaces/csi-cm/pods?labelSelector=app.kubernetes.io/component=node";
 const DAEMON_SET: &str = "/apis/apps/v1/namespaces/csi-cm/daemonsets/csi-cm-node";
 
 pub fn pod() -> Pod {
-    Pod::only_one_in("csi-cm")
+    Pod::only_one("csi-cm", "app.kubernetes.io/component=node")
 }
 
 /// Asks the process itself, since the pod's status lags behind a restart.
@@ -35,10 +35,6 @@ pub fn mounts() -> Vec<String> {
 
 fn is_the_plugins(state: &str) -> bool {
     fs::read_to_string(format!("{state}/record.json")).is_ok_and(|record| record.contains("cex-device-plugin"))
-}
-
-pub fn restarts() -> Value {
-    pod().object()["status"]["containerStatuses"][0]["restartCount"].take()
 }
 
 pub fn process(of: &Pod) -> Pid {
@@ -88,6 +84,7 @@ pub fn wait_for_rollout() {
     run(&["kubectl", "--namespace", "csi-cm", "rollout", "status", "daemonset/csi-cm-node", "--timeout=150s"]);
     wait_until_ready();
     super::cex::wait_for_rollout();
+    ["controller", "injector"].into_iter().for_each(super::controller::wait_until_ready);
 }
 
 pub fn reinstall() {

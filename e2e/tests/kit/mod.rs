@@ -3,12 +3,15 @@
 pub mod api;
 pub mod cex;
 mod config_map;
+pub mod controller;
 pub mod csi;
 pub mod driver;
 pub mod node;
 mod pod;
+mod pod_spec;
 mod scene;
 pub mod webhook;
+mod workload;
 
 use std::fmt::Debug;
 use std::io::Write;
@@ -16,10 +19,16 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub use config_map::ConfigMap;
-pub use pod::{Pod, PodSpec};
+pub use pod::Pod;
+pub use pod_spec::PodSpec;
 pub use scene::Scene;
+pub use workload::Workload;
 
 pub const FOLLOW: &str = "keepCurrentAlways=true";
+pub const CSI_CM: &str = match option_env!("CARGO_BIN_EXE_csi-cm") {
+    Some(built) => built,
+    None => "csi-cm",
+};
 pub const MIB: usize = 1 << 20;
 
 /// Far more than anything takes. It only decides when a failing test gives up.
@@ -77,6 +86,11 @@ pub fn try_run(command: &[&str], input: &str) -> Result<String, String> {
 #[track_caller]
 pub fn run(command: &[&str]) -> String {
     try_run(command, "").unwrap()
+}
+
+/// The command as a workstation has it.
+pub fn csi_cm(arguments: &str, input: &str) -> Result<String, String> {
+    try_run(&[CSI_CM].into_iter().chain(arguments.split_whitespace()).collect::<Vec<_>>(), input)
 }
 
 /// Undoes a change to the cluster when dropped, also if the test fails.

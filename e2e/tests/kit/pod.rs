@@ -6,111 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{api, attributes, retry, try_run, wait_for, wait_until};
-
-pub struct PodSpec {
-    namespace: String,
-    object: Value,
-}
-
-impl PodSpec {
-    pub(super) fn new(namespace: &str, name: &str) -> Self {
-        let container = json!({"name": "app", "image": "busybox:1", "command": ["sh", "-c", "trap exit TERM; sleep infinity & wait"], "volumeMounts": []});
-        let spec = json!({"nodeName": "node1", "dnsPolicy": "Default", "automountServiceAccountToken": false, "containers": [container], "volumes": []});
-        Self { namespace: namespace.into(), object: json!({"metadata": {"name": name}, "spec": spec}) }
-    }
-
-    /// A csi-cm volume, mounted at `/<name>`.
-    pub fn volume(self, name: &str, text: &str) -> Self {
-        self.any_volume(name, "csi", json!({"driver": "csi-cm", "volumeAttributes": attributes(text)}))
-    }
-
-    pub fn read_only(self, name: &str, text: &str) -> Self {
-        self.volume(name, text).csi("readOnly", true)
-    }
-
-    pub fn any_volume(mut self, name: &str, kind: &str, source: Value) -> Self {
-        self.object["spec"]["volumes"].as_array_mut().unwrap().push(json!({"name": name, kind: source}));
-        self.mount(json!({"name": name, "mountPath": format!("/{name}")}))
-    }
-
-    /// Sets an attribute of the last volume, to any text.
-    pub fn attribute(mut self, name: &str, value: &str) -> Self {
-        let volume = self.object["spec"]["volumes"].as_array_mut().unwrap().last_mut().unwrap();
-        volume["csi"]["volumeAttributes"][name] = value.into();
-        self
-    }
-
-    /// Sets a field of the last volume's `csi`.
-    pub fn csi(mut self, field: &str, value: impl Into<Value>) -> Self {
-        self.object["spec"]["volumes"].as_array_mut().unwrap().last_mut().unwrap()["csi"][field] = value.into();
-        self
-    }
-
-    pub fn mount(mut self, mount: Value) -> Self {
-        self.object["spec"]["containers"][0]["volumeMounts"].as_array_mut().unwrap().push(mount);
-        self
-    }
-
-    /// Asks for one device of this set. Off IBM Z, sysfs has no places for the plugin's mounts, so volumes make them.
-    pub fn device(mut self, set: &str) -> Self {
-        self.object["spec"]["containers"][0]["resources"] = json!({"limits": {format!("cex.s390.ibm.com/{set}"): 1}});
-        for name in ["bus", "devices"] {
-            self.object["spec"]["volumes"].as_array_mut().unwrap().push(json!({"name": name, "emptyDir": {}}));
-            self = self.mount(json!({"name": name, "mountPath": format!("/sys/{name}")}));
-        }
-        self
-    }
-
-    /// As the Pod Security profile of that name demands.
-    pub fn restricted(mut self) -> Self {
-        self.object["spec"]["containers"][0]["securityContext"] =
-            json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
-        self.spec(
-            "securityContext",
-            json!({"runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}}),
-        )
-    }
-
-    pub fn command(mut self, script: &str) -> Self {
-        self.object["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
-        self
-    }
-
-    /// Turns the container into an init container.
-    pub fn while_initialising(mut self) -> Self {
-        let containers = self.object["spec"]["containers"].take();
-        self.spec("initContainers", containers).spec("containers", json!([{"name": "later", "image": "busybox:1"}]))
-    }
-
-    pub fn spec(mut self, field: &str, value: Value) -> Self {
-        self.object["spec"][field] = value;
-        self
-    }
-
-    /// As a Deployment of one, which the scheduler places.
-    pub fn deploy(mut self) {
-        self.object["spec"]["nodeName"].take();
-        let (metadata, labels) = (self.object["metadata"].take(), json!({"app": "deployed"}));
-        let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": self.object["spec"]}});
-        api::create(
-            &format!("/apis/apps/v1/namespaces/{}/deployments", self.namespace),
-            &json!({"metadata": metadata, "spec": spec}),
-        );
-    }
-
-    pub fn create(self) -> Pod {
-        let created = api::create(&format!("/api/v1/namespaces/{}/pods", self.namespace), &self.object);
-        Pod::existing(&self.namespace, &api::text(&created["metadata"]["name"]))
-    }
-
-    #[track_caller]
-    pub fn start(self) -> Pod {
-        let pod = self.create();
-        pod.wait_until_running();
-        pod
-    }
-}
+use super::{api, retry, try_run, wait_for, wait_until};
 
 pub struct Pod {
     pub namespace: String,
@@ -125,13 +21,25 @@ impl Pod {
         pod
     }
 
-    /// The pod of a DaemonSet that has the namespace to itself.
-    pub fn only_one_in(namespace: &str) -> Self {
-        retry(|| match &api::list(&format!("/api/v1/namespaces/{namespace}/pods"))[..] {
-            [only] if only["metadata"]["deletionTimestamp"].is_null() => {
-                Ok(Self::existing(namespace, &api::text(&only["metadata"]["name"])))
-            }
-            pods => Err(format!("{} pods in {namespace}, or one that is ending", pods.len())),
+    /// Those that are not ending.
+    pub fn all(namespace: &str, labels: &str) -> Vec<Self> {
+        let pods = api::list(&format!("/api/v1/namespaces/{namespace}/pods?labelSelector={labels}"));
+        let staying =
+            pods.iter().map(|pod| &pod["metadata"]).filter(|metadata| metadata["deletionTimestamp"].is_null());
+        staying
+            .map(|metadata| Self {
+                namespace: namespace.into(),
+                name: api::text(&metadata["name"]),
+                uid: api::text(&metadata["uid"]),
+            })
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn only_one(namespace: &str, labels: &str) -> Self {
+        retry(|| match <[_; 1]>::try_from(Self::all(namespace, labels)) {
+            Ok([only]) => Ok(only),
+            Err(pods) => Err(format!("{} pods in {namespace} with {labels}", pods.len())),
         })
     }
 
@@ -160,7 +68,7 @@ impl Pod {
     }
 
     pub fn log(&self) -> String {
-        retry(|| try_run(&["kubectl", "--namespace", &self.namespace, "logs", &self.name], ""))
+        retry(|| try_run(&["kubectl", "--namespace", &self.namespace, "logs", "--all-containers", &self.name], ""))
     }
 
     /// The lines that have all these words.
@@ -266,20 +174,17 @@ impl Pod {
     }
 
     pub fn events(&self, reason: &str) -> Vec<Value> {
-        api::list(&format!(
-            "/api/v1/namespaces/{}/events?fieldSelector=involvedObject.uid={},reason={reason}",
-            self.namespace, self.uid
-        ))
+        api::events(&self.namespace, &self.uid, reason)
     }
 
-    /// Returns the message of an event that has all these words.
     #[track_caller]
     pub fn wait_for_event(&self, reason: &str, words: &[&str]) -> String {
-        retry(|| {
-            let messages: Vec<_> = self.events(reason).iter().map(|event| api::text(&event["message"])).collect();
-            let found = messages.iter().find(|message| words.iter().all(|word| message.contains(word)));
-            found.cloned().ok_or(format!("no {reason} event with {words:?} among {messages:?}"))
-        })
+        api::wait_for_event(&self.namespace, &self.uid, reason, words)
+    }
+
+    pub fn restarts(&self) -> u64 {
+        let statuses = self.object()["status"]["containerStatuses"].take();
+        statuses.as_array().unwrap().iter().map(|status| status["restartCount"].as_u64().unwrap()).sum()
     }
 
     pub fn volume_id(&self, volume: &str) -> String {

@@ -93,7 +93,7 @@ async fn review(
     counts: Arc<Counts>,
 ) -> ([(&'static str, &'static str); 1], String) {
     let request = serde_json::from_str::<Value>(&body).unwrap()["request"].take();
-    let is_commit = request["userInfo"]["username"] == "system:serviceaccount:csi-cm:csi-cm-node";
+    let is_commit = api::text(&request["userInfo"]["username"]).starts_with("system:serviceaccount:csi-cm:");
     if is_commit { &counts.commits } else { &counts.others }.fetch_add(1, Ordering::SeqCst);
     let verdict = match is_commit {
         true => verdicts.wait_for(|verdict| *verdict != Verdict::Hold).await.map_or(Verdict::Allow, |verdict| *verdict),

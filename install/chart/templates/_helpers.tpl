@@ -24,3 +24,14 @@ nodeSelector:
 tolerations:
   {{- toYaml .role.tolerations | nindent 2 }}
 {{- end }}
+
+{{- define "csi-cm.controllerLabels" -}}
+app.kubernetes.io/name: csi-cm
+app.kubernetes.io/component: controller
+{{- end }}
+
+{{- define "csi-cm.injectorLabels" -}}
+app.kubernetes.io/name: csi-cm
+app.kubernetes.io/component: injector
+app: k8s-sidecar-injector
+{{- end }}

@@ -1,4 +1,4 @@
-{{- if and .Values.node.commits .Values.node.admissionPolicy -}}
+{{- if and (or .Values.node.commits .Values.controller.enabled) .Values.node.admissionPolicy -}}
 {{- $globs := list }}
 {{- range .Values.node.protectedNamespaces }}
 {{- $globs = append $globs (tpl . $ | regexQuoteMeta | replace "\\*" ".*") }}
@@ -18,8 +18,11 @@ spec:
         resources: [configmaps]
         operations: [UPDATE]
   matchConditions:
-    - name: by-the-driver
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:csi-cm-node'
+    - name: by-the-driver-or-the-controller
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:csi-cm-node' ||
+        (request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:csi-cm-controller' &&
+         [request.namespace, request.name] != ['{{ .Release.Namespace }}', 'csi-cm-ca'])
   variables:
     - name: annotations
       expression: object.metadata.?annotations.orValue({})

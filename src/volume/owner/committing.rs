@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::courier::Courier;
 use super::grant::ago;
-use super::{Owner, Stage, sleep_until};
+use super::{Owner, Stage};
 use crate::content::pace::{Backoff, RateLimit, between};
-use crate::shared::{blocking, lock};
+use crate::shared::{blocking, lock, sleep_until};
 use crate::telemetry::METRICS;
 use crate::volume::hints::{FolderWatch, Touched};
 use crate::volume::notice::Notice;

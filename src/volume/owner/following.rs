@@ -3,9 +3,9 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::{Owner, Stage, sleep_until};
+use super::{Owner, Stage};
 use crate::content::pace::{Backoff, between};
-use crate::shared::lock;
+use crate::shared::{lock, sleep_until};
 use crate::volume::notice::{Notice, SyncError};
 use crate::volume::sync::{Mirror, Remote};
 

@@ -331,7 +331,7 @@ impl WriteBack {
             Some(sent) => {
                 let writes = sent.writes.iter().filter(|(_, write)| !(late && write.untouched));
                 let writes = writes.map(|(key, write)| (key.clone(), write.to.clone())).collect();
-                self.outcome.commit = Some(Commit { onto: remote.clone(), writes, receipt: sent.receipt });
+                self.outcome.commit = Some(Commit::new(remote.clone(), writes, sent.receipt));
             }
             None => self.outcome.wants_to_send = true,
         }

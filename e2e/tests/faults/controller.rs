@@ -1,0 +1,127 @@
+//! The controller is away, killed, cut off or given other certificates.
+
+use serde_json::json;
+
+use crate::kit::controller::{self, Caller, replicas};
+use crate::kit::webhook::{Verdict, Webhook};
+use crate::kit::*;
+use crate::rollouts::{asks, assert_rolled_once, from_environment};
+
+#[test]
+fn a_change_made_while_it_was_away_rolls_once_and_its_start_rolls_nothing_else() {
+    let scene = Scene::alone();
+    let [changed, same] = ["changed", "same"].map(|name| scene.config_map(name, &[("a", "1")]));
+    let workload =
+        |name, config_map| from_environment(&scene, name, &[config_map]).workload("Deployment", 0, asks("true"));
+    let (rolls, stays) = (workload("rolls", "changed").minded(), workload("stays", "same").minded());
+    let removed = controller::remove("controller");
+    ["2", "3"].iter().for_each(|text| changed.set("a", text));
+    let new = workload("new", "same");
+    ConfigMap::existing("csi-cm", "csi-cm-ca").delete();
+    drop(removed);
+
+    assert_rolled_once(&rolls, "NS/changed (keys \"a\")");
+    let new = new.minded();
+    same.set("b", "1");
+    [stays, new].iter().for_each(|workload| assert_rolled_once(workload, "NS/same (keys \"b\")"));
+    assert_eq!((rolls.rollouts(), Caller::new(&scene.namespace).send(json!({})).0), (1, 400));
+}
+
+#[test]
+fn a_replica_that_is_killed_in_the_middle_loses_no_change_and_repeats_no_rollout() {
+    let scene = Scene::alone();
+    let config = scene.writable("c", &[("a", "1")]);
+    let workload = from_environment(&scene, "w", &["c"]).workload("Deployment", 0, asks("true")).minded();
+    let (replicas, webhook) = (replicas("controller"), Webhook::start(&scene, Verdict::Hold));
+    let [first, second] = [0, 1].map(|n| Caller::new(&scene.namespace).at(&replicas[n]));
+    let body = json!({"name": "c", "data": {"a": "2"}});
+    std::thread::scope(|threads| {
+        let cut_off = threads.spawn(|| first.try_send(&body.to_string()));
+        wait_for(1, || webhook.commits());
+        driver::kill(&replicas[0]);
+        assert!(cut_off.join().unwrap().is_err());
+    });
+    webhook.decide(Verdict::Allow);
+    assert_eq!((second.send(body).0, config.get("a")), (200, "2".into()));
+    // It is waiting for quiet now.
+    driver::kill(&replicas[1]);
+    assert_rolled_once(&workload, "NS/c (keys \"a\")");
+    controller::wait_until_ready("controller");
+
+    // One that is asked to end answers first.
+    webhook.decide(Verdict::Hold);
+    let before = webhook.commits();
+    std::thread::scope(|threads| {
+        let answered = threads.spawn(|| first.send(json!({"name": "c", "data": {"b": "1"}})).0);
+        wait_for(before + 1, || webhook.commits());
+        nix::sys::signal::kill(driver::process(&replicas[0]), nix::sys::signal::SIGTERM).unwrap();
+        wait_until("it takes no more", || first.try_send("").is_err());
+        webhook.decide(Verdict::Allow);
+        assert_eq!(answered.join().unwrap(), 200);
+    });
+    workload.wait_for_event("RolloutStarted", &["(keys \"b\")"]);
+    workload.wait_for_rollouts(2);
+    controller::wait_until_ready("controller");
+}
+
+#[test]
+fn if_a_review_cannot_be_made_the_answer_is_no() {
+    let scene = Scene::alone();
+    let (config, caller) = (scene.writable("c", &[("a", "1")]), Caller::new(&scene.namespace));
+    let _restored = Undo::with(driver::reinstall);
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/csi-cm-controller";
+    for (review, words) in
+        [("subjectaccessreviews", "access cannot be checked"), ("tokenreviews", "token cannot be checked")]
+    {
+        let mut rules = api::get(role)["rules"].take();
+        rules.as_array_mut().unwrap().retain(|rule| rule["resources"][0] != review);
+        api::patch(role, &json!({"rules": rules}));
+        wait_until(words, || {
+            api::text(&caller.send(json!({"name": "c", "data": {"a": "1"}})).1["cause"]).contains(words)
+        });
+        assert_eq!((caller.send(json!({"name": "c", "data": {"a": "2"}})).0, config.get("a")), (503, "1".into()));
+    }
+}
+
+/// One test for both, because each waits for most of a minute.
+#[test]
+fn certificates_renew_themselves_and_those_from_files_are_reloaded() {
+    let scene = Scene::alone();
+    let secrets = "/api/v1/namespaces/csi-cm/secrets";
+    let issue = || {
+        let certified = rcgen::generate_simple_self_signed([controller::HOST.into()]).unwrap();
+        json!({"tls.crt": certified.cert.pem(), "tls.key": certified.signing_key.serialize_pem(), "ca.crt": certified.cert.pem()})
+    };
+    let forget_injectors = move || api::patch(&format!("{secrets}/csi-cm-injector"), &json!({"data": null}));
+    let _forgotten = Undo::with(move || {
+        api::delete(&format!("{secrets}/given"));
+        forget_injectors();
+    });
+    let first = issue();
+    api::create(secrets, &json!({"metadata": {"name": "given"}, "stringData": first}));
+    let _configured = driver::configure("controller.tls.secretName=given,injector.tls.lifetime=1m");
+    wait_for(2, || {
+        api::list("/api/v1/namespaces/csi-cm/pods?labelSelector=app.kubernetes.io/component=injector").len()
+    });
+    let certificates_served = || replicas("injector")[0].log_lines(&["serving a new certificate"]);
+    forget_injectors();
+    wait_for(2, certificates_served);
+
+    let (pods, second) = (replicas("controller"), issue());
+    for files in [first, second] {
+        api::patch(&format!("{secrets}/given"), &json!({"stringData": files}));
+        for pod in &pods {
+            let caller = Caller::new(&scene.namespace).at(pod).trusting(&api::text(&files["ca.crt"]));
+            retry(|| caller.try_send("").inspect_err(|_| pod.nudge()));
+        }
+        wait_for(api::text(&files["ca.crt"]), controller::authorities);
+    }
+    assert!(pods.iter().all(|pod| pod.restarts() == 0));
+
+    retry(|| crate::injector::admitted(&scene, "none"));
+    wait_until("it has renewed, and the API server trusted it all the while", || {
+        let renewed = certificates_served() > 2;
+        crate::injector::admitted(&scene, "none").unwrap();
+        renewed
+    });
+}

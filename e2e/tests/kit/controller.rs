@@ -1,0 +1,116 @@
+//! The controller's replicas, and callers of its endpoint.
+
+use serde_json::{Value, json};
+
+use super::{ConfigMap, Pod, Undo, Workload, api, retry, run, try_run, wait_for, wait_until};
+
+pub const HOST: &str = "csi-cm-controller.csi-cm.svc";
+
+pub fn replicas(role: &str) -> Vec<Pod> {
+    Pod::all("csi-cm", &format!("app.kubernetes.io/component={role}"))
+}
+
+pub fn wait_until_ready(role: &str) {
+    run(&[
+        "kubectl",
+        "--namespace",
+        "csi-cm",
+        "rollout",
+        "status",
+        &format!("deployment/csi-cm-{role}"),
+        "--timeout=150s",
+    ]);
+    for replica in replicas(role) {
+        retry(|| replica.http_get(if role == "controller" { 9809 } else { 9000 }, "/readyz"));
+    }
+}
+
+/// Runs no replica of the role until the result is dropped.
+pub fn remove(role: &'static str) -> Undo {
+    let scale = move |count: u32| {
+        Workload::existing("Deployment", "csi-cm", &format!("csi-cm-{role}"))
+            .patch(json!({"spec": {"replicas": count}}))
+    };
+    scale(0);
+    let pods = format!("/api/v1/namespaces/csi-cm/pods?labelSelector=app.kubernetes.io/component={role}");
+    wait_until("its pods are gone", || api::list(&pods).is_empty());
+    Undo::with(move || {
+        scale(2);
+        wait_for(2, || replicas(role).len());
+        wait_until_ready(role);
+    })
+}
+
+pub fn service_address() -> String {
+    api::text(&api::get("/api/v1/namespaces/csi-cm/services/csi-cm-controller")["spec"]["clusterIP"])
+}
+
+pub fn authorities() -> String {
+    ConfigMap::existing("csi-cm", "csi-cm-ca").get("ca.crt")
+}
+
+/// Those of both replicas that mention the text.
+pub fn audit_records(mentioning: &str) -> Vec<Value> {
+    let logs: String = replicas("controller").iter().map(Pod::log).collect();
+    let lines = logs.lines().filter(|line| line.starts_with("{\"kind\":\"audit\"") && line.contains(mentioning));
+    let mut records: Vec<Value> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
+    records.sort_by_key(|record| api::text(&record["time"]).parse::<k8s_openapi::jiff::Timestamp>().unwrap());
+    records
+}
+
+/// The real curl, which checks the certificate.
+pub struct Caller {
+    pub token: String,
+    /// The Service's, unless it is set to a replica's.
+    pub address: String,
+    pub port: u16,
+    authorities: tempfile::NamedTempFile,
+}
+
+impl Caller {
+    /// As the namespace's default account.
+    pub fn new(namespace: &str) -> Self {
+        let token = run(&["kubectl", "-n", namespace, "create", "token", "default", "--audience=csi-cm"]).trim().into();
+        Self { token, address: service_address(), port: 443, authorities: tempfile::NamedTempFile::new().unwrap() }
+            .trusting(&authorities())
+    }
+
+    pub fn trusting(self, authorities: &str) -> Self {
+        std::fs::write(&self.authorities, authorities).unwrap();
+        self
+    }
+
+    pub fn at(self, replica: &Pod) -> Self {
+        Self { address: replica.address().unwrap(), port: 8443, ..self }
+    }
+
+    /// What curl prints, with these arguments before the URL.
+    pub fn curl(&self, arguments: &[&str], path: &str, input: &str) -> Result<String, String> {
+        let Self { token, address, port, .. } = self;
+        let (resolve, header) = (format!("{HOST}:{port}:{address}"), format!("Authorization: Bearer {token}"));
+        let usual = [
+            "curl",
+            "-sS",
+            "--noproxy",
+            "*",
+            "--cacert",
+            self.authorities.path().to_str().unwrap(),
+            "--resolve",
+            &resolve,
+            "-H",
+            &header,
+        ];
+        try_run(&[&usual, arguments, &[&format!("https://{HOST}:{port}{path}")]].concat(), input)
+    }
+
+    pub fn try_send(&self, body: &str) -> Result<(u16, Value), String> {
+        let printed = self.curl(&["--data-binary", "@-", "-w", "\n%{http_code}"], "/update-config", body)?;
+        let (reply, status) = printed.rsplit_once('\n').unwrap();
+        Ok((status.parse().unwrap(), serde_json::from_str(reply).unwrap()))
+    }
+
+    #[track_caller]
+    pub fn send(&self, body: Value) -> (u16, Value) {
+        self.try_send(&body.to_string()).unwrap()
+    }
+}

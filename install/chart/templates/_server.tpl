@@ -1,0 +1,149 @@
+{{/*
+All that a role that serves HTTPS has in common with the other. Takes the root context, the role's name and values,
+its args, its ports, and its rules for the whole cluster.
+*/}}
+{{- define "csi-cm.server" -}}
+{{- $name := printf "csi-cm-%s" .name }}
+{{- $labels := include (printf "csi-cm.%sLabels" .name) .root | fromYaml }}
+{{- $clusterWide := dict "name" $name "labels" $labels | toYaml }}
+{{- $metadata := dict "name" $name "namespace" .root.Release.Namespace "labels" $labels | toYaml }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- $metadata | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- $clusterWide | nindent 2 }}
+rules:
+  {{- .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- $clusterWide | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .root.Release.Namespace | quote }}}
+---
+# The replicas fill it. It is made here, because the right to create Secrets would let them mint any account's token.
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- $metadata | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- $metadata | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}]
+    verbs: [get, patch]
+  {{- .ownRules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .root.Release.Namespace | quote }}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  selector:
+    {{- toYaml $labels | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: https}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- toYaml $labels | nindent 6 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  replicas: {{ .role.replicas }}
+  selector:
+    matchLabels:
+      {{- toYaml $labels | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- toYaml $labels | nindent 8 }}
+    spec:
+      serviceAccountName: {{ $name }}
+      {{- include "csi-cm.placement" . | nindent 6 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- toYaml $labels | nindent 14 }}
+      securityContext:
+        {{- toYaml .role.podSecurityContext | nindent 8 }}
+      containers:
+        - name: csi-cm
+          image: {{ include "csi-cm.image" .root | quote }}
+          imagePullPolicy: {{ .root.Values.image.pullPolicy }}
+          args:
+            - {{ .name }}
+            {{- range .args }}
+            - {{ . | quote }}
+            {{- end }}
+            - --certificate-lifetime={{ .role.tls.lifetime }}
+            {{- if .role.tls.secretName }}
+            - --tls-cert-file=/tls/tls.crt
+            - --tls-key-file=/tls/tls.key
+            {{- if .role.tls.publishCA }}
+            - --tls-ca-file=/tls/ca.crt
+            {{- end }}
+            {{- end }}
+            - --log-level={{ .role.logLevel }}
+            - --log-format={{ .role.logFormat }}
+          ports:
+            - {name: https, containerPort: {{ .httpsPort }}}
+            - {name: http, containerPort: {{ .httpPort }}}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          lifecycle:
+            # Requests keep coming until every node has dropped the pod from its Service.
+            preStop:
+              sleep: {seconds: 3}
+          resources:
+            {{- toYaml .role.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+      {{- with .role.tls.secretName }}
+          volumeMounts:
+            - {name: tls, mountPath: /tls}
+      volumes:
+        - name: tls
+          secret: {secretName: {{ . | quote }}}
+      {{- end }}
+{{- end }}

@@ -1,0 +1,71 @@
+{{- if .Values.controller.enabled -}}
+{{- $account := printf "system:serviceaccount:%s:csi-cm-controller" .Release.Namespace -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: csi-cm-rollouts
+  labels:
+    {{- include "csi-cm.controllerLabels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [deployments, statefulsets, daemonsets]
+        operations: [UPDATE]
+  matchConditions:
+    - name: by-the-controller
+      expression: request.userInfo.username == '{{ $account }}'
+  variables:
+    # Each part as it is and as it was, with the fields in it that are looked at apart, or that the API server sets.
+    - name: parts
+      expression: >-
+        [[dyn(object.metadata), dyn(oldObject.metadata), dyn(['annotations', 'generation', 'managedFields'])],
+         [dyn(object.spec), dyn(oldObject.spec), dyn(['template'])],
+         [dyn(object.spec.template), dyn(oldObject.spec.template), dyn(['metadata'])],
+         [dyn(object.spec.template.metadata), dyn(oldObject.spec.template.metadata), dyn(['annotations'])],
+         [dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({})),
+          dyn(['csi-cm/config-baseline', 'deprecated.daemonset.template.generation'])],
+         [dyn(object.spec.template.metadata.?annotations.orValue({})),
+          dyn(oldObject.spec.template.metadata.?annotations.orValue({})), dyn(['csi-cm/config-hash'])]]
+  validations:
+    - expression: >-
+        variables.parts.all(part,
+          part[0].all(field, field in part[2] || field in part[1]) &&
+          part[1].all(field, field in part[2] || (field in part[0] && part[0][field] == part[1][field])))
+      reason: Forbidden
+      message: the controller may change only its own csi-cm/ annotations
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: csi-cm-ca
+  labels:
+    {{- include "csi-cm.controllerLabels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [configmaps]
+        resourceNames: [csi-cm-ca]
+        operations: [CREATE, UPDATE]
+  validations:
+    - expression: request.namespace != '{{ .Release.Namespace }}' || request.userInfo.username == '{{ $account }}'
+      reason: Forbidden
+      message: only the controller may write the authorities that its callers trust
+{{- range list "csi-cm-rollouts" "csi-cm-ca" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels:
+    {{- include "csi-cm.controllerLabels" $ | nindent 4 }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+{{- end }}
+{{- end }}

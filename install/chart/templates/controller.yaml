@@ -1,0 +1,61 @@
+{{- define "csi-cm.controllerRules" -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [list, watch, patch]
+- apiGroups: [apps]
+  resources: [deployments, statefulsets, daemonsets]
+  verbs: [list, watch, patch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, patch]
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+{{- end }}
+
+{{- define "csi-cm.controllerOwnRules" -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [csi-cm-ca]
+  verbs: [get, create]
+{{- end }}
+
+{{- with .Values.controller }}
+{{- if .enabled }}
+{{- $args := list
+  (printf "--quiet-period=%v" .quietPeriod)
+  (printf "--max-wait=%v" .maxWait)
+  (printf "--min-interval=%v" .minInterval)
+  (printf "--caller-burst=%d" (int .callerBurst))
+  (printf "--caller-rate=%d" (int .callerRate)) }}
+{{ include "csi-cm.server" (dict "root" $ "name" "controller" "role" . "args" $args "httpsPort" 8443 "httpPort" 9809
+  "rules" (include "csi-cm.controllerRules" $) "ownRules" (include "csi-cm.controllerOwnRules" $)) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: csi-cm-ca
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "csi-cm.controllerLabels" $ | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [csi-cm-ca]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: csi-cm-ca
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "csi-cm.controllerLabels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cm-ca}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts"}
+{{- end }}
+{{- end }}

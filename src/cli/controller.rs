@@ -1,0 +1,98 @@
+//! `csi-cm controller`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+use prometheus_client::registry::Registry;
+
+use super::daemon::{Logging, connect, serve_then_drain};
+use super::{Failure, duration, lifetime};
+use crate::cluster::Access;
+use crate::controller::{CallerRate, Endpoint, Pacing, Rollouts};
+use crate::https::{Certificates, Server, Supply};
+use crate::telemetry::Health;
+
+const NAME: &str = "csi-cm-controller";
+const HEAD_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// How long a workload's config must stay unchanged before its rollout
+    #[arg(long, value_parser = duration, default_value = "3s", value_name = "DURATION")]
+    quiet_period: Duration,
+    /// How long a change waits for that quiet at most
+    #[arg(long, value_parser = duration, default_value = "30s", value_name = "DURATION")]
+    max_wait: Duration,
+    /// The shortest time between two rollouts of one workload
+    #[arg(long, value_parser = duration, default_value = "30s", value_name = "DURATION")]
+    min_interval: Duration,
+    /// How many requests to /update-config an account may send at once
+    #[arg(long, value_parser = value_parser!(u32).range(1..=100_000), default_value_t = 100, value_name = "COUNT")]
+    caller_burst: u32,
+    /// How many a second it may send after those
+    #[arg(long, value_parser = value_parser!(u32).range(1..=100_000), default_value_t = 10, value_name = "COUNT")]
+    caller_rate: u32,
+    /// Serve this certificate, in place of one that the controller makes and renews
+    #[arg(long, requires = "tls_key_file", value_name = "FILE")]
+    tls_cert_file: Option<PathBuf>,
+    /// Its key
+    #[arg(long, requires = "tls_cert_file", value_name = "FILE")]
+    tls_key_file: Option<PathBuf>,
+    /// Its authority, to publish in the ConfigMap csi-cm-ca
+    #[arg(long, requires = "tls_cert_file", value_name = "FILE")]
+    tls_ca_file: Option<PathBuf>,
+    /// How long a certificate that it makes is valid
+    #[arg(long, value_parser = lifetime, default_value = "8760h", value_name = "DURATION")]
+    certificate_lifetime: Duration,
+    /// The port of /update-config
+    #[arg(long, default_value_t = 8443, value_name = "PORT")]
+    https_port: u16,
+    /// The port of /metrics, /healthz and /readyz
+    #[arg(long, default_value_t = 9809, value_name = "PORT")]
+    http_port: u16,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    arguments.logging.start();
+    let server = Server::new(HEAD_PATIENCE);
+    serve_then_drain(serve(arguments, &server), server.drain())
+}
+
+async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
+    let cluster = connect(Access::default()).await?;
+    let pacing = Pacing {
+        quiet: arguments.quiet_period,
+        longest_wait: arguments.max_wait,
+        shortest_interval: arguments.min_interval,
+    };
+    let rollouts = Rollouts::new(cluster.clone(), pacing);
+    let endpoint =
+        Endpoint::new(cluster.clone(), CallerRate { burst: arguments.caller_burst, per_second: arguments.caller_rate });
+    let supply = match arguments.tls_cert_file.zip(arguments.tls_key_file) {
+        Some((certificate, key)) => Supply::Files { certificate, key, authority: arguments.tls_ca_file },
+        None => Supply::Own { secret: NAME.into(), service: NAME.into(), lifetime: arguments.certificate_lifetime },
+    };
+
+    let (mut health, measured) = (Health::default(), (rollouts.clone(), endpoint.clone()));
+    let (certificates, certified) =
+        (Arc::<Certificates>::default(), health.require("there is no certificate yet".into()));
+    let health = health.with_metrics(move || {
+        let mut registry = Registry::with_prefix("csi_cm_controller");
+        measured.0.register_metrics(&mut registry);
+        measured.1.register_metrics(&mut registry);
+        registry
+    });
+    let publish = async |bundle: &str| cluster.publish_ca_in_config_map(bundle).await;
+    let served = tokio::select! {
+        () = rollouts.run() => Ok(()),
+        () = certificates.maintain(&supply, &cluster, publish, certified) => Ok(()),
+        served = server.serve(arguments.https_port, Some(certificates.clone()), endpoint.routes()) => served,
+        served = health.serve(arguments.http_port) => served,
+    };
+    served.map_err(|error| error.to_string())
+}

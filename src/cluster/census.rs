@@ -1,0 +1,108 @@
+//! The size of the cluster.
+
+use std::time::Duration;
+
+use futures::{AsyncBufReadExt, TryStreamExt};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::Api;
+use kube::api::{ListParams, PartialObjectMeta};
+use tokio::sync::SetOnce;
+
+use super::error::timed;
+use super::{ApiError, Catalog, Cluster};
+
+/// The API server's metrics that count objects, newest first.
+const COUNTS: [&str; 3] = ["apiserver_resource_objects{", "apiserver_storage_objects{", "etcd_object_counts{"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Counted {
+    Nodes,
+    NodesByMetrics,
+    /// Regular, init and ephemeral ones, of the pods that have not finished.
+    Containers,
+}
+
+pub struct Census {
+    counted: Counted,
+    catalog: Catalog<usize>,
+    listed: SetOnce<()>,
+}
+
+impl Census {
+    pub fn new(counted: Counted) -> Self {
+        Self { counted, catalog: Catalog::default(), listed: SetOnce::new() }
+    }
+
+    /// Must run beside `count`.
+    pub async fn keep(&self, cluster: &Cluster) {
+        let (client, all, listed) =
+            (cluster.client.clone(), ListParams::default().limit(200), |_: Option<&_>| _ = self.listed.set(()));
+        let containers = |pod: Pod| {
+            let spec = pod.spec?;
+            Some(
+                spec.containers.len()
+                    + spec.init_containers.map_or(0, |all| all.len())
+                    + spec.ephemeral_containers.map_or(0, |all| all.len()),
+            )
+        };
+        match self.counted {
+            Counted::Nodes => {
+                self.catalog.keep(Api::<PartialObjectMeta<Node>>::all(client), all, |_| Some(1), listed).await
+            }
+            Counted::Containers => {
+                let unfinished = all.fields("status.phase!=Succeeded,status.phase!=Failed");
+                self.catalog.keep(Api::all(client), unfinished, containers, listed).await
+            }
+            Counted::NodesByMetrics => {}
+        }
+    }
+
+    /// `patience` is for the first list.
+    pub async fn count(&self, cluster: &Cluster, patience: Duration) -> Result<u64, ApiError> {
+        if self.counted == Counted::NodesByMetrics {
+            let unknown = || {
+                ApiError::unanswered("the API server's metrics do not count nodes yet; wait, or remove --use-metrics")
+            };
+            return timed(nodes_by_metrics(&cluster.client)).await?.ok_or_else(unknown);
+        }
+        drop(tokio::time::timeout(patience, self.listed.wait()).await);
+        let count = self.catalog.read(|all| all.values().sum::<usize>() as u64);
+        count.ok_or_else(|| {
+            ApiError::unanswered("the cluster's nodes or pods are not listed yet; grant list and watch on them")
+        })
+    }
+}
+
+async fn nodes_by_metrics(client: &kube::Client) -> kube::Result<Option<u64>> {
+    let request = hyper::Request::get("/metrics").body(Vec::new()).map_err(kube::Error::HttpError)?;
+    let lines = client.request_stream(request).await?.lines().map_err(kube::Error::ReadEvents);
+    let counts: Vec<_> = lines.try_filter_map(async |line| Ok(node_count(&line))).try_collect().await?;
+    Ok(counts.into_iter().min().map(|(_, count)| count))
+}
+
+/// The metric's rank, and its value. The API server says -1 when it does not know, and 0 until its next count
+/// after the first node came.
+fn node_count(line: &str) -> Option<(usize, u64)> {
+    let rank = COUNTS.iter().position(|name| line.starts_with(name))?;
+    let (labels, value) = line.split_once('}')?;
+    let is_nodes =
+        labels.contains("resource=\"nodes\"") && (!labels.contains("group=") || labels.contains("group=\"\""));
+    value.trim().parse::<f64>().ok().filter(|count| is_nodes && *count > 0.0).map(|count| (rank, count as u64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_known_count_of_core_nodes_is_taken() {
+        let lines = [
+            r#"apiserver_resource_objects{group="",resource="nodes"} 5e+03"#,
+            r#"etcd_object_counts{resource="nodes"} 3"#,
+            r#"apiserver_resource_objects{group="longhorn.io",resource="nodes"} 1"#,
+            r#"apiserver_storage_objects{resource="csinodes.storage.k8s.io"} 1"#,
+            r#"apiserver_storage_objects{resource="nodes"} 0"#,
+        ];
+        assert_eq!(lines.map(node_count), [Some((0, 5000)), Some((2, 3)), None, None, None]);
+    }
+}

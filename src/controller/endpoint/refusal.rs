@@ -1,0 +1,70 @@
+//! Why a request was refused, as a status and a reply.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Malformed,
+    Unauthenticated,
+    Forbidden,
+    NotFound,
+    WrongMethod,
+    TooSlow,
+    Conflict,
+    TooLarge,
+    Invalid,
+    TooMany(Duration),
+    Unavailable,
+    /// The write was sent, and no answer came.
+    Uncertain,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Refusal {
+    pub cause: Cause,
+    /// For the caller alone: it may quote what they sent.
+    pub message: String,
+}
+
+impl Cause {
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { cause: self, message: message.into() }
+    }
+
+    pub fn status_and_word(self) -> (StatusCode, &'static str) {
+        match self {
+            Self::Malformed => (StatusCode::BAD_REQUEST, "malformed"),
+            Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "unauthenticated"),
+            Self::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::NotFound => (StatusCode::NOT_FOUND, "not_found"),
+            Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "wrong_method"),
+            Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, "too_slow"),
+            Self::Conflict => (StatusCode::CONFLICT, "conflict"),
+            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::Invalid => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
+            Self::TooMany(_) => (StatusCode::TOO_MANY_REQUESTS, "too_many"),
+            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            Self::Uncertain => (StatusCode::SERVICE_UNAVAILABLE, "uncertain"),
+        }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let (status, word) = self.cause.status_and_word();
+        let header = match self.cause {
+            Cause::Unauthenticated => Some([(WWW_AUTHENTICATE, "Bearer".into())]),
+            Cause::WrongMethod => Some([(ALLOW, "POST".into())]),
+            Cause::TooMany(wait) => Some([(RETRY_AFTER, (wait.as_secs() + 1).to_string())]),
+            Cause::Unavailable | Cause::Uncertain => Some([(RETRY_AFTER, "1".into())]),
+            _ => None,
+        };
+        (status, header, Json(json!({"status": status.as_u16(), "error": word, "cause": self.message}))).into_response()
+    }
+}

@@ -1,0 +1,223 @@
+//! What a workload's pods were last given, as hashes, and whether its config has moved on from that.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::uses::Uses;
+use crate::cluster::Name;
+use crate::content::{Choice, Digest, Key, Origin, Values};
+
+/// An object's annotations may add up to 256 KiB. Past its part of this, a source gets one hash for all its keys.
+const LARGEST_BASELINE: usize = 64 << 10;
+const ALL_KEYS: &str = "*";
+
+/// All that is kept of a ConfigMap.
+#[derive(Debug, PartialEq)]
+pub struct Summary {
+    labels: Box<[(Box<str>, Box<str>)]>,
+    hashes: Box<[(Key, u64)]>,
+}
+
+pub type Summaries = BTreeMap<Name, Arc<Summary>>;
+
+impl Summary {
+    pub fn of(labels: BTreeMap<String, String>, values: Values) -> Arc<Self> {
+        Arc::new(Self {
+            labels: labels.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            hashes: values.into_iter().map(|(key, value)| (key, value.digest().head())).collect(),
+        })
+    }
+
+    fn label(&self, name: &str) -> Option<&str> {
+        self.labels.iter().find(|(label, _)| **label == *name).map(|(_, value)| &**value)
+    }
+}
+
+/// What a workload uses of one ConfigMap, or of those of one selector.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seen {
+    /// A hash of which keys count.
+    usage: String,
+    /// The hashes of those keys, by ConfigMap.
+    maps: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+/// By origin. A source is left out if it says nothing, because it is missing or may not be read.
+pub type Sources = BTreeMap<String, Seen>;
+
+impl Seen {
+    pub fn of(origin: &Origin, uses: &Uses, all: &Summaries) -> Option<Self> {
+        let namespace = &origin.namespace;
+        let from_first = all.range((namespace.clone(), origin.name().unwrap_or_default().into())..);
+        let candidates = from_first
+            .take_while(|((its, name), _)| its == namespace && origin.name().is_none_or(|wanted| wanted == name));
+        let members = candidates.filter(|(_, summary)| match &origin.choice {
+            Choice::Name(_) => true,
+            Choice::Selector(selector) => selector.matches(|label| summary.label(label)),
+        });
+        let used = |name: &str, summary: &Summary| {
+            let hashes = summary.hashes.iter().filter(|(key, _)| uses.counts(origin, name, key.as_str()));
+            hashes.map(|(key, hash)| (key.to_string(), format!("{hash:016x}"))).collect()
+        };
+        let mut maps: BTreeMap<_, _> =
+            members.map(|((_, name), summary)| (name.clone(), used(name, summary))).collect();
+        // Pods that wait for a ConfigMap start with it anyway.
+        if maps.is_empty() && origin.name().is_some() && !uses.read.get(origin)?.optional {
+            return None;
+        }
+        if serde_json::to_string(&maps).unwrap_or_default().len() > LARGEST_BASELINE / uses.read.len() {
+            maps.values_mut().for_each(|keys| *keys = [(ALL_KEYS.into(), hash(keys))].into());
+        }
+        Some(Self { maps, ..Self::nothing(origin, uses) })
+    }
+
+    pub fn nothing(origin: &Origin, uses: &Uses) -> Self {
+        Self { usage: hash(&uses.describe(origin)), maps: BTreeMap::new() }
+    }
+
+    /// A ConfigMap that has gone is no change. If other keys count now, the template has changed, which rolls the
+    /// pods by itself, or the annotation has, so only the keys that counted before too are compared.
+    fn changes<'a>(&'a self, since: &'a Self) -> impl Iterator<Item = (&'a String, BTreeSet<&'a String>)> {
+        static NONE: BTreeMap<String, String> = BTreeMap::new();
+        let same_usage = self.usage == since.usage;
+        self.maps.iter().map(move |(name, now)| {
+            let before = since.maps.get(name).unwrap_or(&NONE);
+            let comparable =
+                |key: &String| same_usage || (key != ALL_KEYS && now.contains_key(key) && before.contains_key(key));
+            (
+                name,
+                now.keys()
+                    .chain(before.keys())
+                    .filter(|key| comparable(key) && now.get(*key) != before.get(*key))
+                    .collect(),
+            )
+        })
+    }
+}
+
+pub fn hash(value: &impl Serialize) -> String {
+    Digest::of(&serde_json::to_vec(value).unwrap_or_default()).short()
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Verdict {
+    /// Each changed ConfigMap, with its keys.
+    pub changes: BTreeMap<String, BTreeSet<String>>,
+    pub baseline: Sources,
+}
+
+pub fn judge(uses: &Uses, baseline: &Sources, now: &Sources) -> Verdict {
+    let mut changes = BTreeMap::<_, BTreeSet<_>>::new();
+    for origin in uses.read.keys() {
+        let Some((now, before)) = now.get(&origin.to_string()).zip(baseline.get(&origin.to_string())) else { continue };
+        for (name, keys) in now.changes(before).filter(|(_, keys)| !keys.is_empty()) {
+            changes.entry(format!("{}/{name}", origin.namespace)).or_default().extend(keys.into_iter().cloned());
+        }
+    }
+    // What has gone is remembered, so that its return with the same content rolls nothing. New pods never see a
+    // selector's lost member, though.
+    let next = |origin: &Origin| {
+        let name = origin.to_string();
+        let (before, mut next) = (baseline.get(&name), now.get(&name).or(baseline.get(&name))?.clone());
+        for (member, keys) in
+            before.iter().filter(|_| changes.is_empty() || origin.name().is_some()).flat_map(|before| &before.maps)
+        {
+            next.maps.entry(member.clone()).or_insert_with(|| keys.clone());
+        }
+        Some((name, next))
+    };
+    Verdict { baseline: uses.read.keys().filter_map(next).collect(), changes }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value as Json, json};
+
+    use super::*;
+    use crate::content::testing::values;
+
+    type Maps<'a> = &'a [(&'a str, &'a [(&'a str, &'a str)])];
+
+    /// The changes at each step, as the baseline follows.
+    fn history(steps: &[(&Json, Maps)]) -> Vec<String> {
+        let mut baseline = Sources::new();
+        let step = |(spec, maps): &(&Json, Maps)| {
+            let summary = |pairs| Summary::of([("l".into(), "1".into())].into(), values(pairs));
+            let all = maps.iter().map(|(name, pairs)| (("n".into(), name.to_string()), summary(pairs))).collect();
+            let uses = Uses::of(spec, "n");
+            let now = uses
+                .read
+                .keys()
+                .filter_map(|origin| Some((origin.to_string(), Seen::of(origin, &uses, &all)?)))
+                .collect();
+            let verdict = judge(&uses, &baseline, &now);
+            baseline = verdict.baseline;
+            assert_eq!(
+                judge(&uses, &baseline, &now),
+                Verdict { changes: [].into(), baseline: baseline.clone() },
+                "it settles"
+            );
+            assert!(serde_json::to_string(&baseline).unwrap().len() < LARGEST_BASELINE);
+            verdict
+                .changes
+                .iter()
+                .map(|(name, keys)| format!("{name}{:?}", Vec::from_iter(keys.iter().take(2))).replace('"', ""))
+                .collect()
+        };
+        steps.iter().map(step).collect()
+    }
+
+    fn volume(source: Json) -> Json {
+        json!({"containers": [{"volumeMounts": [{}]}], "volumes": [source]})
+    }
+
+    #[test]
+    fn a_deletion_and_a_return_with_the_same_content_change_nothing() {
+        let spec = &volume(json!({"configMap": {"name": "c"}}));
+        let (one, two): (Maps, Maps) = (&[("c", &[("a", "1"), ("b", "1")])], &[("c", &[("a", "2"), ("c", "1")])]);
+        let steps = [&[], one, &[], one, &[("c2", &[("a", "9")])], two].map(|maps| (spec, maps));
+        assert_eq!(history(&steps), ["", "", "", "", "", "n/c[a, b]"]);
+    }
+
+    #[test]
+    fn the_creation_of_an_optional_config_map_is_a_change() {
+        let spec = &volume(json!({"configMap": {"name": "c", "optional": true}}));
+        assert_eq!(history(&[(spec, &[]), (spec, &[("c", &[("a", "1")])]), (spec, &[])]), ["", "n/c[a]", ""]);
+    }
+
+    #[test]
+    fn using_other_keys_is_no_change_and_hides_none() {
+        let (all, one) = (
+            &volume(json!({"configMap": {"name": "c"}})),
+            &volume(json!({"configMap": {"name": "c", "items": [{"key": "a", "path": "a"}]}})),
+        );
+        let map = |a, b| [("a", a), ("b", b)];
+        let (first, unused, used) = (map("1", "1"), map("1", "2"), map("2", "2"));
+        let steps: [(_, Maps); 5] = [
+            (all, &[("c", &first)]),
+            (one, &[("c", &first)]),
+            (one, &[("c", &unused)]),
+            (all, &[("c", &unused)]),
+            (one, &[("c", &used)]),
+        ];
+        assert_eq!(history(&steps), ["", "", "", "", "n/c[a]"]);
+    }
+
+    #[test]
+    fn a_selectors_new_member_is_a_change_and_a_lost_one_is_none() {
+        let spec = &volume(json!({"csi": {"driver": "csi-cm", "volumeAttributes": {"selector": "l=1"}}}));
+        let (x, y) = (("x", &[("a", "1")][..]), ("y", &[("b", "1")][..]));
+        let steps: [Maps; 7] = [&[], &[x], &[], &[x], &[], &[y], &[x, y]];
+        assert_eq!(history(&steps.map(|maps| (spec, maps))), ["", "n/x[a]", "", "", "", "n/y[b]", "n/x[a]"]);
+    }
+
+    #[test]
+    fn thousands_of_keys_get_one_hash() {
+        let spec = &volume(json!({"configMap": {"name": "c"}}));
+        let names: Vec<_> = (0..5000).map(|n| format!("key-{n}")).collect();
+        let pairs: Vec<_> = names.iter().map(|name| (name.as_str(), "1")).collect();
+        assert_eq!(history(&[(spec, &[("c", &pairs)]), (spec, &[("c", &pairs[1..])])]), ["", "n/c[*]"]);
+    }
+}

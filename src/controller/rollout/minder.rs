@@ -1,0 +1,221 @@
+//! Minds one workload.
+//!
+//! The catalog only tells when to look. What is written rests on ConfigMaps and rights that were read after the
+//! workload was, and is conditional on the workload's version, so a replica that lags can neither repeat nor undo.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value as Json;
+use tokio::sync::watch;
+
+use super::Rollouts;
+use super::baseline::{Seen, Sources, Summary, Verdict, hash, judge};
+use super::uses::Uses;
+use super::workload::{ASKS, Workload};
+use crate::cluster::{ApiError, Rights, Severity, WorkloadKind};
+use crate::content::pace::{Backoff, Burst, between};
+use crate::content::text::listed;
+use crate::content::{Origin, Share};
+use crate::shared::sleep_until;
+
+const FIELD_MANAGER: &str = "csi-cm-controller";
+/// After a write, or a read that the catalog disagrees with, news is due. This is in case it never comes.
+const NEWS_PATIENCE: Duration = Duration::from_secs(10);
+const DENIAL_RECHECK: (Duration, Duration) = (Duration::from_secs(45), Duration::from_secs(75));
+
+struct Minder {
+    rollouts: Arc<Rollouts>,
+    kind: WorkloadKind,
+    /// The changes that wait, and a hash of the config after the last of them.
+    burst: Option<(Burst, String)>,
+    held_until: Option<Instant>,
+    /// What its account may not read, as it was when that was last found. It never leaves the process.
+    denied: Sources,
+    reviewed: Vec<Origin>,
+    recheck_at: Option<Instant>,
+    mistake: Option<String>,
+}
+
+pub async fn run(rollouts: Arc<Rollouts>, kind: WorkloadKind, mut news: watch::Receiver<Arc<Workload>>) {
+    let mut minder = Minder {
+        rollouts,
+        kind,
+        burst: None,
+        held_until: None,
+        denied: Sources::new(),
+        reviewed: Vec::new(),
+        recheck_at: None,
+        mistake: None,
+    };
+    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+    loop {
+        let workload = news.borrow_and_update().clone();
+        // Boxed, so that a minder at rest takes little memory.
+        let wake = match Box::pin(minder.step(&workload)).await {
+            Ok(wake) => {
+                backoff.reset();
+                wake
+            }
+            // The other replica came first, or the workload changed.
+            Err(error) if matches!(error.code, Some(404 | 409)) => Some(Instant::now() + NEWS_PATIENCE),
+            Err(error) => {
+                minder.rollouts.outcomes.add("failed", 1);
+                let message = format!("Changes to its config are not followed for now, because {error}; trying again");
+                minder.tell(&workload, Severity::Warning, "RolloutFailed", &message);
+                tokio::time::sleep(backoff.next_delay() + error.retry_after).await;
+                continue;
+            }
+        };
+        tokio::select! {
+            Ok(()) = news.changed() => {}
+            () = sleep_until(wake) => {}
+        }
+    }
+}
+
+impl Minder {
+    /// Returns when to look again, even without news.
+    async fn step(&mut self, workload: &Workload) -> Result<Option<Instant>, ApiError> {
+        let mistake = workload.uses.as_ref().and_then(|uses| uses.as_ref().err());
+        if let Some(cause) = mistake.filter(|_| mistake != self.mistake.as_ref()) {
+            let message =
+                format!("{ASKS} is ignored, because {cause}; write \"true\", or a list such as app,platform/site");
+            self.tell(workload, Severity::Warning, "RolloutMisconfigured", &message);
+        }
+        self.mistake = mistake.cloned();
+        let uses = match &workload.uses {
+            Some(Ok(uses)) => uses,
+            Some(Err(_)) => return Ok(None),
+            // Or asking again would roll it for what changed in between.
+            None => return self.patch(workload, workload.patch_to_forget()).await,
+        };
+        let cached = self.rollouts.config_maps.read(|all| {
+            uses.read.keys().filter_map(|origin| Some((origin.to_string(), Seen::of(origin, uses, all)?))).collect()
+        });
+        let Some(cached) = cached else { return Ok(None) };
+        let mut known = workload.baseline.sources.clone();
+        known.extend(self.denied.clone());
+        let (verdict, now) = (judge(uses, &known, &cached), Instant::now());
+        let due = match self.due(&verdict, now) {
+            None if verdict.baseline != known => Some(now),
+            // Rights are asked even for a ConfigMap that is missing, so that the events do not tell whether it is.
+            None if self.unreviewed(workload, uses) => Some(now),
+            None => self.recheck_at,
+            due => due,
+        };
+        if due.is_some_and(|due| due <= now) { self.act(workload, uses).await } else { Ok(due) }
+    }
+
+    async fn act(&mut self, workload: &Workload, uses: &Uses) -> Result<Option<Instant>, ApiError> {
+        let rollouts = self.rollouts.clone();
+        let _turn = rollouts.turns.acquire().await;
+        let (mut readable, mut denied) = (Sources::new(), Sources::new());
+        for origin in uses.read.keys() {
+            let may_read = self.may_read(workload, origin).await?;
+            let all = rollouts.cluster.summarise_config_maps(origin, Summary::of).await?;
+            let seen = Seen::of(origin, uses, &all).or_else(|| (!may_read).then(|| Seen::nothing(origin, uses)));
+            if may_read { &mut readable } else { &mut denied }.extend(seen.map(|seen| (origin.to_string(), seen)));
+        }
+        // What changed after a grant came, and before that was noticed, counts too.
+        let mut known = workload.baseline.sources.clone();
+        for (origin, seen) in self.denied.iter().filter(|(origin, _)| readable.contains_key(*origin)) {
+            known.entry(origin.clone()).or_insert_with(|| seen.clone());
+        }
+        let (verdict, now) = (judge(uses, &known, &readable), Instant::now());
+        self.denied.retain(|origin, _| {
+            !verdict.changes.is_empty()
+                && readable.contains_key(origin)
+                && !workload.baseline.sources.contains_key(origin)
+        });
+        self.denied.extend(denied);
+        self.recheck_at = (!self.denied.is_empty()).then(|| now + between(DENIAL_RECHECK.0, DENIAL_RECHECK.1));
+
+        match self.due(&verdict, now) {
+            None if verdict.baseline == workload.baseline.sources => Ok(Some(now + NEWS_PATIENCE)),
+            None => self.patch(workload, workload.patch_to_note(verdict.baseline)).await,
+            Some(due) if now < due => Ok(Some(due)),
+            Some(_) => self.roll(workload, verdict, now).await,
+        }
+    }
+
+    fn unreviewed(&mut self, workload: &Workload, uses: &Uses) -> bool {
+        let is_new = |origin: &&Origin| {
+            origin.namespace != workload.subject.namespace
+                && !workload.baseline.sources.contains_key(&origin.to_string())
+        };
+        let new: Vec<_> = uses.read.keys().filter(is_new).cloned().collect();
+        std::mem::replace(&mut self.reviewed, new) != self.reviewed
+    }
+
+    /// When the verdict's changes are to be rolled out, if it has any.
+    fn due(&mut self, verdict: &Verdict, now: Instant) -> Option<Instant> {
+        let (earlier, config) = (self.burst.take(), hash(&verdict.baseline));
+        if verdict.changes.is_empty() {
+            return None;
+        }
+        let burst = match earlier {
+            Some((burst, same)) if same == config => burst,
+            other => Burst::extend(other.map(|(burst, _)| burst), now),
+        };
+        self.burst = Some((burst, config));
+        Some(burst.due(self.rollouts.pacing.quiet, self.rollouts.pacing.longest_wait)).max(self.held_until)
+    }
+
+    async fn roll(&mut self, workload: &Workload, verdict: Verdict, now: Instant) -> Result<Option<Instant>, ApiError> {
+        let named =
+            verdict.changes.iter().take(5).map(|(name, keys)| format!("ConfigMap {name} (keys {})", listed(keys)));
+        let more =
+            Some(verdict.changes.len().saturating_sub(5)).filter(|more| *more > 0).map(|more| format!("{more} more"));
+        let changes = named.chain(more).collect::<Vec<_>>().join(" and ");
+        let interval = self.rollouts.pacing.shortest_interval;
+        // A time further ahead than a clock can be off was not written by a replica.
+        let since_last = workload
+            .baseline
+            .rolled_at
+            .map(|at| Timestamp::now().duration_since(at))
+            .filter(|since| since.as_secs() > -60);
+        let remaining =
+            since_last.map_or(Duration::ZERO, |since| interval.saturating_sub(since.try_into().unwrap_or_default()));
+        if !remaining.is_zero() {
+            self.rollouts.outcomes.add("held", 1);
+            let message =
+                format!("{changes} changed again; the rollout waits until {interval:?} have passed since the last");
+            self.tell(workload, Severity::Normal, "RolloutHeld", &message);
+            self.held_until = Some(now + remaining);
+            return Ok(self.held_until);
+        }
+        let wake = self.patch(workload, workload.patch_to_roll(verdict.baseline, Timestamp::now())).await?;
+        self.burst = None;
+        self.rollouts.outcomes.add("started", 1);
+        self.tell(workload, Severity::Normal, "RolloutStarted", &format!("Rolling, because {changes} changed"));
+        Ok(wake)
+    }
+
+    async fn may_read(&self, workload: &Workload, origin: &Origin) -> Result<bool, ApiError> {
+        let pod = workload.pod();
+        let Some(review) = self.rollouts.cluster.review(&pod, origin, false) else { return Ok(true) };
+        let may_read = review.rights(Instant::now()).await?.0 == Rights::All;
+        if !may_read && !self.denied.contains_key(&origin.to_string()) {
+            let share = Share::of(origin, &pod.namespace, &pod.account, false);
+            let (subject, account, command) = (share.subject(), share.grantee(), share.command());
+            let message = format!(
+                "Changes roll nothing while service account {account} may not read {subject}; grant that, as `{command}` does"
+            );
+            self.tell(workload, Severity::Warning, "RolloutDenied", &message);
+        }
+        Ok(may_read)
+    }
+
+    async fn patch(&self, workload: &Workload, patch: Json) -> Result<Option<Instant>, ApiError> {
+        let name = (workload.subject.namespace.clone(), workload.subject.name.clone());
+        self.rollouts.cluster.patch_workload(self.kind, &name, FIELD_MANAGER, patch).await?;
+        Ok(Some(Instant::now() + NEWS_PATIENCE))
+    }
+
+    fn tell(&self, Workload { subject, .. }: &Workload, severity: Severity, reason: &'static str, message: &str) {
+        tracing::info!(kind = subject.kind, namespace = subject.namespace, name = subject.name, reason, "{message}");
+        self.rollouts.cluster.events.emit(subject.clone(), severity, reason, message);
+    }
+}

@@ -1,0 +1,218 @@
+//! Finds the config that a pod's spec uses.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value as Json;
+
+use crate::content::items::path_names;
+use crate::content::text::quoted;
+use crate::content::{Origin, is_namespace, is_object_name, is_partial_mount};
+use crate::volume::{Attributes, Context, Dialect};
+
+const MOST_LISTED: usize = 100;
+
+/// `None` is all of them.
+type Keys = Option<BTreeSet<String>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Use {
+    pub keys: Keys,
+    /// Its pods can run without the ConfigMap, so its creation is a change to them.
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Uses {
+    pub read: BTreeMap<Origin, Use>,
+    /// What the pods can commit never counts, or each rollout could cause the next.
+    committed: BTreeMap<Origin, Use>,
+}
+
+impl Uses {
+    pub fn of(spec: &Json, namespace: &str) -> Self {
+        let mut uses = Self::default();
+        let containers: Vec<_> = ["initContainers", "containers"].iter().flat_map(|list| items(&spec[list])).collect();
+        let all = |field| containers.iter().flat_map(move |container| items(&container[field]));
+        for reference in all("env").map(|variable| &variable["valueFrom"]["configMapKeyRef"]) {
+            uses.add_reference(
+                namespace,
+                reference,
+                Some(reference["key"].as_str().into_iter().map(Into::into).collect()),
+            );
+        }
+        all("envFrom").for_each(|source| uses.add_reference(namespace, &source["configMapRef"], None));
+        for volume in items(&spec["volumes"]) {
+            let mounts: Vec<_> = all("volumeMounts").filter(|mount| mount["name"] == volume["name"]).collect();
+            if mounts.is_empty() {
+                continue;
+            }
+            let sub_path = |mount: &&Json| {
+                mount["subPath"]
+                    .as_str()
+                    .filter(|path| is_partial_mount(path) && !path.starts_with(".."))
+                    .map(String::from)
+            };
+            let sub_paths: Keys = mounts.iter().map(sub_path).collect();
+            let projected = items(&volume["projected"]["sources"]).map(|source| &source["configMap"]);
+            for reference in projected.chain([&volume["configMap"]]) {
+                let files =
+                    items(&reference["items"]).filter_map(|item| item["key"].as_str().zip(item["path"].as_str()));
+                uses.add_reference(namespace, reference, mounted_keys(files.collect(), &sub_paths));
+            }
+            uses.add_csi(namespace, &volume["csi"], &sub_paths);
+        }
+        uses
+    }
+
+    /// Narrows them to a list of `name` or `namespace/name`. One that the spec does not name counts whole.
+    pub fn pick(self, list: &str, namespace: &str) -> Result<Self, String> {
+        let separates = |c: char| c.is_whitespace() || ",[]\"'".contains(c);
+        let mut read = BTreeMap::new();
+        for entry in list.split(separates).filter(|entry| !matches!(*entry, "" | "-")) {
+            let (namespace, name) = entry.split_once('/').unwrap_or((namespace, entry));
+            if !is_namespace(namespace) || !is_object_name(name) {
+                return Err(format!("{} is neither a ConfigMap's name nor namespace/name", quoted(entry)));
+            }
+            let origin = Origin::named(namespace, name);
+            read.insert(origin.clone(), self.read.get(&origin).cloned().unwrap_or(Use { keys: None, optional: true }));
+            if read.len() > MOST_LISTED {
+                return Err(format!("it lists more than {MOST_LISTED} ConfigMaps"));
+            }
+        }
+        Ok(Self { read, ..self })
+    }
+
+    /// For a key of the ConfigMap `name`, which `origin` is or selects.
+    pub fn counts(&self, origin: &Origin, name: &str, key: &str) -> bool {
+        let has = |used: &Use, key: &str| used.keys.as_ref().is_none_or(|keys| keys.contains(key));
+        let is_read = |used: &Use| has(used, key) || (origin.name().is_none() && has(used, &format!("{name}_{key}")));
+        let is_committed =
+            |(its, used): (&Origin, _)| its.namespace == origin.namespace && its.name() == Some(name) && has(used, key);
+        self.read.get(origin).is_some_and(is_read) && !self.committed.iter().any(is_committed)
+    }
+
+    /// Differs when `counts` may.
+    pub fn describe(&self, origin: &Origin) -> String {
+        let words =
+            |used: &Use| used.keys.as_ref().map_or("*".into(), |keys| Vec::from_iter(keys.iter().cloned()).join(","));
+        let committed = self.committed.iter().filter(|(its, _)| origin.name().is_none() || *its == origin);
+        let committed = committed.map(|(its, used)| format!(" -{its}:{}", words(used)));
+        self.read.get(origin).map(words).into_iter().chain(committed).collect()
+    }
+
+    fn add_reference(&mut self, namespace: &str, reference: &Json, keys: Keys) {
+        if let Some(name) = reference["name"].as_str().filter(|name| is_object_name(name)) {
+            add(&mut self.read, Origin::named(namespace, name), Use { keys, optional: reference["optional"] == true });
+        }
+    }
+
+    fn add_csi(&mut self, namespace: &str, csi: &Json, sub_paths: &Keys) {
+        let Some(dialect) = Dialect::ALL.into_iter().find(|dialect| csi["driver"] == dialect.driver_name()) else {
+            return;
+        };
+        let context =
+            Context { dialect, pod_namespace: namespace, read_only: csi["readOnly"] == true, max_size_limit: u64::MAX };
+        let attributes = serde_json::from_value(csi["volumeAttributes"].clone()).unwrap_or_default();
+        let Ok(Attributes { options, .. }) = Attributes::parse(&attributes, &context) else { return };
+        let keys = match &options.single_key {
+            Some(key) => Some([key.to_string()].into()),
+            None => {
+                let files = options.items.keys().zip(options.items.files());
+                mounted_keys(files.map(|(key, file)| (key.as_str(), options.items.path(file))).collect(), sub_paths)
+            }
+        };
+        let list = if options.commit.is_some() { &mut self.committed } else { &mut self.read };
+        add(list, options.config_map, Use { keys, optional: options.optional });
+    }
+}
+
+fn add(uses: &mut BTreeMap<Origin, Use>, origin: Origin, mut used: Use) {
+    if let Some(earlier) = uses.remove(&origin) {
+        used.keys = used.keys.zip(earlier.keys).map(|(these, those)| &these | &those);
+        used.optional &= earlier.optional;
+    }
+    uses.insert(origin, used);
+}
+
+/// `files` are the keys and paths of a volume's items, if it has any.
+fn mounted_keys(files: Vec<(&str, &str)>, sub_paths: &Keys) -> Keys {
+    if files.is_empty() {
+        return sub_paths
+            .as_ref()
+            .map(|paths| paths.iter().filter_map(|path| path_names(path).next()).map(Into::into).collect());
+    }
+    let leads_to = |sub_path: &str, path: &str| path_names(sub_path).zip(path_names(path)).all(|(a, b)| a == b);
+    let is_mounted =
+        |path: &str| sub_paths.as_ref().is_none_or(|all| all.iter().any(|sub_path| leads_to(sub_path, path)));
+    Some(files.into_iter().filter(|(_, path)| is_mounted(path)).map(|(key, _)| key.into()).collect())
+}
+
+fn items(list: &Json) -> impl Iterator<Item = &Json> {
+    list.as_array().into_iter().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::content::document::parse;
+
+    const SPEC: &str = r#"
+initContainers:
+  - env: [{name: A, valueFrom: {configMapKeyRef: {name: env, key: a}}}, {name: B, value: b}]
+    volumeMounts: [{name: projected}, {name: state}]
+containers:
+  - env: [{name: A, valueFrom: {configMapKeyRef: {name: env, key: b}}}]
+    envFrom: [{configMapRef: {name: whole}}, {secretRef: {name: secret}}]
+    volumeMounts:
+      - {name: by-sub-path, subPath: a}
+      - {name: items, subPath: x}
+      - {name: foreign}
+      - {name: selects}
+volumes:
+  - {name: unmounted, configMap: {name: unmounted}}
+  - {name: by-sub-path, configMap: {name: by-sub-path}}
+  - {name: items, configMap: {name: items, items: [{key: a, path: x/a}, {key: b, path: xy}]}}
+  - {name: projected, projected: {sources: [{configMap: {name: projected}}, {secret: {name: secret}}]}}
+  - {name: foreign, csi: {driver: csi-cm.warm-metal.tech, volumeAttributes: {configMap: c, namespace: o, subPath: a}}}
+  - {name: selects, csi: {driver: csi-cm, volumeAttributes: {selector: a=b}}}
+  - name: state
+    csi: {driver: csi-cm, volumeAttributes: {configMap: whole, subPath: own, commitChangesOn: modify, conflictPolicy: merge}}
+"#;
+
+    fn described(uses: &Uses) -> Vec<String> {
+        uses.read.keys().map(|origin| format!("{origin} {}", uses.describe(origin))).collect()
+    }
+
+    #[test]
+    fn every_kind_of_use_is_found_with_its_keys() {
+        assert_eq!(
+            described(&Uses::of(&parse(SPEC).unwrap(), "n")),
+            [
+                "n/by-sub-path a",
+                "n/env a,b",
+                "n/items a",
+                "n/projected *",
+                "n/whole * -n/whole:own",
+                "n/{a=b} * -n/whole:own",
+                "o/c a"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_key_that_the_pods_can_commit_counts_by_no_road() {
+        let uses = Uses::of(&parse(SPEC).unwrap(), "n");
+        for origin in uses.read.keys().filter(|origin| origin.name().is_none_or(|name| name == "whole")) {
+            assert_eq!([uses.counts(origin, "whole", "own"), uses.counts(origin, "whole", "other")], [false, true]);
+        }
+    }
+
+    #[test]
+    fn a_list_picks_config_maps_however_it_is_written() {
+        let pick = |list| Uses::of(&parse(SPEC).unwrap(), "n").pick(list, "n");
+        for list in ["env,o/unnamed", " env , o/unnamed,\r\n", "- env\n- o/unnamed", r#"["n/env", "o/unnamed"]"#] {
+            assert_eq!(described(&pick(list).unwrap()), ["n/env a,b", "o/unnamed *"]);
+        }
+        assert!(pick("env,Other").unwrap_err().starts_with("\"Other\" is neither"));
+    }
+}

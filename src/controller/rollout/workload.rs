@@ -1,0 +1,135 @@
+//! What is kept of a workload that asks for rollouts, and the patches that are sent to it.
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::baseline::{Sources, hash};
+use super::uses::Uses;
+use crate::cluster::{Subject, WorkloadKind};
+use crate::content::PodRef;
+
+pub const ASKS: &str = "csi-cm/rollout";
+const BASELINE: &str = "csi-cm/config-baseline";
+const TRIGGER: &str = "csi-cm/config-hash";
+
+/// The annotation `csi-cm/config-baseline`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Baseline {
+    /// A copy of a workload has its annotations, and none of its history.
+    uid: String,
+    pub rolled_at: Option<Timestamp>,
+    pub sources: Sources,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Workload {
+    pub subject: Subject,
+    pub version: String,
+    account: String,
+    /// `None` if it no longer asks, and only its baseline is left to remove.
+    pub uses: Option<Result<Uses, String>>,
+    pub baseline: Baseline,
+    trigger: Option<String>,
+}
+
+impl Workload {
+    pub fn of(kind: WorkloadKind, object: &Json) -> Option<Self> {
+        let (metadata, template) = (&object["metadata"], &object["spec"]["template"]);
+        let [namespace, name, uid, version] = ["namespace", "name", "uid", "resourceVersion"]
+            .map(|field| metadata[field].as_str().unwrap_or_default().to_owned());
+        let asked = metadata["annotations"][ASKS].as_str().unwrap_or_default().trim();
+        let uses = (!asked.is_empty() && !asked.eq_ignore_ascii_case("false")).then(|| {
+            let uses = Uses::of(&template["spec"], &namespace);
+            match asked.to_ascii_lowercase().as_str() {
+                "true" => Ok(uses),
+                "yes" | "on" | "auto" | "enabled" | "no" | "off" => {
+                    Err(format!("\"{asked}\" is not \"true\" or \"false\""))
+                }
+                _ => uses.pick(asked, &namespace),
+            }
+        });
+        let baseline = metadata["annotations"][BASELINE].as_str();
+        (metadata["deletionTimestamp"].is_null() && (uses.is_some() || baseline.is_some())).then(|| Self {
+            baseline: baseline
+                .and_then(|text| serde_json::from_str(text).ok())
+                .filter(|baseline: &Baseline| baseline.uid == uid)
+                .unwrap_or_default(),
+            subject: Subject { api_version: "apps/v1", kind: kind.name(), namespace, name, uid },
+            account: template["spec"]["serviceAccountName"].as_str().unwrap_or("default").into(),
+            trigger: template["metadata"]["annotations"][TRIGGER].as_str().map(String::from),
+            version,
+            uses,
+        })
+    }
+
+    /// Whose rights count.
+    pub fn pod(&self) -> PodRef {
+        let Subject { namespace, name, uid, .. } = self.subject.clone();
+        PodRef { namespace, name, uid, account: self.account.clone() }
+    }
+
+    pub fn patch_to_forget(&self) -> Json {
+        self.patch(None)
+    }
+
+    pub fn patch_to_note(&self, sources: Sources) -> Json {
+        self.patch(Some(Baseline { uid: self.subject.uid.clone(), rolled_at: self.baseline.rolled_at, sources }))
+    }
+
+    /// One write moves the baseline and starts the rollout, so neither can happen without the other.
+    pub fn patch_to_roll(&self, sources: Sources, now: Timestamp) -> Json {
+        // The baseline can move without a rollout, so the template may have this very hash from an earlier one.
+        let trigger = Some(hash(&sources)).filter(|trigger| Some(trigger) != self.trigger.as_ref());
+        let annotations = json!({TRIGGER: trigger.unwrap_or_else(|| hash(&self.trigger))});
+        let mut patch = self.patch(Some(Baseline { uid: self.subject.uid.clone(), rolled_at: Some(now), sources }));
+        patch["spec"] = json!({"template": {"metadata": {"annotations": annotations}}});
+        patch
+    }
+
+    fn patch(&self, baseline: Option<Baseline>) -> Json {
+        let text = baseline.and_then(|baseline| serde_json::to_string(&baseline).ok());
+        json!({"metadata": {"resourceVersion": self.version, "annotations": {BASELINE: text}}})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Later releases must read it, or an upgrade would forget the changes that it interrupts.
+    const STORED: &str =
+        r#"{"uid":"u","rolledAt":"2026-01-02T03:04:05Z","sources":{"n/c":{"usage":"1","maps":{"c":{"a":"2"}}}}}"#;
+
+    fn workload(uid: &str, asked: &str, trigger: &str) -> Workload {
+        let metadata = json!({"namespace": "n", "uid": uid, "annotations": {ASKS: asked, BASELINE: STORED}});
+        let template = json!({"metadata": {"annotations": {TRIGGER: trigger}}});
+        Workload::of(WorkloadKind::Deployment, &json!({"metadata": metadata, "spec": {"template": template}})).unwrap()
+    }
+
+    #[test]
+    fn a_baseline_reads_back_but_not_on_a_copy() {
+        assert_eq!(serde_json::to_string(&workload("u", "true", "").baseline).unwrap(), STORED);
+        assert_eq!(workload("copy", "true", "").baseline, Baseline::default());
+    }
+
+    #[test]
+    fn the_annotation_is_read_as_it_was_meant() {
+        let reading = |asked| workload("u", asked, "").uses.map(|uses| uses.map(|uses| uses.read.len()).is_ok());
+        assert_eq!(
+            [" True\n", "FALSE", "", "yes", "a,b"].map(reading),
+            [Some(true), None, None, Some(false), Some(true)]
+        );
+    }
+
+    #[test]
+    fn a_rollout_always_changes_the_template() {
+        let trigger = |earlier| {
+            workload("u", "true", earlier).patch_to_roll([].into(), Timestamp::now())["spec"]["template"]["metadata"]["annotations"][TRIGGER].take()
+        };
+        let usual = trigger("");
+        assert_eq!(trigger("other"), usual);
+        assert_ne!(trigger(usual.as_str().unwrap()), usual);
+    }
+}

@@ -1,0 +1,149 @@
+//! Keeps the certificate that is served current, and its authorities published.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+
+use super::issue::Series;
+use crate::cluster::{ApiError, Cluster};
+use crate::content::document::decode;
+use crate::content::pace::{Backoff, between};
+use crate::reload::Files;
+use crate::shared::lock;
+use crate::telemetry::Condition;
+
+/// How soon a deleted or changed copy of the authorities is put right.
+const RECHECK: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(10));
+
+pub enum Supply {
+    /// Without the authority's file, nothing is published.
+    Files { certificate: PathBuf, key: PathBuf, authority: Option<PathBuf> },
+    /// The replicas make them, and share them through this Secret.
+    Own { secret: String, service: String, lifetime: Duration },
+}
+
+#[derive(Debug, Default)]
+pub struct Certificates(Mutex<Option<Arc<CertifiedKey>>>);
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        lock(&self.0).clone()
+    }
+}
+
+struct Current {
+    served: Arc<CertifiedKey>,
+    authorities: Option<String>,
+}
+
+impl Certificates {
+    /// Runs for ever. A certificate is served only once its authority is published.
+    pub async fn maintain(
+        &self,
+        supply: &Supply,
+        cluster: &Cluster,
+        publish: impl AsyncFn(&str) -> Result<(), ApiError>,
+        ready: Condition,
+    ) {
+        let mut files = match supply {
+            Supply::Files { certificate, key, authority } => {
+                let files = Files::new([certificate, key].into_iter().chain(authority));
+                Some(files.watch(|contents| current(contents[0], contents[1], contents.get(2).copied())))
+            }
+            Supply::Own { .. } => None,
+        };
+        let (mut backoff, mut last_failure) = (Backoff::new(Duration::from_millis(200), RECHECK.1), None);
+        loop {
+            let attempt = async {
+                let current = match supply {
+                    Supply::Own { secret, service, lifetime } => {
+                        Some(own(cluster, secret, service, *lifetime).await?.into())
+                    }
+                    Supply::Files { .. } => files.as_ref().and_then(|files| files.current()),
+                };
+                let Some(Current { served, authorities }) = current.as_deref() else { return Ok(()) };
+                if let Some(authorities) = authorities {
+                    publish(authorities)
+                        .await
+                        .map_err(|error| format!("the authority cannot be published: {error}"))?;
+                }
+                if lock(&self.0).replace(served.clone()).is_none_or(|earlier| earlier.cert != served.cert) {
+                    tracing::info!("serving a new certificate");
+                }
+                ready.set(true);
+                Ok::<_, String>(())
+            };
+            let failure = attempt.await.err();
+            match &failure {
+                Some(cause) if failure != last_failure => {
+                    tracing::warn!(cause, "the certificate is not current; trying again")
+                }
+                Some(_) => {}
+                None => backoff.reset(),
+            }
+            let pause = if failure.is_some() { backoff.next_delay() } else { between(RECHECK.0, RECHECK.1) };
+            last_failure = failure;
+            tokio::select! {
+                () = tokio::time::sleep(pause) => {}
+                Some(_) = async { Some(files.as_mut()?.recv().await) } => {}
+            }
+        }
+    }
+}
+
+async fn own(cluster: &Cluster, secret: &str, service: &str, lifetime: Duration) -> Result<Current, String> {
+    let failed = |error: ApiError| format!("Secret {secret}, which the chart makes, cannot be used: {error}");
+    let stored = cluster.load_certificates(secret).await.map_err(failed)?;
+    let earlier: Series = serde_json::from_slice(&stored.bytes).unwrap_or_default();
+    let host = format!("{service}.{}", cluster.own_namespace());
+    let names = [format!("{host}.svc"), format!("{host}.svc.cluster.local"), host, service.into()];
+    let (mut series, now) = (earlier.clone(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    series.renew(&names, lifetime, now).map_err(|error| format!("no certificate can be made: {error}"))?;
+    if series != earlier {
+        let bytes = serde_json::to_vec(&series).map_err(|error| error.to_string())?;
+        cluster.store_certificates(secret, &stored, &bytes).await.map_err(failed)?;
+    }
+    let served = series.served(now).ok_or("no certificate was made")?;
+    current(served.certificate.as_bytes(), served.key.as_bytes(), Some(series.authorities().as_bytes()))
+}
+
+fn current(certificate: &[u8], key: &[u8], authorities: Option<&[u8]>) -> Result<Current, String> {
+    let chain = certificates(&decode(certificate)?).ok_or("the certificate's file holds no certificate in PEM")?;
+    let key = PrivateKeyDer::from_pem_slice(decode(key)?.as_bytes())
+        .map_err(|_| "the key's file holds no unencrypted key in PEM")?;
+    let served = CertifiedKey::from_der(chain, key, &super::crypto())
+        .map_err(|error| format!("the certificate and the key do not go together: {error}"))?;
+    let authorities = authorities.map(decode).transpose()?;
+    // Every account may read what is published.
+    match authorities.as_deref().is_some_and(|text| certificates(text).is_none() || text.contains("PRIVATE KEY")) {
+        true => Err("the authority's file must hold certificates in PEM, and no key".into()),
+        false => Ok(Current { served: served.into(), authorities }),
+    }
+}
+
+fn certificates(text: &str) -> Option<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().ok().filter(|all| !all.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_taken_as_windows_saves_them_and_refused_if_they_do_not_fit() {
+        let [ours, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["a".into()]).unwrap());
+        let (certificate, key) = (ours.cert.pem(), ours.signing_key.serialize_pem());
+        let refusal = |key: &str, authority: &str| {
+            current(certificate.as_bytes(), key.as_bytes(), Some(authority.as_bytes())).err().unwrap_or_default()
+        };
+        assert_eq!(refusal(&format!("\u{feff}{}", key.replace('\n', "\r\n")), &certificate), "");
+        assert!(refusal(&other.signing_key.serialize_pem(), &certificate).contains("do not go together"));
+        assert!(refusal(&certificate, &certificate).contains("no unencrypted key"));
+        assert!(refusal(&key, &format!("{certificate}{key}")).contains("and no key"));
+    }
+}

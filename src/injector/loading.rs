@@ -1,0 +1,114 @@
+//! Keeps the set of configs current with the folder and the ConfigMaps.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::library::{Library, Place, Texts};
+use crate::cluster::{Cluster, Observed, Severity, Subject};
+use crate::content::Origin;
+use crate::content::gather::Members;
+use crate::content::pace::Burst;
+use crate::reload::{Contents, Files};
+use crate::shared::{blocking, sleep_until};
+use crate::telemetry::Condition;
+
+const QUIET: Duration = Duration::from_secs(3);
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+const LARGEST_FOLDER: u64 = 16 << 20;
+
+pub struct Sources {
+    pub folder: Option<PathBuf>,
+    pub config_maps: Origin,
+}
+
+fn files(folder: &Path) -> Files {
+    Files::new([folder]).with_folders().max_bytes(LARGEST_FOLDER)
+}
+
+fn file_texts(folder: &Path, contents: &Contents) -> Texts {
+    let place = |path: &Path| Place::File(path.strip_prefix(folder).unwrap_or(path).into());
+    contents.iter().map(|(path, content)| (place(path), content.clone())).collect()
+}
+
+/// The folder as it is now.
+pub fn read_folder(folder: &Path) -> Result<Texts, String> {
+    files(folder).read().map(|contents| file_texts(folder, &contents))
+}
+
+/// Runs for ever.
+pub async fn keep_current(
+    cluster: &Cluster,
+    sources: Sources,
+    library: &watch::Sender<Option<Arc<Library>>>,
+    ready: Condition,
+) {
+    let watch =
+        |folder: PathBuf| files(&folder).watch_named(move |contents| Ok::<_, String>(file_texts(&folder, contents)));
+    let (mut folder, source) = (sources.folder.map(watch), cluster.source(&sources.config_maps));
+    let mut config_maps = source.subscribe(Instant::now());
+    if let Some(folder) = &mut folder {
+        folder.first_check().await;
+    }
+    let (mut burst, mut loaded): (Option<Burst>, _) = (None, None);
+    loop {
+        let Observed::Present(snapshot) = source.observed() else {
+            config_maps.changed().await;
+            continue;
+        };
+        let due = burst.map(|burst| burst.due(QUIET, LONGEST_WAIT));
+        if loaded.is_none() || due.is_some_and(|due| due <= Instant::now()) {
+            let mut texts =
+                folder.as_ref().and_then(|folder| folder.current()).map(Arc::unwrap_or_clone).unwrap_or_default();
+            for (name, member) in &snapshot.members {
+                texts.extend(
+                    member
+                        .values
+                        .iter()
+                        .map(|(key, text)| (Place::ConfigMap { name: name.clone(), key: key.clone() }, text.clone())),
+                );
+            }
+            if loaded.replace(texts.clone()).as_ref() != Some(&texts) {
+                let earlier = library.borrow().clone().unwrap_or_default();
+                let (earlier, next) = blocking(move || (earlier.clone(), Arc::new(earlier.load(&texts)))).await;
+                library.send_replace(Some(next.clone()));
+                ready.set(true);
+                report(cluster, &sources.config_maps.namespace, &snapshot.members, &earlier, &next);
+            }
+            burst = None;
+            continue;
+        }
+        tokio::select! {
+            () = config_maps.changed() => {}
+            Some(_) = async { Some(folder.as_mut()?.recv().await) } => {}
+            () = sleep_until(due) => continue,
+        }
+        burst = Some(Burst::extend(burst, Instant::now()));
+    }
+}
+
+fn report(cluster: &Cluster, namespace: &str, members: &Members, earlier: &Library, library: &Library) {
+    for problem in library.problems.iter().filter(|problem| !earlier.problems.contains(problem)) {
+        tracing::warn!("{}", problem.message);
+        if let Place::ConfigMap { name, .. } = &problem.place
+            && let Some(member) = members.get(name)
+        {
+            let about = Subject {
+                api_version: "v1",
+                kind: "ConfigMap",
+                namespace: namespace.into(),
+                name: name.clone(),
+                uid: member.uid.clone(),
+            };
+            let reason = if problem.unusable { "SidecarInvalid" } else { "SidecarDoubtful" };
+            cluster.events.emit(about, Severity::Warning, reason, &problem.message);
+        }
+    }
+    for loaded in library.configs.values() {
+        tracing::info!(config = %loaded.id, source = %loaded.place, sha256 = %loaded.digest, "sidecar config");
+    }
+    let from_disk = library.configs.values().filter(|loaded| matches!(loaded.place, Place::File(_))).count();
+    tracing::info!(from_disk, from_api = library.configs.len() - from_disk, "loaded the sidecar configs");
+}

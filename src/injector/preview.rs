@@ -1,0 +1,83 @@
+//! What pods would become, without a cluster.
+
+use std::path::Path;
+
+use serde_json::Value as Json;
+
+use super::inject::inject;
+use super::library::{Library, Place, Texts};
+use super::loading::read_folder;
+use crate::content::{Key, Selector, Value};
+
+#[derive(Default)]
+pub struct Preview {
+    texts: Texts,
+    pub warnings: Vec<String>,
+    pub errors: Vec<String>,
+}
+
+impl Preview {
+    pub fn add_folder(&mut self, folder: &Path) -> Result<(), String> {
+        read_folder(folder).map(|texts| self.texts.extend(texts))
+    }
+
+    /// A manifest, of whose ConfigMaps those with the labels count, or one config.
+    pub fn add_file(&mut self, path: &Path, bytes: Vec<u8>, documents: &[Json], labels: &Selector) {
+        let objects = documents
+            .iter()
+            .flat_map(|list| list["items"].as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
+        let config_maps: Vec<_> = objects.filter(|object| object["kind"] == "ConfigMap").collect();
+        if config_maps.is_empty() {
+            let name = Path::new(path.file_name().unwrap_or_default()).with_extension("yaml");
+            self.texts.insert(Place::File(name), Value::new(bytes));
+        }
+        let is_labelled = |object: &&Json| labels.matches(|label| object["metadata"]["labels"][label].as_str());
+        if !config_maps.is_empty() && !config_maps.iter().any(is_labelled) {
+            self.warnings.push(format!(
+                "no ConfigMap of {} has the labels {labels}; add them, or set --configmap-labels",
+                path.display()
+            ));
+        }
+        for config_map in config_maps.into_iter().filter(is_labelled) {
+            let name = config_map["metadata"]["name"].as_str().unwrap_or_default();
+            let entry = |(key, text): (&String, &Json)| {
+                Some((
+                    Place::ConfigMap { name: name.escape_debug().to_string(), key: Key::new(key)? },
+                    Value::new(text.as_str()?.into()),
+                ))
+            };
+            self.texts.extend(config_map["data"].as_object().into_iter().flatten().filter_map(entry));
+        }
+    }
+
+    /// Changes every pod and pod template among the documents.
+    pub fn apply(&mut self, documents: &mut [Json], namespace: &str, prefix: &str) {
+        let library = Library::default().load(&self.texts);
+        for problem in &library.problems {
+            if problem.unusable { &mut self.errors } else { &mut self.warnings }.push(problem.message.clone());
+        }
+        if documents.iter_mut().map(|document| self.search(document, namespace, prefix, &library)).sum::<usize>() == 0 {
+            self.warnings.push(format!("no pod asks for a sidecar; give one the annotation {prefix}/request"));
+        }
+    }
+
+    /// Returns how many pods asked.
+    fn search(&mut self, value: &mut Json, namespace: &str, prefix: &str, library: &Library) -> usize {
+        let namespace = &value["metadata"]["namespace"].as_str().unwrap_or(namespace).to_owned();
+        if value["spec"]["containers"].is_array() {
+            let outcome = inject(value, namespace, prefix, library);
+            self.errors.extend(outcome.missing);
+            self.warnings.extend(outcome.warnings);
+            let skipped = outcome.skipped.filter(|reason| *reason != "no_annotation");
+            self.warnings.extend(skipped.map(|reason| format!("a pod is left as it is: {}", reason.replace('_', " "))));
+            return usize::from(outcome.skipped != Some("no_annotation"));
+        }
+        match value {
+            Json::Object(fields) => {
+                fields.values_mut().map(|field| self.search(field, namespace, prefix, library)).sum()
+            }
+            Json::Array(items) => items.iter_mut().map(|item| self.search(item, namespace, prefix, library)).sum(),
+            _ => 0,
+        }
+    }
+}

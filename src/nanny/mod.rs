@@ -1,0 +1,170 @@
+//! Sizes one container of a Deployment by the size of the cluster, as addon-resizer 1.8 does.
+
+mod config;
+mod estimate;
+mod quantity;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub use config::{Formula, Formulas};
+pub use estimate::Estimator;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+pub use quantity::Quantity;
+use serde_json::json;
+
+use self::config::{FILE_NAME, LARGEST_FILE};
+use self::estimate::{Need, need};
+use crate::cluster::{Census, Cluster, Name, WorkloadKind};
+use crate::reload::{Files, Receiver};
+use crate::shared::lock;
+
+pub struct Settings {
+    pub deployment: Name,
+    pub container: String,
+    pub config_folder: Option<PathBuf>,
+    pub flags: Formulas,
+    pub estimator: Estimator,
+    pub threshold: u8,
+    pub poll_period: Duration,
+    pub scale_up_delay: Duration,
+    pub scale_down_delay: Duration,
+    pub census: Census,
+}
+
+pub struct Nanny {
+    cluster: Arc<Cluster>,
+    settings: Settings,
+    config: Option<Receiver<Formulas>>,
+    last_round: Mutex<Instant>,
+    /// A gauge, because the library would add `_total` to a counter's name.
+    outcomes: Family<[(&'static str, &'static str); 1], Gauge>,
+}
+
+/// A value of the metric's label, and what went wrong.
+type Failure = (&'static str, String);
+
+impl Nanny {
+    pub fn new(cluster: Arc<Cluster>, settings: Settings) -> Arc<Self> {
+        let flags = settings.flags;
+        let watch = |folder: &PathBuf| {
+            Files::new([folder.join(FILE_NAME)]).max_bytes(LARGEST_FILE).watch(move |file| flags.overridden_by(file[0]))
+        };
+        let config = settings.config_folder.as_ref().map(watch);
+        Arc::new(Self { cluster, settings, config, last_round: Instant::now().into(), outcomes: Family::default() })
+    }
+
+    /// Runs for ever.
+    pub async fn run(&self) {
+        tokio::join!(self.settings.census.keep(&self.cluster), self.poll());
+    }
+
+    pub fn is_alive(&self) -> bool {
+        lock(&self.last_round).elapsed() <= 5 * self.settings.poll_period
+    }
+
+    pub fn metrics(&self) -> Registry {
+        let mut registry = Registry::default();
+        registry.register("addon_resizer_execution_outcome", "Rounds, by how they ended", self.outcomes.clone());
+        let broken = self.config.as_ref().is_some_and(|config| config.status().error.is_some());
+        registry.register(
+            "csi_cm_nanny_config_error",
+            "1 while NannyConfiguration is missing or invalid",
+            ConstGauge::new(i64::from(broken)),
+        );
+        registry
+    }
+
+    async fn poll(&self) {
+        let mut config = self.config.clone();
+        if let Some(config) = &mut config {
+            config.first_check().await;
+        }
+        // A delay starts with the loop, and with each patch. A changed config does not wait for it.
+        let (mut calm_since, mut acted_on, mut last_failure) = (Instant::now(), self.formulas(), None);
+        loop {
+            let formulas = self.formulas();
+            let calm = if formulas == acted_on { calm_since.elapsed() } else { Duration::MAX };
+            let result = match &formulas {
+                Some(formulas) => self.round(formulas, calm).await,
+                None => Err(("error_getting_config", format!("there has been no valid {FILE_NAME} yet; correct it"))),
+            };
+            if result == Ok("updated_resources") {
+                calm_since = Instant::now();
+            }
+            self.outcomes.get_or_create(&[("outcome", *result.as_ref().unwrap_or_else(|(outcome, _)| outcome))]).inc();
+            match &result {
+                Ok(_) => acted_on = formulas,
+                Err((_, cause)) if last_failure.as_ref() != Some(cause) => {
+                    tracing::error!(cause, "the container is left as it is")
+                }
+                Err(_) => {}
+            }
+            last_failure = result.err().map(|(_, cause)| cause);
+            *lock(&self.last_round) = Instant::now();
+            let changed = async {
+                let config = config.as_mut()?;
+                while Some(*config.recv().await) == formulas {}
+                Some(())
+            };
+            tokio::select! {
+                () = tokio::time::sleep(self.settings.poll_period) => {}
+                Some(()) = changed => {}
+            }
+        }
+    }
+
+    /// The flags stand in for a file that has never been there. They would shrink what a broken one had grown.
+    fn formulas(&self) -> Option<Formulas> {
+        let has_file = || self.settings.config_folder.iter().any(|folder| folder.join(FILE_NAME).exists());
+        self.config
+            .as_ref()
+            .and_then(Receiver::current)
+            .map(|formulas| *formulas)
+            .or_else(|| (!has_file()).then_some(self.settings.flags))
+    }
+
+    async fn round(&self, formulas: &Formulas, calm: Duration) -> Result<&'static str, Failure> {
+        let Settings { deployment, container, census, poll_period, .. } = &self.settings;
+        let size = census
+            .count(&self.cluster, *poll_period)
+            .await
+            .map_err(|error| ("error_getting_count", error.to_string()))?;
+        let failed = |outcome, cause: &dyn std::fmt::Display| {
+            (outcome, format!("Deployment {}/{}: {cause}", deployment.0, deployment.1))
+        };
+        let object = self
+            .cluster
+            .workload(WorkloadKind::Deployment, deployment)
+            .await
+            .map_err(|error| failed("error_getting_resources", &error))?;
+        let mut containers = object["spec"]["template"]["spec"]["containers"].as_array().into_iter().flatten();
+        let found = containers.find(|found| found["name"] == **container);
+        let found = found.ok_or_else(|| {
+            failed("error_getting_resources", &format!("it has no container {container}; correct --container"))
+        })?;
+
+        let expected = self.settings.estimator.estimate(formulas, size);
+        match need(&found["resources"], &expected, self.settings.threshold) {
+            None => return Ok("resources_within_limits"),
+            Some(Need::More) if calm < self.settings.scale_up_delay => return Ok("scale_up_down_delay"),
+            Some(Need::Less) if calm < self.settings.scale_down_delay => return Ok("scale_up_down_delay"),
+            Some(_) => {}
+        }
+        let amounts: BTreeMap<_, _> = expected.iter().map(|(name, amount)| (*name, amount.to_string())).collect();
+        let containers = json!([{"name": container, "resources": {"limits": amounts, "requests": amounts}}]);
+        // Should the container just have been removed, the API server refuses one that has no image.
+        let patch = json!({"spec": {"template": {"spec": {"containers": containers}}}});
+        match self.cluster.patch_workload(WorkloadKind::Deployment, deployment, "csi-cm-nanny", patch).await {
+            Err(error) => Err(failed("error_updating_deployment", &error)),
+            Ok(()) => {
+                tracing::info!(deployment = deployment.1, container, cluster_size = size, resources = ?amounts, "resized");
+                Ok("updated_resources")
+            }
+        }
+    }
+}

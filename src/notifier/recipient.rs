@@ -1,0 +1,127 @@
+//! The ways to tell a program.
+
+use std::fs;
+use std::io::Read;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Empty;
+use hyper::header::CONTENT_LENGTH;
+use hyper::{Method, Request, Uri};
+use hyper_rustls::HttpsConnectorBuilder;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::content::document::decode;
+use crate::content::text::{quoted, with_causes};
+
+pub enum Recipient {
+    Process(Process, Signal),
+    Url { url: Uri, method: Method, patience: Duration },
+}
+
+pub enum Process {
+    Child(Pid),
+    InFile(PathBuf),
+    Named(String),
+}
+
+impl Recipient {
+    pub(super) async fn notify(&self) -> Result<(), String> {
+        match self {
+            Self::Process(process, signal) => {
+                let pids = process.find()?;
+                if let Some(pid) = pids.iter().find(|pid| would_end(**pid, *signal)) {
+                    return Err(format!(
+                        "process {pid} does not handle {signal} yet, and would end; if it never does, set --signal"
+                    ));
+                }
+                let send = |pid: &Pid| {
+                    kill(*pid, *signal).map_err(|error| format!("process {pid} cannot be signalled: {error}"))
+                };
+                pids.iter().try_for_each(send)
+            }
+            Self::Url { url, method, patience } => {
+                let called = tokio::time::timeout(*patience, call(url, method)).await;
+                called.map_err(|_| format!("the URL did not answer within {patience:?}; raise --timeout"))?
+            }
+        }
+    }
+}
+
+impl Process {
+    fn find(&self) -> Result<Vec<Pid>, String> {
+        match self {
+            Self::Child(pid) => Ok(vec![*pid]),
+            Self::InFile(path) => {
+                let mut bytes = Vec::new();
+                let read = fs::File::open(path).and_then(|file| file.take(4096).read_to_end(&mut bytes));
+                read.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+                // Zero and below would signal whole groups.
+                let pid = decode(&bytes)
+                    .ok()
+                    .and_then(|text| text.split_whitespace().next()?.parse().ok())
+                    .filter(|pid| *pid > 0);
+                pid.map(|pid| vec![Pid::from_raw(pid)]).ok_or_else(|| format!("{} holds no process id", path.display()))
+            }
+            Self::Named(name) => {
+                let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
+                let pids = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
+                let named: Vec<_> = pids.filter(|pid| *pid != Pid::this() && is_named(*pid, name)).collect();
+                // Workers have their master's name, and are its to tell.
+                let is_worker = |pid: &Pid| named.iter().any(|other| status(*pid, "PPid:") == Some(other.to_string()));
+                let masters: Vec<_> = named.iter().copied().filter(|pid| !is_worker(pid)).collect();
+                Some(masters).filter(|masters| !masters.is_empty()).ok_or_else(|| {
+                    format!("no process is named {}; from another container, set shareProcessNamespace", quoted(name))
+                })
+            }
+        }
+    }
+}
+
+fn status(pid: Pid, field: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| Some(line.strip_prefix(field)?.trim().into()))
+}
+
+/// The kernel keeps 15 bytes of a name, so a longer one is looked for in the command line.
+fn is_named(pid: Pid, name: &str) -> bool {
+    let command = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let program = command.split(|byte| *byte == 0).next().and_then(|path| path.rsplit(|byte| *byte == b'/').next());
+    !command.is_empty() && (program == Some(name.as_bytes()) || status(pid, "Name:").as_deref() == Some(name))
+}
+
+/// A signal that asks for a reload ends a program that is still starting.
+fn would_end(pid: Pid, signal: Signal) -> bool {
+    let lacks = |field| {
+        status(pid, field)
+            .and_then(|mask| u128::from_str_radix(&mask, 16).ok())
+            .is_some_and(|mask| mask >> (signal as u32 - 1) & 1 == 0)
+    };
+    // One that waits in sigwait(3) shows the signal as neither caught nor blocked.
+    let waits = || fs::read_to_string(format!("/proc/{pid}/wchan")).is_ok_and(|place| place.contains("sigtimedwait"));
+    matches!(signal, Signal::SIGHUP | Signal::SIGUSR1 | Signal::SIGUSR2)
+        && lacks("SigCgt:")
+        && lacks("SigBlk:")
+        && !waits()
+}
+
+async fn call(url: &Uri, method: &Method) -> Result<(), String> {
+    let request = Request::builder().method(method).uri(url).header(CONTENT_LENGTH, 0).body(Empty::<Bytes>::new());
+    let (request, client) = (request.map_err(|error| error.to_string())?, Client::builder(TokioExecutor::new()));
+    let response = if url.scheme_str() == Some("https") {
+        let tls = HttpsConnectorBuilder::new()
+            .with_provider_and_native_roots(crate::https::crypto())
+            .map_err(|error| format!("{error}; set SSL_CERT_FILE"))?;
+        client.build(tls.https_only().enable_http1().build()).request(request).await
+    } else {
+        client.build_http().request(request).await
+    };
+    match response.map_err(|error| format!("the URL cannot be reached: {}", with_causes(&error)))?.status() {
+        status if status.is_success() => Ok(()),
+        status => Err(format!("the URL answered {status}")),
+    }
+}

@@ -1,0 +1,35 @@
+//! Finds the files below a folder.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+const DEEPEST: usize = 16;
+const MOST_NAMES: usize = 10_000;
+
+/// Follows links, so the `..data` layout shows each key once. `entering` gets each folder before it is listed.
+pub fn files_below(top: &Path, mut entering: impl FnMut(&Path)) -> io::Result<Vec<PathBuf>> {
+    let (mut files, mut waiting, mut names) = (Vec::new(), vec![(top.to_path_buf(), 0)], 0);
+    while let Some((folder, depth)) = waiting.pop() {
+        entering(&folder);
+        for entry in std::fs::read_dir(folder)? {
+            names += 1;
+            if names > MOST_NAMES || depth > DEEPEST {
+                return Err(io::Error::other(format!("it has more than {MOST_NAMES} files or {DEEPEST} levels")));
+            }
+            match entry?.path() {
+                path if is_incidental(&path) => {}
+                path if path.is_dir() => waiting.push((path, depth + 1)),
+                path => files.extend(path.is_file().then_some(path)),
+            }
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// The `..data` layout's own names, and editors' swap, lock and backup files.
+fn is_incidental(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_swap = name.starts_with('.') && name.rsplit_once(".sw").is_some_and(|(_, end)| end.len() == 1);
+    name.starts_with("..") || name.starts_with(".#") || name.ends_with('~') || is_swap
+}
