@@ -19,6 +19,8 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test e2e -- -D warnings
 	$(call with,shellcheck) shellcheck --external-sources $(SCRIPTS)
+	$(call with,actionlint) actionlint
+	$(call with,cargo-deny) cargo-deny --locked check licenses
 	$(call with,promtool) promtool check rules install/chart/alerts.yaml
 	$(call with,helm) helm lint --quiet --strict install/chart --values e2e/values.yaml
 	$(call with,helm) $(RENDER) | diff --ignore-blank-lines -u install/csi-cm.yaml - || \

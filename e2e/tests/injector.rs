@@ -107,6 +107,7 @@ fn outside_the_cluster_it_takes_the_originals_variables_follows_a_folder_and_kee
         .args([
             "injector",
             "-logtostderr",
+            "-tls-cert-file=",
             "-master-url=https://127.0.0.1:6443",
             "--on-missing-config=refuse",
             "-kubeconfig",
@@ -115,7 +116,7 @@ fn outside_the_cluster_it_takes_the_originals_variables_follows_a_folder_and_kee
         .envs([
             ("TLS_PORT", "19443"),
             ("LIFECYCLE_PORT", "19000"),
-            ("TLS_CERT_FILE", ""),
+            ("LOG_LEVEL", ""),
             ("ANNOTATION_NAMESPACE", "x.example"),
         ])
         .envs([

@@ -128,3 +128,14 @@ fn a_url_is_called_until_it_answers_with_success() {
     }
     bench.wait_for_log("told the program", 1);
 }
+
+#[test]
+fn a_missing_path_holds_up_no_other_and_a_check_that_hangs_is_ended_with_its_children() {
+    let bench = Bench::new();
+    let check = "sh -c 'test -e child || { sleep 1000 & echo $! >child; wait; }'";
+    let _wrapper = bench.reload(&["--watch=missing", "--timeout=2s", "--check", check, "--", "sh", "-c", PROGRAM]);
+    bench.write("a", "second");
+    bench.wait_until_told("second\n");
+    let child = fs::read_to_string(bench.path("child")).unwrap();
+    wait_until("the check's child has ended", || fs::read_link(format!("/proc/{}/exe", child.trim())).is_err());
+}

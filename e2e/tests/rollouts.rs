@@ -120,6 +120,12 @@ fn another_namespaces_config_map_counts_only_while_the_account_may_read_it() {
     assert_rolled_once(&workload, "NS/own (keys \"a\")");
     assert!(!workload.baseline().contains("secret-name"));
 
+    let guess = |uid: &Value| json!({"uid": uid, "sources": {format!("{}/missing", foreign.namespace): {"usage": "", "maps": {}}}});
+    let guesser = scene.pod("guesser").workload("Deployment", 0, json!({}));
+    let baseline = guess(&guesser.object()["metadata"]["uid"]).to_string();
+    guesser.patch(json!({"metadata": {"annotations": {"csi-cm/rollout": format!("{}/missing", foreign.namespace), "csi-cm/config-baseline": baseline}}}));
+    guesser.wait_for_event("RolloutDenied", &[]);
+
     foreign.grant(&scene.namespace, "get", "configmaps");
     foreign.set("b", "1");
     workload.wait_for_event("RolloutStarted", &[&format!("{}/c (keys \"b\")", foreign.namespace)]);

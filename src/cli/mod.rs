@@ -22,7 +22,7 @@ use std::time::Duration;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use k8s_openapi::jiff::SignedDuration;
 
-use crate::content::quantity::{format_bytes, parse_bytes};
+use crate::content::size::{format_bytes, parse_bytes};
 use crate::content::{is_namespace, is_object_name};
 use crate::volume::SMALLEST_SIZE_LIMIT;
 
@@ -98,8 +98,8 @@ struct KubeletRoot {
 type Failure = String;
 
 pub fn run() -> ExitCode {
-    let arguments = go_flags::with_two_dashes(std::env::args_os().collect(), &Cli::command());
-    carry_out(Cli::parse_from(arguments).command).unwrap_or_else(|failure| {
+    let cli: Cli = go_flags::parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
+    carry_out(cli.command).unwrap_or_else(|failure| {
         eprintln!("error: {failure}");
         ExitCode::FAILURE
     })
@@ -163,7 +163,7 @@ mod tests {
 
     fn refusal(line: &str) -> Option<String> {
         let arguments = ["csi-cm"].into_iter().chain(line.split_whitespace()).map(Into::into).collect();
-        Cli::try_parse_from(go_flags::with_two_dashes(arguments, &Cli::command())).err().map(|error| error.to_string())
+        go_flags::parse::<Cli>(arguments).err().map(|error| error.to_string())
     }
 
     #[test]

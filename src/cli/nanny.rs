@@ -12,7 +12,8 @@ use super::daemon::{connect, serve_until_stopped};
 use super::go_flags::{GoLogging, boolean};
 use super::{Failure, duration, object_name};
 use crate::cluster::{Access, Census, Counted};
-use crate::nanny::{Estimator, Formula, Formulas, Nanny, Quantity, Settings};
+use crate::content::Quantity;
+use crate::nanny::{Estimator, Formula, Formulas, Nanny, Settings};
 use crate::socket::Address;
 use crate::telemetry::{Health, serve_plainly};
 
@@ -140,7 +141,7 @@ fn unsupported() -> impl Iterator<Item = clap::Arg> {
     .into_iter()
     .map(|(name, advice)| {
         let refuse = move |text: &str| match text {
-            "" | "false" => Ok(()),
+            off if off.is_empty() || boolean(off) == Ok(false) => Ok(()),
             _ => Err(format!("--{name} is not supported; {advice}")),
         };
         clap::Arg::new(name).long(name).hide(true).num_args(0..=1).default_missing_value("true").value_parser(refuse)

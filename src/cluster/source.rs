@@ -21,6 +21,7 @@ use crate::shared::{Task, lock};
 
 /// Each ConfigMap of a page may have 1 MiB, and the budget is asked only after the page is read.
 const PAGE_SIZE: u32 = 16;
+const LARGEST_SELECTION: u64 = 32 << 20;
 const UNAFFORDABLE_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default)]
@@ -137,7 +138,7 @@ impl Source {
 
     async fn list_members(&self) -> Result<(Latest, String), ApiError> {
         let (mut members, mut room) = (Members::new(), lock(&self.charge).further());
-        let (known, mut bytes) = (self.members(), 0);
+        let (known, mut bytes, mut fits) = (self.members(), 0, true);
         let listed = self.scope.list(|config_map| {
             let (name, member) = member(config_map);
             let member = known.get(&name).filter(|known| **known == member).cloned().unwrap_or_else(|| {
@@ -145,9 +146,14 @@ impl Source {
                 member
             });
             members.insert(name, member);
-            if room.try_grow_into_reserve(bytes) { Ok(()) } else { Err(unaffordable()) }
+            fits = bytes <= LARGEST_SELECTION && room.try_grow(bytes);
+            if fits { Ok(()) } else { Err(self.unaffordable()) }
         });
-        let version = listed.await?;
+        let listed = listed.await;
+        if !fits {
+            self.latest.send_modify(|latest| latest.observed = self.afford(Observed::Unaffordable));
+        }
+        let version = listed?;
         Ok((self.gathered(members, version.clone()), version))
     }
 
@@ -168,10 +174,21 @@ impl Source {
         Latest { version, observed: Observed::Present(snapshot) }
     }
 
+    pub fn unaffordable(&self) -> ApiError {
+        match self.origin.choice {
+            Choice::Name(_) => ApiError::unanswered(budget::USED_UP).retry_in(UNAFFORDABLE_PAUSE),
+            // Listing them again costs far more.
+            Choice::Selector(_) => {
+                let cause = format!("the selector matches more than 32 MiB, so narrow it; or {}", budget::USED_UP);
+                ApiError::unanswered(cause).retry_in(6 * UNAFFORDABLE_PAUSE)
+            }
+        }
+    }
+
     /// Failing ends the watch, which frees its buffers, and the ConfigMap is read again later.
     fn check_affordable(&self) -> Result<(), ApiError> {
         match self.latest.borrow().observed {
-            Observed::Unaffordable => Err(unaffordable()),
+            Observed::Unaffordable => Err(self.unaffordable()),
             _ => Ok(()),
         }
     }
@@ -208,7 +225,14 @@ impl Source {
             _ => 0,
         };
         let mut charge = lock(&self.charge);
-        let affordable = charge.try_grow_into_reserve(cost);
+        let affordable = match &observed {
+            // The reserve is for delivering edits, and these take none.
+            Observed::Present(snapshot) if self.origin.name().is_none() => {
+                let values = snapshot.members.values().flat_map(|member| member.values.values());
+                budget::footprint(values) <= LARGEST_SELECTION && charge.try_grow(cost)
+            }
+            _ => charge.try_grow_into_reserve(cost),
+        };
         charge.set(if affordable { cost } else { 0 });
         if affordable { observed } else { Observed::Unaffordable }
     }
@@ -254,10 +278,6 @@ pub(super) fn scope(client: kube::Client, origin: &Origin) -> Scope<ConfigMap> {
         Choice::Selector(selector) => ListParams::default().labels(&selector.to_string()).limit(PAGE_SIZE),
     };
     Scope::new(Api::namespaced(client, &origin.namespace), selection)
-}
-
-fn unaffordable() -> ApiError {
-    ApiError::unanswered(budget::USED_UP).retry_in(UNAFFORDABLE_PAUSE)
 }
 
 /// Versions are decimal numbers that grow. Where they are not, arrival order is all there is.

@@ -19,10 +19,23 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
-/// One document. The parser's own budget bounds nesting and the expansion of aliases.
+/// One document. The parser bounds nesting, and aliases may add 1 MiB to its text.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let options = || {
+        let mut options = options();
+        options.budget.iter_mut().for_each(|budget| budget.max_total_scalar_bytes = text.len() + (1 << 20));
+        options
+    };
     // JSON may be indented with tabs, and YAML may not.
-    serde_json::from_str(text).or_else(|_| serde_saphyr::from_str_with_options(text, options()).map_err(describe))
+    serde_json::from_str(text).or_else(|_| {
+        let mut documents =
+            serde_saphyr::from_str_multiple_with_options::<T, Vec<_>>(text, options()).map_err(describe)?;
+        match (documents.pop(), documents.is_empty()) {
+            (Some(only), true) => Ok(only),
+            (Some(_), false) => Err("it has several documents; keep one".into()),
+            (None, _) => serde_saphyr::from_str_with_options(text, options()).map_err(describe),
+        }
+    })
 }
 
 /// Any number of documents. Several JSON objects in a row are a stream to kubectl, and an error to YAML.
@@ -37,7 +50,7 @@ fn options() -> serde_saphyr::Options {
 }
 
 fn describe(error: serde_saphyr::Error) -> String {
-    let words = error.to_string().replace(char::is_control, " ");
+    let words = error.render_with_formatter(&serde_saphyr::UserMessageFormatter).replace(char::is_control, " ");
     words[..words.floor_char_boundary(400)].into()
 }
 

@@ -8,15 +8,17 @@ pub mod merge;
 mod names;
 pub mod oversize;
 pub mod pace;
-pub mod quantity;
+mod quantity;
 mod selector;
 mod share;
+pub mod size;
 mod snapshot;
 pub mod text;
 mod value;
 
 pub use commit::{Commit, Receipt, Receipts};
 pub use names::{Choice, Key, Origin, PodRef, is_namespace, is_object_name, is_partial_mount};
+pub use quantity::Quantity;
 pub use selector::Selector;
 pub use share::Share;
 pub use snapshot::Snapshot;

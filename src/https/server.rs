@@ -10,7 +10,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -26,9 +26,13 @@ const CONNECTION_LIFETIME: Duration = Duration::from_secs(600);
 /// How long a request may go on once its connection is to end. It is within a pod's default grace period.
 const LAST_REQUEST: Duration = Duration::from_secs(25);
 
-/// The client's address, as an extension of each request.
-#[derive(Clone, Copy)]
-pub struct Peer(pub SocketAddr);
+/// An extension of each request. While it is held, the client's connection counts as open, even if it has hung up.
+#[derive(Clone)]
+pub struct Peer {
+    pub address: SocketAddr,
+    _places: Arc<(OwnedSemaphorePermit, OwnedSemaphorePermit)>,
+    closing: watch::Receiver<()>,
+}
 
 pub struct Server {
     /// How long a request's head may take, the wait for it included.
@@ -59,13 +63,10 @@ impl Server {
             let places = its_share.and_then(|its_share| Ok((its_share, all.clone().try_acquire_owned()?)));
             let Ok(places) = places.inspect_err(|_| tracing::debug!(%peer, "too many connections")) else { continue };
             drop(stream.set_nodelay(true));
-            let routes = routes.clone().layer(Extension(Peer(peer)));
-            let (tls, conversation) = (
-                tls.clone(),
-                Conversation { routes, head_patience: self.head_patience, closing: self.closing.subscribe() },
-            );
+            let peer = Peer { address: peer, _places: places.into(), closing: self.closing.subscribe() };
+            let (tls, conversation) =
+                (tls.clone(), Conversation { routes: routes.clone(), head_patience: self.head_patience, peer });
             tokio::spawn(async move {
-                let _places = places;
                 let Some(tls) = tls else { return conversation.hold(stream).await };
                 if let Ok(Ok(stream)) = timeout(HANDSHAKE, tls.accept(stream)).await {
                     conversation.hold(stream).await;
@@ -84,18 +85,19 @@ impl Server {
 struct Conversation {
     routes: Router,
     head_patience: Duration,
-    closing: watch::Receiver<()>,
+    peer: Peer,
 }
 
 impl Conversation {
     async fn hold(mut self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let routes = self.routes.layer(Extension(self.peer.clone()));
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(self.head_patience).max_buf_size(LARGEST_HEAD);
         let mut connection =
-            std::pin::pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.routes)));
+            std::pin::pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
         tokio::select! {
             _ = connection.as_mut() => return,
-            _ = timeout(CONNECTION_LIFETIME, self.closing.changed()) => connection.as_mut().graceful_shutdown(),
+            _ = timeout(CONNECTION_LIFETIME, self.peer.closing.changed()) => connection.as_mut().graceful_shutdown(),
         }
         drop(timeout(LAST_REQUEST, connection).await);
     }

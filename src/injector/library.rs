@@ -10,6 +10,8 @@ use crate::content::text::{listed, quoted};
 use crate::content::{Digest, Key, Value};
 
 const LONGEST_CHAIN: usize = 16;
+/// Each child has its own copy of its parents.
+const LARGEST_LIBRARY: usize = 16 << 20;
 
 /// Of two configs with one name, that of the later place wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,10 +92,17 @@ pub struct Library {
 impl Library {
     /// The set that follows this one.
     pub fn load(&self, texts: &Texts) -> Self {
-        let (mut next, parsed) = (Self::default(), Parsed::of(texts));
+        let (mut next, parsed, mut room) = (Self::default(), Parsed::of(texts), LARGEST_LIBRARY);
         for (place, text) in texts.iter().filter(|(place, _)| place.is_entry()) {
             let mut tell = |unusable, message| next.problems.push(Problem { place: place.clone(), unusable, message });
-            let entry = match parsed.resolve(place, 0).and_then(|sidecar| Ok((Id::parse(&sidecar.name)?, sidecar))) {
+            let resolved = parsed.resolve(place, 0).and_then(|sidecar| {
+                let size = serde_json::to_vec(&sidecar).map_or(0, |json| json.len());
+                room = room
+                    .checked_sub(size)
+                    .ok_or("all configs, each with its parents, add up to more than 16 MiB; remove some")?;
+                Ok((Id::parse(&sidecar.name)?, sidecar))
+            });
+            let entry = match resolved {
                 Ok((id, sidecar)) => {
                     Some(Arc::new(Loaded { id, place: place.clone(), digest: text.digest(), sidecar }))
                 }

@@ -25,7 +25,10 @@ pub struct Sources {
 }
 
 fn files(folder: &Path) -> Files {
-    Files::new([folder]).with_folders().max_bytes(LARGEST_FOLDER)
+    let is_config = |path: &Path| {
+        path.extension().is_some_and(|its| ["yaml", "yml", "json"].iter().any(|known| its.eq_ignore_ascii_case(known)))
+    };
+    Files::new([folder]).with_folders(is_config).max_bytes(LARGEST_FOLDER)
 }
 
 fn file_texts(folder: &Path, contents: &Contents) -> Texts {

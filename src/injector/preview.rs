@@ -29,6 +29,8 @@ impl Preview {
         let config_maps: Vec<_> = objects.filter(|object| object["kind"] == "ConfigMap").collect();
         if config_maps.is_empty() {
             let name = Path::new(path.file_name().unwrap_or_default()).with_extension("yaml");
+            let twin = || format!("{}-{}", self.texts.len(), name.display()).into();
+            let name = if self.texts.contains_key(&Place::File(name.clone())) { twin() } else { name.clone() };
             self.texts.insert(Place::File(name), Value::new(bytes));
         }
         let is_labelled = |object: &&Json| labels.matches(|label| object["metadata"]["labels"][label].as_str());

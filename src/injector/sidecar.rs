@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::{Container, EnvVar, HostAlias, Volume, VolumeMou
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use crate::content::document;
 use crate::content::text::quoted;
+use crate::content::{Quantity, document, is_namespace};
 
 pub const LARGEST_CONFIG: usize = 1 << 20;
 
@@ -45,17 +45,28 @@ impl fmt::Display for Id {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Sidecar {
+    #[serde(alias = "Name")]
     pub name: String,
+    #[serde(alias = "Inherits")]
     pub inherits: Option<String>,
+    #[serde(alias = "Containers")]
     pub containers: Option<Vec<Container>>,
+    #[serde(alias = "InitContainers", alias = "initcontainers")]
     pub init_containers: Option<Vec<Container>>,
+    #[serde(alias = "Env")]
     pub env: Option<Vec<EnvVar>>,
+    #[serde(alias = "VolumeMounts", alias = "volumemounts")]
     pub volume_mounts: Option<Vec<VolumeMount>>,
+    #[serde(alias = "Volumes")]
     pub volumes: Option<Vec<Volume>>,
+    #[serde(alias = "HostAliases", alias = "hostaliases")]
     pub host_aliases: Option<Vec<HostAlias>>,
+    #[serde(alias = "HostNetwork", alias = "hostnetwork")]
     pub host_network: Option<bool>,
     #[serde(rename = "hostPID")]
+    #[serde(alias = "HostPID", alias = "hostPid", alias = "hostpid")]
     pub host_pid: Option<bool>,
+    #[serde(alias = "ServiceAccountName", alias = "serviceaccountname")]
     pub service_account_name: Option<String>,
 }
 
@@ -70,19 +81,10 @@ impl Sidecar {
         let (written, known) = (document::parse(&text)?, serde_json::to_value(&sidecar).unwrap_or_default());
         let mut unknown = Vec::new();
         find_unknown(&written, &known, "", &mut unknown);
-        let lacking = match sidecar.name.trim() {
-            "" => Some("name".to_owned()),
-            _ => REQUIRED.iter().find_map(|(list, field)| {
-                let is_blank = |entry: &Json| entry[field].as_str().is_none_or(str::is_empty);
-                Some(format!("{list}[{}].{field}", known[list].as_array()?.iter().position(is_blank)?))
-            }),
-        };
-        match (lacking, unknown.first()) {
+        match (flaw(&known), unknown.first()) {
             (None, _) => Ok((sidecar, unknown)),
-            (Some(field), None) => Err(format!("{field} is missing; add it")),
-            (Some(field), Some(other)) => {
-                Err(format!("{field} is missing, and {} is unknown; correct that", quoted(other)))
-            }
+            (Some(flaw), None) => Err(format!("{flaw}; correct that")),
+            (Some(flaw), Some(other)) => Err(format!("{flaw}, and {} is unknown; correct that", quoted(other))),
         }
     }
 
@@ -107,18 +109,47 @@ impl Sidecar {
     }
 }
 
-/// Without these the API server would refuse every pod that asks for the config.
-const REQUIRED: [(&str, &str); 9] = [
-    ("containers", "name"),
-    ("containers", "image"),
-    ("initContainers", "name"),
-    ("initContainers", "image"),
-    ("env", "name"),
-    ("volumeMounts", "name"),
-    ("volumeMounts", "mountPath"),
-    ("volumes", "name"),
-    ("hostAliases", "ip"),
-];
+/// The usual mistakes for which the API server would refuse every pod that asks for the config.
+fn flaw(sidecar: &Json) -> Option<String> {
+    let is_set: fn(&Json) -> bool = |value| value.as_str().is_some_and(|text| !text.trim().is_empty());
+    let is_label: fn(&Json) -> bool = |value| value.as_str().is_some_and(is_namespace);
+    let is_port: fn(&Json) -> bool = |value| value.as_u64().is_some_and(|port| (1..=65535).contains(&port));
+    let has_quantities: fn(&Json) -> bool = |resources| {
+        let mut amounts = ["limits", "requests"].into_iter().filter_map(|side| resources[side].as_object()).flatten();
+        amounts.all(|(_, amount)| {
+            amount.as_str().is_some_and(|text| !text.contains(' ') && text.parse::<Quantity>().is_ok())
+        })
+    };
+    let (missing, no_label) = ("is missing", "is not up to 63 lower-case letters, digits and '-'");
+    let rules = [
+        ("containers initContainers volumes volumeMounts", "name", is_label, no_label),
+        ("containers initContainers", "image", is_set, missing),
+        (
+            "containers initContainers",
+            "resources",
+            has_quantities,
+            "has an amount that is not written like 100m or 64Mi",
+        ),
+        ("env", "name", is_set, missing),
+        ("volumeMounts", "mountPath", is_set, missing),
+        ("ports", "containerPort", is_port, "is not from 1 to 65535"),
+        ("hostAliases", "ip", is_set, missing),
+    ];
+    let in_lists_of = |holder: &Json, path: &str| {
+        rules.iter().find_map(|(lists, field, holds, flaw)| {
+            let broken = |list| Some((list, holder[list].as_array()?.iter().position(|entry| !holds(&entry[field]))?));
+            lists.split(' ').find_map(broken).map(|(list, index)| format!("{path}{list}[{index}].{field} {flaw}"))
+        })
+    };
+    let in_containers = |list: &str| {
+        let mut containers = sidecar[list].as_array()?.iter().enumerate();
+        containers.find_map(|(index, container)| in_lists_of(container, &format!("{list}[{index}].")))
+    };
+    let nameless = (!is_set(&sidecar["name"])).then(|| format!("name {missing}"));
+    nameless
+        .or_else(|| in_lists_of(sidecar, ""))
+        .or_else(|| ["containers", "initContainers"].into_iter().find_map(in_containers))
+}
 
 fn merge<T>(parents: Option<Vec<T>>, own: Option<Vec<T>>, name: fn(&T) -> &String) -> Option<Vec<T>> {
     let mut all = parents.unwrap_or_default();
@@ -137,7 +168,11 @@ fn find_unknown(written: &Json, known: &Json, path: &str, unknown: &mut Vec<Stri
         (Json::Object(fields), Json::Object(known)) => {
             for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
                 let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-                match known.get(name) {
+                // An alias has filled the field of that name.
+                let is_alias = |(field, known): &(&String, &Json)| {
+                    path == *name && field.eq_ignore_ascii_case(name) && !known.is_null()
+                };
+                match known.get(name).or_else(|| known.iter().find(is_alias).map(|(_, known)| known)) {
                     Some(known) => find_unknown(value, known, &path, unknown),
                     None => unknown.push(path),
                 }
@@ -168,9 +203,9 @@ mod tests {
 
     #[test]
     fn numbers_become_text_where_kubernetes_wants_text_and_unknown_fields_are_told() {
-        let text = "\u{feff}name: 1.10\r\nhostnetwork: true\r\nenv: [{name: A, value: 0080}, {name: B, value: true}]\r\n\
+        let text = "\u{feff}name: 1.10\r\nhostNet: true\r\nEnv: [{name: A, value: 0080}, {name: B, value: true}]\r\n\
             volumes: [{name: v, configMap: {name: c, defaultMode: 0644}}]\r\n\
-            containers: [{name: c, image: i, comand: [x], resources: {limits: {cpu: 1, memory: 0.5}}}]\r\n";
+            containers: [{name: c, image: i, comand: [x], resources: {limits: {cpu: 1, memory: 0.5}}}]\r\n---\r\n";
         let (sidecar, unknown) = Sidecar::parse(text.as_bytes()).unwrap();
         let read = serde_json::to_value(sidecar).unwrap();
         assert_eq!(
@@ -183,7 +218,7 @@ mod tests {
             ]),
             json!(["1.10", "0080", "true", 420, {"cpu": "1", "memory": "0.5"}])
         );
-        assert_eq!(unknown, ["containers[0].comand", "hostnetwork"]);
+        assert_eq!(unknown, ["containers[0].comand", "hostNet"]);
     }
 
     #[test]
@@ -191,7 +226,15 @@ mod tests {
         let bomb: String = (1..20).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
         for (text, words) in [
             ("", "name is missing"),
-            ("Name: a", "\"Name\" is unknown"),
+            ("nam: a", "\"nam\" is unknown"),
+            ("name: a\n---\nname: b", "several documents"),
+            ("name: a\ncontainers: [{name: S_x, image: i}]", "containers[0].name is not"),
+            (
+                "name: a\ncontainers: [{name: c, image: i, resources: {limits: {memory: 1MB}}}]",
+                "containers[0].resources has",
+            ),
+            ("name: a\ncontainers: [{name: c, image: i, ports: [{name: p}]}]", "containers[0].ports[0].containerPort"),
+            (&format!("name: a\nx: &x {}\nenv: [{}]", "x".repeat(300_000), "{name: A, value: *x},".repeat(90)), "line"),
             ("name: a\ncontainers: [{name: c}]", "containers[0].image is missing"),
             ("name: a\ncontainers: 3", "line 2"),
             (&format!("name: a\na0: &a0 [x]\n{bomb}"), "line"),

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Quantity;
-use crate::content::document;
+use serde_json::Value as Json;
+
 use crate::content::text::{nearest, quoted};
+use crate::content::{Quantity, document};
 
 pub const FILE_NAME: &str = "NannyConfiguration";
 pub const LARGEST_FILE: u64 = 64 << 10;
@@ -26,8 +27,11 @@ pub struct Formulas {
 
 impl Formulas {
     pub fn overridden_by(mut self, file: &[u8]) -> Result<Self, String> {
-        let fields: BTreeMap<String, Option<String>> = document::parse(&document::decode(file)?)
+        let fields: Option<BTreeMap<String, Json>> = document::parse(&document::decode(file)?)
             .map_err(|cause| format!("{cause}; write lines such as baseMemory: 100Mi"))?;
+        let as_text =
+            |value: Json| (!value.is_null()).then(|| value.as_str().map_or_else(|| value.to_string(), String::from));
+        let fields: BTreeMap<_, _> = fields.into_iter().flatten().map(|(name, value)| (name, as_text(value))).collect();
         let field = |name: &str| {
             let value = fields.iter().find(|(written, _)| written.trim().eq_ignore_ascii_case(name))?.1.as_deref()?;
             Some(value.trim()).filter(|value| !value.is_empty())
@@ -86,7 +90,7 @@ mod tests {
     fn it_is_read_as_people_save_it() {
         let json =
             "{\n\t\"apiVersion\": \"nannyconfig/v1alpha1\", \"kind\": \"NannyConfiguration\",\n\t\"baseCPU\": 1\n}";
-        for file in [&format!("\u{feff}{HEAD}basecpu: \" 1 \" \n").replace('\n', "\r\n"), json] {
+        for file in [&format!("\u{feff}{HEAD}metadata: {{name: x}}\nbasecpu: \" 1 \" \n").replace('\n', "\r\n"), json] {
             assert_eq!(read(file).unwrap()[0], "1");
         }
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value as Json;
 
-use super::{Formulas, Quantity};
+use super::Formulas;
+use crate::content::Quantity;
 
 #[derive(Clone, Copy)]
 pub enum Estimator {

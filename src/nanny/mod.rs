@@ -2,7 +2,6 @@
 
 mod config;
 mod estimate;
-mod quantity;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,7 +13,6 @@ pub use estimate::Estimator;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-pub use quantity::Quantity;
 use serde_json::json;
 
 use self::config::{FILE_NAME, LARGEST_FILE};

@@ -77,7 +77,7 @@ pub(super) fn awaited(mut process: process::Child) -> impl Future<Output = io::R
 }
 
 /// A child has one until it is waited for.
-fn pid_of(process: &process::Child) -> Pid {
+pub(super) fn pid_of(process: &process::Child) -> Pid {
     Pid::from_raw(process.id().map_or(i32::MAX, u32::cast_signed))
 }
 

@@ -8,6 +8,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 pub use child::Child;
+use nix::sys::signal::{Signal, killpg};
 pub use recipient::{Process, Recipient};
 use tokio::time::{sleep, timeout};
 
@@ -41,7 +42,7 @@ pub struct Notifier {
 impl Notifier {
     /// Reads the files, so call it before the program starts.
     pub fn new(paths: Vec<PathBuf>, check: Option<Check>) -> Self {
-        let files = Files::new(paths).with_folders().max_bytes(MOST_BYTES);
+        let files = Files::new(paths).with_folders(|_| true).max_bytes(MOST_BYTES);
         Self { known: files.read().ok().as_ref().map(fingerprint), files, check }
     }
 
@@ -52,7 +53,7 @@ impl Notifier {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
         loop {
             tokio::select! {
-                _ = changes.recv() => backoff.reset(),
+                _ = changes.recv() => {}
                 () = async { sleep(backoff.next_delay()).await }, if owed => {}
             }
             let Some(content) = self.settled().await else {
@@ -72,7 +73,8 @@ impl Notifier {
             let delivered = match checked {
                 // The check's word was on other content than the program would read.
                 Ok(_) if self.read().await.as_ref() != Some(&content) => {
-                    Err("the files changed during the check".into())
+                    sleep(backoff.next_delay()).await;
+                    Err("the files changed during the check; if it is the check that writes there, watch less".into())
                 }
                 Ok(false) => {
                     tracing::error!("the check failed, so the program is not told; correct the files");
@@ -87,6 +89,7 @@ impl Notifier {
                 Ok(()) => {
                     tracing::info!("told the program to reload");
                     self.known = Some(content);
+                    backoff.reset();
                 }
                 Err(cause) => tracing::warn!(cause, "the program is not told yet; trying again"),
             }
@@ -116,9 +119,12 @@ impl Check {
     async fn run(&self) -> Result<bool, String> {
         let Some((program, arguments)) = self.command.split_first() else { return Ok(true) };
         let mut command = tokio::process::Command::new(program);
-        let status = command.args(arguments).stdin(Stdio::null()).kill_on_drop(true).spawn().map(child::awaited);
-        let status = status.map_err(|error| format!("the check {program} cannot be run: {error}; correct --check"))?;
-        match timeout(self.patience, status).await {
+        let process = command.args(arguments).stdin(Stdio::null()).process_group(0).kill_on_drop(true).spawn();
+        let process =
+            process.map_err(|error| format!("the check {program} cannot be run: {error}; correct --check"))?;
+        let group = child::pid_of(&process);
+        match timeout(self.patience, child::awaited(process)).await.inspect_err(|_| _ = killpg(group, Signal::SIGKILL))
+        {
             Ok(Ok(status)) => status.code().map(|code| code == 0).ok_or_else(|| format!("the check ended by {status}")),
             Ok(Err(error)) => Err(format!("the check's end was not seen: {error}")),
             Err(_) => Err(format!("the check took longer than {:?}; raise --timeout", self.patience)),

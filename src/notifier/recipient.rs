@@ -96,16 +96,27 @@ fn is_named(pid: Pid, name: &str) -> bool {
 
 /// A signal that asks for a reload ends a program that is still starting.
 fn would_end(pid: Pid, signal: Signal) -> bool {
-    let lacks = |field| {
-        status(pid, field)
-            .and_then(|mask| u128::from_str_radix(&mask, 16).ok())
-            .is_some_and(|mask| mask >> (signal as u32 - 1) & 1 == 0)
+    let has = |field, signal: Signal| {
+        let mask = status(pid, field).and_then(|mask| u128::from_str_radix(&mask, 16).ok());
+        mask.is_none_or(|mask| mask >> (signal as u32 - 1) & 1 == 1)
     };
-    // One that waits in sigwait(3) shows the signal as neither caught nor blocked.
-    let waits = || fs::read_to_string(format!("/proc/{pid}/wchan")).is_ok_and(|place| place.contains("sigtimedwait"));
+    let below = |folder: &str| {
+        fs::read_dir(format!("/proc/{pid}/{folder}")).into_iter().flatten().flatten().map(|entry| entry.path())
+    };
+    // A shell blocks every signal for a moment while it starts a command, which no one does to receive one.
+    let blocks = || {
+        let reads_signals =
+            || below("fd").any(|file| fs::read_link(file).is_ok_and(|kind| kind.ends_with("anon_inode:[signalfd]")));
+        has("SigBlk:", signal) && (!has("SigBlk:", Signal::SIGSEGV) || reads_signals())
+    };
+    // A thread that waits in sigwait(3) shows the signal as neither caught nor blocked.
+    let waits = || {
+        below("task")
+            .any(|thread| fs::read_to_string(thread.join("wchan")).is_ok_and(|place| place.contains("sigtimedwait")))
+    };
     matches!(signal, Signal::SIGHUP | Signal::SIGUSR1 | Signal::SIGUSR2)
-        && lacks("SigCgt:")
-        && lacks("SigBlk:")
+        && !has("SigCgt:", signal)
+        && !blocks()
         && !waits()
 }
 

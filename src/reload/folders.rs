@@ -11,7 +11,12 @@ pub fn files_below(top: &Path, mut entering: impl FnMut(&Path)) -> io::Result<Ve
     let (mut files, mut waiting, mut names) = (Vec::new(), vec![(top.to_path_buf(), 0)], 0);
     while let Some((folder, depth)) = waiting.pop() {
         entering(&folder);
-        for entry in std::fs::read_dir(folder)? {
+        let entries = match std::fs::read_dir(folder) {
+            // Such as lost+found.
+            Err(error) if depth > 0 && error.kind() == io::ErrorKind::PermissionDenied => continue,
+            other => other?,
+        };
+        for entry in entries {
             names += 1;
             if names > MOST_NAMES || depth > DEEPEST {
                 return Err(io::Error::other(format!("it has more than {MOST_NAMES} files or {DEEPEST} levels")));

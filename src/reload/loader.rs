@@ -124,9 +124,13 @@ pub fn read(files: &Files) -> Result<Contents, String> {
     let (mut contents, mut total) = (Contents::new(), 0);
     for top in &files.paths {
         let unreadable = |path: &Path, error| format!("cannot read {}: {error}", path.display());
-        let paths = match files.folders && top.is_dir() {
-            true => files_below(top, |_| ()).map_err(|error| unreadable(top, error))?,
-            false => vec![top.clone()],
+        let paths = match files.folders {
+            Some(accepts) if top.is_dir() => {
+                let all = files_below(top, |_| ()).map_err(|error| unreadable(top, error))?;
+                all.into_iter().filter(|path| accepts(path)).collect()
+            }
+            Some(_) if !top.exists() && files.paths.iter().any(|other| other.exists()) => continue,
+            _ => vec![top.clone()],
         };
         for path in paths {
             match read_file(&path, files.max_bytes) {
@@ -138,7 +142,7 @@ pub fn read(files: &Files) -> Result<Contents, String> {
                     contents.push((path, content));
                 }
             }
-            if files.folders && total > files.max_bytes {
+            if files.folders.is_some() && total > files.max_bytes {
                 return Err(format!("the files add up to more than {} bytes; watch fewer", files.max_bytes));
             }
         }

@@ -36,7 +36,7 @@ mod triggers;
 mod tests;
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,8 +55,8 @@ pub struct Files {
     interval: Duration,
     inotify: bool,
     max_bytes: u64,
-    /// A path that is a folder stands for all files below it.
-    folders: bool,
+    /// A path that is a folder stands for the files below it that this accepts.
+    folders: Option<fn(&Path) -> bool>,
 }
 
 impl Files {
@@ -67,7 +67,7 @@ impl Files {
             interval: Duration::from_secs(60),
             inotify: true,
             max_bytes: 4 << 20,
-            folders: false,
+            folders: None,
         }
     }
 
@@ -104,9 +104,9 @@ impl Files {
         })
     }
 
-    /// `max_bytes` then holds for all files together.
-    pub(crate) fn with_folders(self) -> Self {
-        Self { folders: true, ..self }
+    /// `max_bytes` then holds for all files together, and a path may be missing as long as another is there.
+    pub(crate) fn with_folders(self, accepts: fn(&Path) -> bool) -> Self {
+        Self { folders: Some(accepts), ..self }
     }
 
     /// The files as they are now. It blocks.

@@ -41,6 +41,8 @@ pub struct Triggers {
     events: Option<EventStream<Vec<u8>>>,
     /// The names that matter in each watched folder. A watched file has none.
     watched: HashMap<WatchDescriptor, HashSet<OsString>>,
+    /// The files that were written since the last check, and not closed.
+    writing: HashSet<(WatchDescriptor, Option<OsString>)>,
     broken: bool,
     checks: RateLimit,
 }
@@ -48,7 +50,7 @@ pub struct Triggers {
 impl Triggers {
     pub fn new(files: Files) -> Self {
         let checks = RateLimit::new(BURST, RATE, Instant::now().into_std());
-        Self { files, events: None, watched: HashMap::new(), broken: false, checks }
+        Self { files, events: None, watched: HashMap::new(), writing: HashSet::new(), broken: false, checks }
     }
 
     /// Brings the watches in line with where the paths lead now.
@@ -84,7 +86,7 @@ impl Triggers {
         };
         for path in &self.files.paths {
             resolve(&std::path::absolute(path)?, &mut watch);
-            if self.files.folders && path.is_dir() {
+            if self.files.folders.is_some() && path.is_dir() {
                 // What is wrong with the folder shows when it is read.
                 let files =
                     files_below(path, |folder| watch(folder, Some(ANY_NAME.into()), FOLDER_EVENTS | FILE_EVENTS));
@@ -119,6 +121,7 @@ impl Triggers {
             overdue_events += usize::from(allowed <= now);
             due = periodic.min(*first_event.get_or_insert_with(Instant::now) + patience);
         }
+        self.writing.clear();
         self.checks.spend(Instant::now().into_std());
     }
 
@@ -135,7 +138,11 @@ impl Triggers {
                     // The new file's writes and its close must be heard.
                     self.rebuild();
                 }
-                return patience(event.mask);
+                match event.mask.contains(EventMask::MODIFY) {
+                    true => self.writing.insert((event.wd, event.name)),
+                    false => self.writing.remove(&(event.wd, event.name)),
+                };
+                return if self.writing.is_empty() { patience(event.mask) } else { WRITE_SETTLES };
             }
             tokio::task::consume_budget().await;
         }
@@ -150,13 +157,7 @@ impl Triggers {
 }
 
 fn patience(mask: EventMask) -> Duration {
-    if mask.contains(EventMask::MODIFY) {
-        WRITE_SETTLES
-    } else if mask.intersects(EventMask::CLOSE_WRITE | EventMask::MOVED_TO) {
-        Duration::ZERO
-    } else {
-        NAME_SETTLES
-    }
+    if mask.intersects(EventMask::CLOSE_WRITE | EventMask::MOVED_TO) { Duration::ZERO } else { NAME_SETTLES }
 }
 
 /// Walks the path as the kernel would. `watch` gets each folder before a name is looked up in it, and then the file.

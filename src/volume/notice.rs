@@ -5,7 +5,7 @@ use std::io;
 use super::store::Record;
 use crate::cluster::{Rights, Severity};
 use crate::content::gather::Clash;
-use crate::content::quantity::format_bytes;
+use crate::content::size::format_bytes;
 use crate::content::text::{listed, quoted};
 use crate::content::{Key, Origin, PodRef, Share};
 

@@ -87,7 +87,7 @@ impl ConfigMap {
 
     /// Returns once RBAC gives the right to the default account of `to_namespace`.
     pub fn grant_to(&self, subject: Value, to_namespace: &str, verb: &str, resource: &str) {
-        let (rbac, name) = (self.rbac(), self.role(verb, resource));
+        let (rbac, name) = (self.rbac(), self.role(to_namespace, verb, resource));
         let rule = json!({"apiGroups": [""], "resources": [resource], "resourceNames": [self.name], "verbs": [verb]});
         api::create(&format!("{rbac}/roles"), &json!({"metadata": {"name": name}, "rules": [rule]}));
         let binding =
@@ -97,7 +97,7 @@ impl ConfigMap {
     }
 
     pub fn revoke(&self, from_namespace: &str, verb: &str, resource: &str) {
-        api::delete(&format!("{}/rolebindings/{}", self.rbac(), self.role(verb, resource)));
+        api::delete(&format!("{}/rolebindings/{}", self.rbac(), self.role(from_namespace, verb, resource)));
         wait_for(false, || self.allows(from_namespace, verb, resource));
     }
 
@@ -115,7 +115,7 @@ impl ConfigMap {
         format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}", self.namespace)
     }
 
-    fn role(&self, verb: &str, resource: &str) -> String {
-        format!("{}-{verb}-{}", self.name, resource.replace('/', "-"))
+    fn role(&self, grantee: &str, verb: &str, resource: &str) -> String {
+        format!("{}-{grantee}-{verb}-{}", self.name, resource.replace('/', "-"))
     }
 }

@@ -15,8 +15,10 @@ use crate::shared::{Shared, lock};
 
 /// As at the API server. A ConfigMap's 1 MiB grows with escapes or base64.
 const LARGEST_BODY: usize = 3 << 20;
-const BODIES_PER_ACCOUNT: usize = 3 * LARGEST_BODY;
+const BODIES_PER_NAMESPACE: usize = 3 * LARGEST_BODY;
 const BODIES_IN_ALL: usize = 12 * LARGEST_BODY;
+/// The limit on connections bounds these, so they never wait behind large ones.
+const SMALL_BODY: u32 = 64 << 10;
 const BODY_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
@@ -55,19 +57,20 @@ impl<K: Hash + Eq> Rates<K> {
 /// The memory that bodies take, until their requests end.
 pub struct Bodies {
     all: Arc<Semaphore>,
-    by_account: Shared<String, Semaphore>,
+    by_namespace: Shared<String, Semaphore>,
 }
 
 impl Bodies {
     pub fn new() -> Self {
-        Self { all: Semaphore::new(BODIES_IN_ALL).into(), by_account: Shared::default() }
+        Self { all: Semaphore::new(BODIES_IN_ALL).into(), by_namespace: Shared::default() }
     }
 
-    pub async fn read(&self, mut body: Body, account: String) -> Result<(Vec<u8>, [OwnedSemaphorePermit; 2]), Refusal> {
+    pub async fn read(&self, mut body: Body, namespace: &str) -> Result<(Vec<u8>, [OwnedSemaphorePermit; 2]), Refusal> {
         let too_large = || Cause::TooLarge.because("the body is larger than 3 MiB; a ConfigMap holds 1 MiB");
         let announced = body.size_hint().upper().unwrap_or(LARGEST_BODY as u64);
         let size = u32::try_from(announced).ok().filter(|size| *size as usize <= LARGEST_BODY).ok_or_else(too_large)?;
-        let own = self.by_account.get(account, || Semaphore::new(BODIES_PER_ACCOUNT));
+        let size = if size <= SMALL_BODY { 0 } else { size };
+        let own = self.by_namespace.get(namespace.into(), || Semaphore::new(BODIES_PER_NAMESPACE));
         let reserve = async {
             Some([own.acquire_many_owned(size).await.ok()?, self.all.clone().acquire_many_owned(size).await.ok()?])
         };

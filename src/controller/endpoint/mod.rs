@@ -24,7 +24,7 @@ use self::refusal::{Cause, Refusal};
 use self::update::Update;
 use crate::cluster::{ApiError, CA_CONFIG_MAP, Cluster, CommitFailure, Observed, Rights};
 use crate::content::pace::Backoff;
-use crate::content::{Key, Origin, PodRef, Receipt, Value};
+use crate::content::{Digest, Key, Origin, PodRef, Receipt, Value};
 use crate::https::Peer;
 use crate::shared::{Shared, blocking, uninterrupted};
 use crate::telemetry::Tally;
@@ -34,12 +34,16 @@ const PATH: &str = "/update-config";
 const AUDIENCE: &str = "csi-cm";
 /// For each address. Every bad token costs the API server a review.
 const BAD_TOKENS: CallerRate = CallerRate { burst: 50, per_second: 5 };
+/// How many keys are audited of a caller without a grant, who must not be able to flush the log.
+const KEYS_OF_A_STRANGER: usize = 5;
 /// How long a request waits for its turn at a busy ConfigMap.
 const TURN_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Endpoint {
     cluster: Arc<Cluster>,
     callers: Rates<String>,
+    /// Stops a flood before it costs the API server reviews.
+    tokens: Rates<Digest>,
     bad_tokens: Rates<IpAddr>,
     bodies: Bodies,
     /// Callers take turns at a ConfigMap, so they race only other replicas.
@@ -56,6 +60,7 @@ impl Endpoint {
         Arc::new(Self {
             cluster,
             callers,
+            tokens: Rates::new(CallerRate { burst: 2 * rate.burst, per_second: 2 * rate.per_second }),
             bad_tokens,
             bodies,
             turns: Shared::default(),
@@ -73,9 +78,9 @@ impl Endpoint {
         registry.register("updates", "Requests to /update-config", self.outcomes.family.clone());
     }
 
-    async fn answer(self: Arc<Self>, Peer(peer): Peer, request: Request) -> Response {
-        let mut record = Record::begin(peer);
-        let result = self.update(peer.ip(), request, &mut record).await;
+    async fn answer(self: Arc<Self>, peer: Peer, request: Request) -> Response {
+        let mut record = Record::begin(peer.address);
+        let result = self.update(peer.address.ip(), request, &mut record).await;
         let (status, outcome) = match &result {
             Ok(changed) => (200, if changed.is_empty() { "unchanged" } else { "updated" }),
             Err(refusal) => (refusal.cause.status_and_word().0.as_u16(), refusal.cause.status_and_word().1),
@@ -99,7 +104,7 @@ impl Endpoint {
         let too_many = |wait| Cause::TooMany(wait).because("this account sends too many requests; slow down");
         self.callers.admit(caller.user(), Instant::now()).map_err(too_many)?;
 
-        let (body, _room) = self.bodies.read(request.into_body(), caller.user()).await?;
+        let (body, _room) = self.bodies.read(request.into_body(), &caller.namespace).await?;
         let update = Update::parse(&body, &caller.namespace)?;
         drop(body);
         record.config_map = Some(update.config_map.to_string());
@@ -108,8 +113,10 @@ impl Endpoint {
             old: None,
             new: value.as_ref().map(Value::digest),
         };
-        record.keys = update.writes.iter().map(asked).collect();
+        record.key_count = update.writes.len();
+        record.keys = update.writes.iter().take(KEYS_OF_A_STRANGER).map(asked).collect();
         self.authorize(&caller, &update.config_map).await?;
+        record.keys = update.writes.iter().map(asked).collect();
         self.commit(&caller, &update, record).await
     }
 
@@ -126,6 +133,8 @@ impl Endpoint {
         if let Some(wait) = self.bad_tokens.wait(&address, Instant::now()) {
             return Err(Cause::TooMany(wait).because("this address has sent too many bad tokens; correct them"));
         }
+        let too_many = |wait| Cause::TooMany(wait).because("this token is sent too often; slow down");
+        self.tokens.admit(Digest::of(token.trim().as_bytes()), Instant::now()).map_err(too_many)?;
         let holder = self
             .cluster
             .token_holder(token.trim(), AUDIENCE)

@@ -68,7 +68,7 @@ impl Seen {
             return None;
         }
         if serde_json::to_string(&maps).unwrap_or_default().len() > LARGEST_BASELINE / uses.read.len() {
-            maps.values_mut().for_each(|keys| *keys = [(ALL_KEYS.into(), hash(keys))].into());
+            maps.values_mut().for_each(collapse);
         }
         Some(Self { maps, ..Self::nothing(origin, uses) })
     }
@@ -79,21 +79,26 @@ impl Seen {
 
     /// A ConfigMap that has gone is no change. If other keys count now, the template has changed, which rolls the
     /// pods by itself, or the annotation has, so only the keys that counted before too are compared.
-    fn changes<'a>(&'a self, since: &'a Self) -> impl Iterator<Item = (&'a String, BTreeSet<&'a String>)> {
-        static NONE: BTreeMap<String, String> = BTreeMap::new();
+    fn changes(&self, since: &Self) -> impl Iterator<Item = (&String, BTreeSet<String>)> {
         let same_usage = self.usage == since.usage;
         self.maps.iter().map(move |(name, now)| {
-            let before = since.maps.get(name).unwrap_or(&NONE);
+            let mut sides = [now.clone(), since.maps.get(name).cloned().unwrap_or_default()];
+            if sides.iter().any(|keys| keys.contains_key(ALL_KEYS)) {
+                sides.iter_mut().for_each(collapse);
+            }
+            let [now, before] = &sides;
             let comparable =
                 |key: &String| same_usage || (key != ALL_KEYS && now.contains_key(key) && before.contains_key(key));
-            (
-                name,
-                now.keys()
-                    .chain(before.keys())
-                    .filter(|key| comparable(key) && now.get(*key) != before.get(*key))
-                    .collect(),
-            )
+            let changed =
+                now.keys().chain(before.keys()).filter(|key| comparable(key) && now.get(*key) != before.get(*key));
+            (name, changed.cloned().collect())
         })
+    }
+}
+
+fn collapse(keys: &mut BTreeMap<String, String>) {
+    if !keys.contains_key(ALL_KEYS) {
+        *keys = [(ALL_KEYS.into(), hash(keys))].into();
     }
 }
 
@@ -113,17 +118,15 @@ pub fn judge(uses: &Uses, baseline: &Sources, now: &Sources) -> Verdict {
     for origin in uses.read.keys() {
         let Some((now, before)) = now.get(&origin.to_string()).zip(baseline.get(&origin.to_string())) else { continue };
         for (name, keys) in now.changes(before).filter(|(_, keys)| !keys.is_empty()) {
-            changes.entry(format!("{}/{name}", origin.namespace)).or_default().extend(keys.into_iter().cloned());
+            changes.entry(format!("{}/{name}", origin.namespace)).or_default().extend(keys);
         }
     }
-    // What has gone is remembered, so that its return with the same content rolls nothing. New pods never see a
-    // selector's lost member, though.
+    // What has gone is remembered, so that its return with the same content rolls nothing. After a rollout,
+    // though, the pods run without it, if they can.
     let next = |origin: &Origin| {
         let name = origin.to_string();
         let (before, mut next) = (baseline.get(&name), now.get(&name).or(baseline.get(&name))?.clone());
-        for (member, keys) in
-            before.iter().filter(|_| changes.is_empty() || origin.name().is_some()).flat_map(|before| &before.maps)
-        {
+        for (member, keys) in before.iter().filter(|_| changes.is_empty()).flat_map(|before| &before.maps) {
             next.maps.entry(member.clone()).or_insert_with(|| keys.clone());
         }
         Some((name, next))
@@ -211,6 +214,23 @@ mod tests {
         let (x, y) = (("x", &[("a", "1")][..]), ("y", &[("b", "1")][..]));
         let steps: [Maps; 7] = [&[], &[x], &[], &[x], &[], &[y], &[x, y]];
         assert_eq!(history(&steps.map(|maps| (spec, maps))), ["", "n/x[a]", "", "", "", "n/y[b]", "n/x[a]"]);
+    }
+
+    #[test]
+    fn an_optional_config_map_that_returns_after_a_rollout_without_it_is_a_change() {
+        let sources = json!([{"configMapRef": {"name": "c", "optional": true}}, {"configMapRef": {"name": "d"}}]);
+        let spec = &json!({"containers": [{"envFrom": sources}]});
+        let (c, d, changed) = (("c", &[("a", "1")][..]), ("d", &[][..]), ("d", &[("b", "1")][..]));
+        let steps: [Maps; 3] = [&[c, d], &[changed], &[c, changed]];
+        assert_eq!(history(&steps.map(|maps| (spec, maps))), ["", "n/d[b]", "n/c[a]"]);
+    }
+
+    #[test]
+    fn getting_one_hash_for_all_keys_is_no_change() {
+        let uses = |names: &[&str]| json!({"containers": [{"envFrom": Json::from_iter(names.iter().map(|name| json!({"configMapRef": {"name": name}})))}]});
+        let names: Vec<_> = (0..1500).map(|n| format!("key-{n}")).collect();
+        let maps: Maps = &[("c", &names.iter().map(|name| (name.as_str(), "1")).collect::<Vec<_>>())];
+        assert_eq!(history(&[(&uses(&["c"]), maps), (&uses(&["c", "d"]), maps), (&uses(&["c"]), maps)]), [""; 3]);
     }
 
     #[test]

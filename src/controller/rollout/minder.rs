@@ -23,7 +23,9 @@ use crate::shared::sleep_until;
 const FIELD_MANAGER: &str = "csi-cm-controller";
 /// After a write, or a read that the catalog disagrees with, news is due. This is in case it never comes.
 const NEWS_PATIENCE: Duration = Duration::from_secs(10);
-const DENIAL_RECHECK: (Duration, Duration) = (Duration::from_secs(45), Duration::from_secs(75));
+const DENIAL_RECHECK: (Duration, Duration) = (Duration::from_secs(120), Duration::from_secs(240));
+
+type Foreign = Vec<(String, Origin)>;
 
 struct Minder {
     rollouts: Arc<Rollouts>,
@@ -33,7 +35,11 @@ struct Minder {
     held_until: Option<Instant>,
     /// What its account may not read, as it was when that was last found. It never leaves the process.
     denied: Sources,
-    reviewed: Vec<Origin>,
+    /// The same for what has been granted since, until the baseline has it. A change just after a grant counts too.
+    granted: Sources,
+    /// The account and the other namespaces' ConfigMaps that were last reviewed. The baseline is no proof of a
+    /// review: its workload's owner could write guesses there, and tell from the events which are right.
+    reviewed: Foreign,
     recheck_at: Option<Instant>,
     mistake: Option<String>,
 }
@@ -45,7 +51,8 @@ pub async fn run(rollouts: Arc<Rollouts>, kind: WorkloadKind, mut news: watch::R
         burst: None,
         held_until: None,
         denied: Sources::new(),
-        reviewed: Vec::new(),
+        granted: Sources::new(),
+        reviewed: Foreign::new(),
         recheck_at: None,
         mistake: None,
     };
@@ -94,42 +101,45 @@ impl Minder {
         let cached = self.rollouts.config_maps.read(|all| {
             uses.read.keys().filter_map(|origin| Some((origin.to_string(), Seen::of(origin, uses, all)?))).collect()
         });
-        let Some(cached) = cached else { return Ok(None) };
-        let mut known = workload.baseline.sources.clone();
-        known.extend(self.denied.clone());
-        let (verdict, now) = (judge(uses, &known, &cached), Instant::now());
+        let Some(mut readable): Option<Sources> = cached else { return Ok(None) };
+        let (cached, now) = (readable.clone(), Instant::now());
+        for (origin, seen) in &self.denied {
+            if readable.remove(origin).is_some_and(|current| current != *seen) {
+                self.recheck_at = self.recheck_at.map(|at| at.min(now + self.rollouts.pacing.quiet));
+            }
+        }
+        let verdict = self.judge(workload, uses, &readable);
         let due = match self.due(&verdict, now) {
-            None if verdict.baseline != known => Some(now),
-            // Rights are asked even for a ConfigMap that is missing, so that the events do not tell whether it is.
-            None if self.unreviewed(workload, uses) => Some(now),
-            None => self.recheck_at,
-            due => due,
+            _ if self.reviewed != foreign(workload, uses) => Some(now),
+            None if verdict.baseline != workload.baseline.sources => Some(now),
+            due => due.into_iter().chain(self.recheck_at).min(),
         };
-        if due.is_some_and(|due| due <= now) { self.act(workload, uses).await } else { Ok(due) }
+        if due.is_some_and(|due| due <= now) { self.act(workload, uses, cached).await } else { Ok(due) }
     }
 
-    async fn act(&mut self, workload: &Workload, uses: &Uses) -> Result<Option<Instant>, ApiError> {
+    async fn act(
+        &mut self,
+        workload: &Workload,
+        uses: &Uses,
+        mut cached: Sources,
+    ) -> Result<Option<Instant>, ApiError> {
         let rollouts = self.rollouts.clone();
         let _turn = rollouts.turns.acquire().await;
         let (mut readable, mut denied) = (Sources::new(), Sources::new());
         for origin in uses.read.keys() {
-            let may_read = self.may_read(workload, origin).await?;
-            let all = rollouts.cluster.summarise_config_maps(origin, Summary::of).await?;
-            let seen = Seen::of(origin, uses, &all).or_else(|| (!may_read).then(|| Seen::nothing(origin, uses)));
-            if may_read { &mut readable } else { &mut denied }.extend(seen.map(|seen| (origin.to_string(), seen)));
+            let name = origin.to_string();
+            if self.may_read(workload, origin).await? {
+                let all = rollouts.cluster.summarise_config_maps(origin, Summary::of).await?;
+                readable.extend(Seen::of(origin, uses, &all).map(|seen| (name, seen)));
+            } else {
+                denied.insert(name.clone(), cached.remove(&name).unwrap_or_else(|| Seen::nothing(origin, uses)));
+            }
         }
-        // What changed after a grant came, and before that was noticed, counts too.
-        let mut known = workload.baseline.sources.clone();
-        for (origin, seen) in self.denied.iter().filter(|(origin, _)| readable.contains_key(*origin)) {
-            known.entry(origin.clone()).or_insert_with(|| seen.clone());
-        }
-        let (verdict, now) = (judge(uses, &known, &readable), Instant::now());
-        self.denied.retain(|origin, _| {
-            !verdict.changes.is_empty()
-                && readable.contains_key(origin)
-                && !workload.baseline.sources.contains_key(origin)
-        });
-        self.denied.extend(denied);
+        self.granted.extend(std::mem::replace(&mut self.denied, denied));
+        self.granted
+            .retain(|origin, _| readable.contains_key(origin) && !workload.baseline.sources.contains_key(origin));
+        let (verdict, now) = (self.judge(workload, uses, &readable), Instant::now());
+        self.reviewed = foreign(workload, uses);
         self.recheck_at = (!self.denied.is_empty()).then(|| now + between(DENIAL_RECHECK.0, DENIAL_RECHECK.1));
 
         match self.due(&verdict, now) {
@@ -140,13 +150,10 @@ impl Minder {
         }
     }
 
-    fn unreviewed(&mut self, workload: &Workload, uses: &Uses) -> bool {
-        let is_new = |origin: &&Origin| {
-            origin.namespace != workload.subject.namespace
-                && !workload.baseline.sources.contains_key(&origin.to_string())
-        };
-        let new: Vec<_> = uses.read.keys().filter(is_new).cloned().collect();
-        std::mem::replace(&mut self.reviewed, new) != self.reviewed
+    fn judge(&self, workload: &Workload, uses: &Uses, readable: &Sources) -> Verdict {
+        let mut known = self.granted.clone();
+        known.extend(workload.baseline.sources.clone());
+        judge(uses, &known, readable)
     }
 
     /// When the verdict's changes are to be rolled out, if it has any.
@@ -218,4 +225,9 @@ impl Minder {
         tracing::info!(kind = subject.kind, namespace = subject.namespace, name = subject.name, reason, "{message}");
         self.rollouts.cluster.events.emit(subject.clone(), severity, reason, message);
     }
+}
+
+fn foreign(workload: &Workload, uses: &Uses) -> Foreign {
+    let origins = uses.read.keys().filter(|origin| origin.namespace != workload.subject.namespace);
+    origins.map(|origin| (workload.pod().account, origin.clone())).collect()
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::options::{CommitOn, CommitPolicy, ConflictPolicy, Options, Pattern, UpdateMode};
 use crate::content::items::{Items, parse_mode};
 use crate::content::oversize::Truncation;
-use crate::content::quantity::{format_bytes, parse_bytes};
+use crate::content::size::{format_bytes, parse_bytes};
 use crate::content::text::{nearest, quoted};
 use crate::content::{Choice, Key, Origin, Selector, is_namespace, is_object_name};
 

@@ -58,6 +58,16 @@ impl Generations {
         Ok(Self { retired, current: current.filter(|name| is_generation(name)), prepared: None })
     }
 
+    /// Whether the key has the very file that it had in that generation.
+    pub fn is_unchanged_since(tree: &Tree, earlier: &str, key: &Key) -> bool {
+        let inode = |generation: Dir| {
+            let place = generation.find(tree.layout.items.path(key)).ok()?.ok()?;
+            Some(place.entry(place.name).ok()??.inode)
+        };
+        let before = tree.data.folder(earlier).ok().and_then(inode);
+        before.is_some() && before == current_generation(&tree.data).and_then(|(_, generation)| inode(generation))
+    }
+
     pub fn current(&self) -> Option<&String> {
         self.current.as_ref()
     }
@@ -85,6 +95,11 @@ impl Generations {
 
     /// Shows `values` behind `..data`. Only the `changed` keys are written; the others keep their inodes.
     pub fn switch(&mut self, tree: &Tree, values: &Values, changed: &BTreeSet<Key>, now: Instant) -> io::Result<()> {
+        // What a failed switch leaves would take the room of the next.
+        self.try_switch(tree, values, changed, now).inspect_err(|_| drop(tree.work.remove_all(NEXT)))
+    }
+
+    fn try_switch(&mut self, tree: &Tree, values: &Values, changed: &BTreeSet<Key>, now: Instant) -> io::Result<()> {
         // 1. Complete the next generation out of sight.
         let previous = LazyCell::new(|| current_generation(&tree.data));
         let Layout { items, permissions, .. } = &tree.layout;

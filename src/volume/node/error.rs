@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::cluster::ApiError;
 use crate::content::Origin;
-use crate::content::quantity::format_bytes;
+use crate::content::size::format_bytes;
 use crate::content::text::quoted;
 use crate::volume::attributes::BadAttribute;
 use crate::volume::notice::SyncError;

@@ -81,6 +81,12 @@ impl Volumes {
         let (source, review) =
             (self.cluster.source(config_map), self.cluster.review(&pod, config_map, commit.is_some()));
         let failed = |doing: String| move |cause| Error::Api { doing, cause };
+        if let Some(review) = review.as_ref().filter(|_| config_map.name().is_none()) {
+            // A whole namespace is too much to read for a pod that may not have it.
+            let rights =
+                review.rights(started).await.map_err(failed(format!("checking access to ConfigMap {config_map}")))?;
+            check_rights(rights.0, &pod, &attributes.options)?;
+        }
         let (rights, observed, sub_paths) = tokio::join!(
             async { Ok(if let Some(review) = &review { review.rights(started).await?.0 } else { Rights::All }) },
             read(&source, &attributes.options, started),

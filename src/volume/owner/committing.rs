@@ -79,7 +79,7 @@ pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack
             return volume;
         }
         let courier_wake = match (outcome.commit, stage) {
-            (Some(commit), _) => courier.send(&owner.link, commit, check),
+            (Some(commit), _) => courier.send(&owner.link, commit, outcome.is_first_attempt, check),
             (None, Stage::Released { at, .. }) if !knows_remote => courier.refresh(&mut owner.link, at),
             (None, _) if outcome.wants_to_send => courier.next_turn(now),
             (None, _) => None,

@@ -20,12 +20,15 @@ enum Reply {
     Commit(Receipt, Result<String, CommitFailure>),
     /// A review from this time or later said no.
     Denied(Instant),
+    Unreviewed(ApiError),
     Refresh(Instant, Result<(), ApiError>),
 }
 
 pub struct Courier {
     request: Option<Task<Reply>>,
     answer: Option<Answer>,
+    /// The commit of which no copy has left the node. A denial withdraws it.
+    unsent: Option<Receipt>,
     commits: RateLimit,
     retry_at: Instant,
     failures: Backoff,
@@ -42,6 +45,7 @@ impl Courier {
         Self {
             request: None,
             answer: None,
+            unsent: None,
             commits: RateLimit::new(COMMIT_BURST, COMMIT_INTERVAL, now),
             retry_at: now,
             failures: Backoff::new(Duration::from_millis(200), Duration::from_secs(3)),
@@ -80,13 +84,16 @@ impl Courier {
         (self.request.is_none() && !self.is_ready(now)).then(|| self.ready_at(now))
     }
 
-    pub fn send(&mut self, link: &Link, commit: Commit, check: Check) -> Option<Instant> {
+    pub fn send(&mut self, link: &Link, commit: Commit, is_first_attempt: bool, check: Check) -> Option<Instant> {
+        if is_first_attempt {
+            self.unsent = Some(commit.receipt);
+        }
         let (source, record) = (link.source(), link.reporter.record.clone());
         self.request = Some(Task::spawn(async move {
             match check.denied_at().await {
                 Ok(None) => Reply::Commit(commit.receipt, source.commit(&commit, &record.pod).await),
                 Ok(Some(asked)) => Reply::Denied(asked),
-                Err(error) => Reply::Commit(commit.receipt, Err(CommitFailure::Uncertain(error))),
+                Err(error) => Reply::Unreviewed(error),
             }
         }));
         None
@@ -113,14 +120,20 @@ impl Courier {
     pub async fn replied(&mut self) -> Option<Instant> {
         let reply = Task::finish(&mut self.request).await;
         let now = Instant::now();
+        if matches!(reply, Reply::Commit(..)) {
+            self.unsent = None;
+        }
         match reply {
-            Reply::Commit(_, Err(CommitFailure::Uncertain(error))) | Reply::Refresh(_, Err(error)) => {
+            Reply::Commit(_, Err(CommitFailure::Uncertain(error)))
+            | Reply::Refresh(_, Err(error))
+            | Reply::Unreviewed(error) => {
                 self.retry_at = now + self.failures.next_delay() + error.retry_after;
                 self.failure = Some(error);
                 return None;
             }
             Reply::Denied(at) => {
                 self.retry_at = now + self.failures.next_delay();
+                self.answer = self.unsent.take().map(Answer::Withheld);
                 return Some(at);
             }
             Reply::Refresh(released, Ok(())) => self.refreshed = Some(released),

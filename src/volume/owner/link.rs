@@ -61,7 +61,7 @@ impl Link {
                 required.find(|key| !snapshot.values.contains_key(*key)).cloned().map(Notice::KeyRemoved)
             }
             Remote::Missing => (!options.optional).then_some(Notice::ConfigMapDeleted),
-            _ => Some(Notice::SyncFailed(SyncError::Budget.to_string())),
+            _ => Some(Notice::SyncFailed(self.source().unaffordable().to_string())),
         };
         if absence != self.absence && self.watches() {
             absence.iter().for_each(|notice| self.reporter.report(notice));

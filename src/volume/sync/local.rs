@@ -79,8 +79,7 @@ impl WriteBack {
         let mut usage =
             Usage { base: self.state.base_footprint(), versions: self.versions_footprint(), edited_bytes, new_keys };
         for key in keys {
-            let is_content =
-                self.state.is_key(&key) || self.state.edits.contains_key(&key) || self.policy.pattern.matches(&key);
+            let is_content = self.state.is_key(&key) || self.state.edits.contains_key(&key) || self.may_create(&key);
             let condition = if is_content {
                 self.look_at(&key, &mut usage, phase, now)?
             } else {
@@ -94,6 +93,12 @@ impl WriteBack {
         self.report_new_files(phase, now);
         self.schedule_checks(now);
         Ok(())
+    }
+
+    /// The file of an `optional` item that is missing creates its key too.
+    pub(super) fn may_create(&self, key: &Key) -> bool {
+        let items = &self.parts.record.options.items;
+        self.policy.pattern.matches(key) || (!items.is_empty() && items.shows(key))
     }
 
     /// At the end, refused ones do not count, so that every file gets its turn to be rescued.

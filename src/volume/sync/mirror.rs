@@ -62,8 +62,8 @@ pub struct Mirror {
     blocked: BTreeSet<Key>,
     /// These are reported once each, and again only after they were over.
     standing: Vec<Notice>,
-    /// When the chores after quick switches are due, and the keys that were switched.
-    chores: Option<(Instant, BTreeSet<Key>)>,
+    /// When the chores after quick switches are due.
+    chores: Option<Instant>,
 }
 
 impl Mirror {
@@ -113,7 +113,14 @@ impl Mirror {
         };
         let generations = Generations::recover(&tree, now)?;
         if written.generation.is_some() && written.generation.as_ref() != generations.current() {
-            written.unsure.extend(written.keys.keys().cloned());
+            let earlier = written.generation.as_deref().unwrap_or_default();
+            let switched: Vec<_> = written
+                .keys
+                .keys()
+                .filter(|key| !Generations::is_unchanged_since(&tree, earlier, key))
+                .cloned()
+                .collect();
+            written.unsure.extend(switched);
         }
         let content = parts.record.footprint;
         parts.charge.set(fixed_cost(content));
@@ -167,7 +174,7 @@ impl Mirror {
         })
     }
 
-    /// The usual update, in which only values change, in five system calls. All else is left for `tidy`. Returns
+    /// The usual update, in which only values change, in a few system calls. All else is left for `tidy`. Returns
     /// false if the update needs the long way, which also deals with any failure.
     fn switch_quickly(&mut self, values: &Values, now: Instant) -> bool {
         let Written { keys, unsure, generation } = &self.written;
@@ -182,9 +189,14 @@ impl Mirror {
         if switched {
             self.tree.occupied_at_most(incoming);
             self.note_shown(values, content);
-            self.chores.get_or_insert((now + CHORES_DELAY, BTreeSet::new())).1.extend(changed);
+            self.chores.get_or_insert(now + CHORES_DELAY);
+            if !self.parts.record.read_only
+                && Generations::link_keys(&self.tree, &changed, &values.keys().collect()).is_err()
+            {
+                self.written.unsure = changed;
+            }
         }
-        switched
+        switched && self.written.unsure.is_empty()
     }
 
     fn note_shown(&mut self, values: &Values, content: u64) {
@@ -192,19 +204,7 @@ impl Mirror {
         self.content = content;
     }
 
-    /// A key that has a folder in its way is left to the long way, which reports it.
-    fn do_chores(&mut self) -> Result<(), SyncError> {
-        let Some((_, mut keys)) = self.chores.clone() else { return Ok(()) };
-        let blocked: Vec<_> = keys.extract_if(.., |key| self.is_blocked(key)).collect();
-        self.written.unsure.extend(blocked);
-        Generations::link_keys(&self.tree, &keys, &self.written.keys.keys().collect())?;
-        self.journal.save(&self.written, Durability::Cached)?;
-        self.chores = None;
-        Ok(())
-    }
-
     fn show(&mut self, values: &Values, now: Instant) -> Result<Vec<Notice>, SyncError> {
-        self.do_chores()?;
         let (content, mut changed) = (footprint(values.values()), self.written.differing_keys(values));
         let blocked: BTreeSet<_> =
             changed.extract_if(.., |key| values.contains_key(key) && self.is_blocked(key)).collect();
@@ -242,16 +242,20 @@ impl Mirror {
         if !self.parts.record.options.follows {
             return Ok(None);
         }
-        if let Some(&(due, _)) = self.chores.as_ref().filter(|(due, _)| now < *due) {
+        if let Some(due) = self.chores.filter(|due| now < *due) {
             return Ok(Some(due));
         }
-        self.do_chores()?;
         let kept = if self.parts.charge.try_grow_with_spare(self.cost(self.content, self.tree.still_occupied(0))) {
             usize::MAX
         } else {
             1
         };
+        // The journal is on the same tmpfs, so room is made first.
         self.generations.prune(&self.tree, kept, now)?;
+        if self.chores.is_some() {
+            self.journal.save(&self.written, Durability::Cached)?;
+            self.chores = None;
+        }
         let cost = self.cost(self.content, self.tree.still_occupied(0));
         self.parts.charge.set(cost);
         if self.written.generation.is_some() {

@@ -86,7 +86,7 @@ impl WriteBack {
             Found::Missing | Found::Special => Ok(Some(None)),
             Found::File(local) if Some(&local) == incoming => Ok(Some(Some(local))),
             // It is an edit whose hint is still to come.
-            Found::File(_) if self.policy.pattern.matches(key) => {
+            Found::File(_) if self.may_create(key) => {
                 self.look_again(key, now);
                 Ok(None)
             }

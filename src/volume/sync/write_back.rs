@@ -54,8 +54,16 @@ impl Phase {
 #[derive(Clone, Debug)]
 pub enum Answer {
     Pending,
-    Landed { receipt: Receipt, version: String },
-    Rejected { receipt: Receipt, cause: String },
+    Landed {
+        receipt: Receipt,
+        version: String,
+    },
+    Rejected {
+        receipt: Receipt,
+        cause: String,
+    },
+    /// It never left the node.
+    Withheld(Receipt),
 }
 
 pub struct Pass {
@@ -71,6 +79,8 @@ pub struct Pass {
 pub struct Outcome {
     /// To be sent. The volume asks again until it knows the commit's fate.
     pub commit: Option<Commit>,
+    /// No copy of that commit has been handed out before.
+    pub is_first_attempt: bool,
     /// There is a commit, and the pass was not allowed to send it.
     pub wants_to_send: bool,
     /// An edit is neither in the ConfigMap, nor rescued, nor dropped by policy.
@@ -257,6 +267,7 @@ impl WriteBack {
     fn learn_fate(&mut self, pass: &Pass) -> Result<(), SyncError> {
         let Some(sent) = &self.state.sent else { return Ok(()) };
         match (&pass.answer, &pass.remote) {
+            (Some(Answer::Withheld(receipt)), _) if *receipt == sent.receipt => {}
             (Some(Answer::Rejected { receipt, cause }), _) if *receipt == sent.receipt => {
                 let unchanged = |(key, write): &(&Key, &Write)| {
                     self.state.edits.get(*key).is_some_and(|edit| edit.value == write.from)
@@ -322,7 +333,7 @@ impl WriteBack {
                 let resolution = if self.policy.conflict == ConflictPolicy::Merge { "merged" } else { "overridden" };
                 self.sent_conflict = writes.keys().any(|key| self.state.changed_in(remote, key)).then_some(resolution);
                 self.state.sent = Some(Sent { receipt, onto: remote.version.clone(), writes });
-                self.unsynced = true;
+                (self.unsynced, self.outcome.is_first_attempt) = (true, true);
             }
         }
         self.outcome.owes = true;

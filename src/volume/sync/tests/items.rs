@@ -142,3 +142,14 @@ fn a_link_in_place_of_an_items_folder_is_neither_read_nor_written_through() {
         }
     }
 }
+
+#[test]
+fn the_file_of_an_optional_item_that_is_missing_is_rescued_or_creates_its_key() {
+    let mut server = Server::new(&[]);
+    let mut rig = Rig::new(&server, &format!("{COMMITS} optional=true {ITEMS}"));
+    rig.write("b.conf", "ours");
+    rig.pass(Remote::Missing, Touched::Any);
+    assert_eq!(rig.rescued(), ["b deleted: ours"]);
+    rig.sync(&mut server);
+    assert_eq!(server.texts(), texts(&[("b", "ours")]));
+}

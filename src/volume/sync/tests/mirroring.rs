@@ -157,7 +157,21 @@ fn a_folder_in_the_way_of_a_quick_switch_is_reported_too() {
     fs::remove_file(site.path("a")).unwrap();
     fs::create_dir(site.path("a")).unwrap();
     server.set("a", "2");
-    volume.follow(&server.current, now).unwrap();
-    assert!(volume.tidy(now + Duration::from_secs(1)).unwrap().is_some() && volume.is_behind());
     assert_eq!(volume.follow(&server.current, now).unwrap().len(), 1);
+}
+
+#[test]
+fn neither_the_chores_after_a_quick_switch_nor_a_restart_before_them_undo_an_edit() {
+    let mut server = Server::new(&[("a", "1"), ("b", "1")]);
+    let ((site, mut volume), now) = (mirror(&server, "atomic"), Instant::now());
+    site.write("b", "scratch");
+    server.set("a", "2");
+    volume.follow(&server.current, now).unwrap();
+    replace_by_rename(&site.path("a"), "scratch");
+    volume.tidy(now + Duration::from_secs(1)).unwrap();
+    assert_eq!(site.files()["a"], "scratch");
+    server.set("a", "3");
+    volume.follow(&server.current, now).unwrap();
+    Mirror::open(site.parts(), now).unwrap().follow(&server.current, now).unwrap();
+    assert_eq!(site.files(), texts(&[("a", "3"), ("b", "scratch")]));
 }

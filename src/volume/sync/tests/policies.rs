@@ -197,3 +197,16 @@ fn a_refused_edit_whose_rescued_copy_has_expired_is_rescued_again_at_the_end() {
     assert!(!rig.pass(Remote::Missing, Touched::Any).owes);
     assert_eq!(rig.rescued(), ["a deleted: ours"]);
 }
+
+#[test]
+fn a_commit_that_the_access_check_withheld_is_not_sent_once_the_pod_has_undone_its_edit() {
+    let mut server = Server::new(&[("a", "1")]);
+    let mut rig = Rig::new(&server, "commitChangesOn=modify conflictPolicy=override");
+    rig.write("a", "withdrawn");
+    let commit = rig.pass(server.remote(), Touched::Any).commit.unwrap();
+    rig.answer = Some(crate::volume::sync::Answer::Withheld(commit.receipt));
+    rig.pass(Remote::Forbidden, Touched::Any);
+    rig.write("a", "1");
+    rig.sync(&mut server);
+    assert_eq!(server.commits, 0);
+}
