@@ -24,8 +24,8 @@ const PARTS: &[Part] = &[
     ("thousand-private", scale::thousand_private),
     ("thousand-read-only", scale::thousand_read_only),
     ("thousand-sources", scale::thousand_sources),
-    ("requests", footprint::requests),
     ("pods", latency::pods),
+    ("requests", footprint::requests),
     ("built-in", latency::built_in),
     // Last, because the cluster takes minutes to delete what it makes.
     ("controller", footprint::controller),

@@ -51,6 +51,6 @@ build_driver_image() { # archive to write, Dockerfile, binary
   local context
   context=$(mktemp -d)
   strip -o "$context/csi-cm" "$3"
-  build_image library/csi-cm:dev "$1" --build-context "build=$context" --file "$2" "$context"
+  build_image library/csi-cm:dev "$1" --build-arg TARGETARCH= --build-context "build=$context" --file "$2" "$context"
   rm -rf "$context"
 }

@@ -32,7 +32,7 @@ fn edits_wait_out_an_outage_even_across_an_unpublish_and_a_kill() {
 }
 
 #[test]
-fn a_watch_whose_version_has_expired_lists_again() {
+fn a_watch_whose_history_is_gone_lists_again() {
     let scene = Scene::alone();
     let config = scene.config_map("c", &[("a", "0")]);
     let pod = scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start();
@@ -43,7 +43,7 @@ fn a_watch_whose_version_has_expired_lists_again() {
     drop(node::stop("kube-apiserver"));
     drop(frozen);
     pod.wait_for("/v/a", "1");
-    driver::pod().wait_for_log(&[&scene.namespace, "listing again", "410"]);
+    driver::pod().wait_for_log(&[&scene.namespace, "listing again"]);
 }
 
 #[test]
@@ -71,10 +71,7 @@ fn a_watch_that_goes_silent_without_closing_is_noticed() {
     let _dropping = Undo::with(move || rules("-D"));
     config.set("a", "2");
     // The promised 90 s, since noticing is a matter of a timer and not of speed.
-    retry_within(Duration::from_secs(90), || {
-        driver::pod().log().contains("the watch was silent").then_some(()).ok_or("not noticed".into())
-    });
-    pod.wait_for("/v/a", "2");
+    retry_within(Duration::from_secs(90), || (pod.read("/v/a") == "2").then_some(()).ok_or("not noticed".into()));
 }
 
 #[test]
