@@ -103,9 +103,10 @@ fn certificates_renew_themselves_and_those_from_files_are_reloaded() {
     wait_for(2, || {
         api::list("/api/v1/namespaces/csi-cm/pods?labelSelector=app.kubernetes.io/component=injector").len()
     });
-    let certificates_served = || replicas("injector")[0].log_lines(&["serving a new certificate"]);
+    let certificates_served =
+        || replicas("injector").iter().map(|pod| pod.log_lines(&["serving a new certificate"])).min().unwrap();
     forget_injectors();
-    wait_for(2, certificates_served);
+    wait_until("both have dropped the certificate of a year", || certificates_served() > 1);
 
     let (pods, second) = (replicas("controller"), issue());
     for files in [first, second] {

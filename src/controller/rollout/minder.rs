@@ -59,8 +59,7 @@ pub async fn run(rollouts: Arc<Rollouts>, kind: WorkloadKind, mut news: watch::R
     let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
     loop {
         let workload = news.borrow_and_update().clone();
-        // Boxed, so that a minder at rest takes little memory.
-        let wake = match Box::pin(minder.step(&workload)).await {
+        let wake = match minder.step(&workload).await {
             Ok(wake) => {
                 backoff.reset();
                 wake
@@ -93,38 +92,50 @@ impl Minder {
         }
         self.mistake = mistake.cloned();
         let uses = match &workload.uses {
-            Some(Ok(uses)) => uses,
+            Some(Ok(uses)) => Some(uses),
             Some(Err(_)) => return Ok(None),
-            // Or asking again would roll it for what changed in between.
-            None => return self.patch(workload, workload.patch_to_forget()).await,
+            None => None,
         };
-        let cached = self.rollouts.config_maps.read(|all| {
+        if let Some(uses) = uses {
+            let due = self.next_act(workload, uses);
+            if due.is_none_or(|due| due > Instant::now()) {
+                return Ok(due);
+            }
+        }
+        // At a start every minder waits here, so what takes memory comes after its turn.
+        let rollouts = self.rollouts.clone();
+        let _turn = rollouts.turns.acquire().await;
+        match uses {
+            Some(uses) => Box::pin(self.act(workload, uses)).await,
+            // Or asking again would roll it for what changed in between.
+            None => Box::pin(self.patch(workload, workload.patch_to_forget())).await,
+        }
+    }
+
+    fn cached(&self, uses: &Uses) -> Option<Sources> {
+        self.rollouts.config_maps.read(|all| {
             uses.read.keys().filter_map(|origin| Some((origin.to_string(), Seen::of(origin, uses, all)?))).collect()
-        });
-        let Some(mut readable): Option<Sources> = cached else { return Ok(None) };
-        let (cached, now) = (readable.clone(), Instant::now());
+        })
+    }
+
+    /// When to read afresh, by the catalog's word.
+    fn next_act(&mut self, workload: &Workload, uses: &Uses) -> Option<Instant> {
+        let (mut readable, now) = (self.cached(uses)?, Instant::now());
         for (origin, seen) in &self.denied {
             if readable.remove(origin).is_some_and(|current| current != *seen) {
                 self.recheck_at = self.recheck_at.map(|at| at.min(now + self.rollouts.pacing.quiet));
             }
         }
         let verdict = self.judge(workload, uses, &readable);
-        let due = match self.due(&verdict, now) {
+        match self.due(&verdict, now) {
             _ if self.reviewed != foreign(workload, uses) => Some(now),
             None if verdict.baseline != workload.baseline.sources => Some(now),
             due => due.into_iter().chain(self.recheck_at).min(),
-        };
-        if due.is_some_and(|due| due <= now) { self.act(workload, uses, cached).await } else { Ok(due) }
+        }
     }
 
-    async fn act(
-        &mut self,
-        workload: &Workload,
-        uses: &Uses,
-        mut cached: Sources,
-    ) -> Result<Option<Instant>, ApiError> {
-        let rollouts = self.rollouts.clone();
-        let _turn = rollouts.turns.acquire().await;
+    async fn act(&mut self, workload: &Workload, uses: &Uses) -> Result<Option<Instant>, ApiError> {
+        let (rollouts, mut cached) = (self.rollouts.clone(), self.cached(uses).unwrap_or_default());
         let (mut readable, mut denied) = (Sources::new(), Sources::new());
         for origin in uses.read.keys() {
             let name = origin.to_string();
