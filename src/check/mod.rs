@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::content::Share;
-use crate::content::document::parse_manifests;
+use crate::content::document::{items, parse_manifests};
 use crate::content::text::quoted;
 use crate::volume::{Attributes, Context, Dialect, NO_BLOCK_DEVICE};
 
@@ -178,10 +178,6 @@ impl Report {
 
 fn text(value: &Json) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
-}
-
-fn items(list: &Json) -> impl Iterator<Item = &Json> {
-    list.as_array().into_iter().flatten()
 }
 
 fn is_slip(typed: &str, name: &str) -> bool {

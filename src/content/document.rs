@@ -66,3 +66,8 @@ pub fn parse_manifests(bytes: &[u8]) -> Result<Vec<Json>, String> {
         false => Err("there is no object in the file; give a manifest".into()),
     }
 }
+
+/// What is no list has none.
+pub fn items(list: &Json) -> impl Iterator<Item = &Json> {
+    list.as_array().into_iter().flatten()
+}

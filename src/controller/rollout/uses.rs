@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Json;
 
+use crate::content::document::items;
 use crate::content::items::path_names;
 use crate::content::text::quoted;
 use crate::content::{Origin, is_namespace, is_object_name, is_partial_mount};
@@ -145,10 +146,6 @@ fn mounted_keys(files: Vec<(&str, &str)>, sub_paths: &Keys) -> Keys {
     let is_mounted =
         |path: &str| sub_paths.as_ref().is_none_or(|all| all.iter().any(|sub_path| leads_to(sub_path, path)));
     Some(files.into_iter().filter(|(_, path)| is_mounted(path)).map(|(key, _)| key.into()).collect())
-}
-
-fn items(list: &Json) -> impl Iterator<Item = &Json> {
-    list.as_array().into_iter().flatten()
 }
 
 #[cfg(test)]
