@@ -1,10 +1,10 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: demo test lint unit e2e soak bench up down binary manifests
+.PHONY: demo test lint unit e2e soak bench up down binary installed manifests prerequisites
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-SCRIPTS := .ci/run e2e/cluster e2e/demo e2e/suite e2e/tools e2e/lib/*.sh
+SCRIPTS := .ci/run e2e/cluster e2e/demo e2e/package e2e/prerequisites e2e/suite e2e/tools e2e/lib/*.sh
 RENDER := helm template csi-cm install/chart --namespace csi-cm --kube-version 1.34.0 --set createNamespace=true
 STATIC := -- -C target-feature=+crt-static
 # Runs the rest of the line with a program on PATH, fetching it first if need be.
@@ -13,31 +13,38 @@ with = tools=$$(e2e/tools $(1)); PATH=$$tools:$$PATH;
 demo: up
 	@e2e/cluster exec e2e/demo
 
-test: lint unit e2e
+test: prerequisites lint unit e2e
+
+prerequisites:
+	@e2e/prerequisites cluster
 
 lint:
+	@e2e/prerequisites lint
 	cargo fmt --check
-	cargo clippy --locked --all-targets --test e2e -- -D warnings
+	cargo clippy --locked --all-targets -- -D warnings
+	@# --all-targets leaves out a test that plain `cargo test` does not run, even if it is named too.
+	cargo clippy --locked --test e2e -- -D warnings
 	$(call with,shellcheck) shellcheck --external-sources $(SCRIPTS)
 	$(call with,actionlint) actionlint
 	$(call with,cargo-deny) cargo-deny --locked check licenses
-	$(call with,promtool) promtool check rules install/chart/alerts.yaml
+	$(call with,promtool) promtool check rules install/chart/alerts.yaml && promtool test rules e2e/alerts.yaml
 	$(call with,helm) helm lint --quiet --strict install/chart --values e2e/values.yaml
 	$(call with,helm) $(RENDER) | diff --ignore-blank-lines -u install/csi-cm.yaml - || \
 	  { echo "install/csi-cm.yaml differs from the chart: run 'make manifests'" >&2; exit 1; }
 
 unit:
+	@e2e/prerequisites
 	cargo test --locked
 
 # ONLY=name runs the tests whose name contains it.
-e2e: up
+e2e: up $(if $(ONLY),,installed)
 	@e2e/suite $(ONLY)
 
 soak: up
 	@SOAK=full e2e/suite faults::soak --nocapture
 
 # ONLY=name runs the parts whose name contains it. A whole run draws the README's chart anew.
-bench:
+bench: prerequisites
 	@cargo rustc --locked --release --bin csi-cm $(STATIC)
 	@cargo build --locked --profile measure --example bench --example s390-simulator
 	@e2e/cluster down
@@ -46,7 +53,7 @@ bench:
 	@e2e/cluster exec $(TARGET)/measure/examples/bench $(ONLY)
 	@e2e/cluster down
 
-up: binary
+up: prerequisites binary
 	@e2e/cluster up
 	@e2e/cluster install $(TARGET)/debug/examples/{csi-cm-static,s390-simulator}
 
@@ -58,6 +65,11 @@ binary:
 	@echo "==> Building csi-cm (a few minutes the first time)" >&2
 	@cargo rustc --locked --example csi-cm-static $(STATIC)
 	@cargo build --locked --example s390-simulator
+
+installed: $(TARGET)/installed/git/bin/csi-cm
+
+$(TARGET)/installed/git/bin/csi-cm: Cargo.toml Cargo.lock build.rs e2e/package $(shell find src proto -type f)
+	@e2e/package $(TARGET)
 
 manifests:
 	$(call with,helm) $(RENDER) >install/csi-cm.yaml

@@ -45,12 +45,20 @@ pub const USED_UP: &str = "the driver's memory budget on this node is used up; r
 
 pub struct Budget {
     limit: u64,
+    /// What a refusal says.
+    used_up: &'static str,
     used: AtomicU64,
 }
 
 impl Budget {
     pub fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicU64::new(0) })
+        Arc::new(Self { limit, used_up: USED_UP, used: AtomicU64::new(0) })
+    }
+
+    /// For the roles other than the driver.
+    pub fn fixed() -> Arc<Self> {
+        let used_up = "the 64 MiB for ConfigMaps that are in use at once are used up; use fewer, or try again";
+        Arc::new(Self { limit: 64 << 20, used_up, used: AtomicU64::new(0) })
     }
 
     /// What is used, and the limit.
@@ -73,6 +81,10 @@ impl Charge {
     /// Another part of the same budget.
     pub fn further(&self) -> Self {
         self.budget.charge()
+    }
+
+    pub fn used_up(&self) -> &'static str {
+        self.budget.used_up
     }
 
     /// Grows to `bytes` if the budget has room. It never shrinks.

@@ -1,13 +1,19 @@
-//! State that several tasks share.
+//! Small helpers for tasks, and for the state that they share.
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Instant;
 
 /// Locks a mutex whose content stays valid even if a holder panicked, so that one failure does not spread.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// For a removal: what is not there has been removed.
+pub fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// One value per key, which lives as long as someone holds it.

@@ -118,7 +118,8 @@ start_component() { # name, further arguments...
         --service-account-key-file pki/accounts.key --service-account-signing-key-file pki/accounts.key
         --service-account-issuer https://kubernetes.default.svc --service-cluster-ip-range 10.96.0.0/16
         --authorization-mode "Node,RBAC" --allow-privileged --kubelet-preferred-address-types InternalIP
-        --kubelet-client-certificate pki/admin.crt --kubelet-client-key pki/admin.key)
+        --kubelet-client-certificate pki/admin.crt --kubelet-client-key pki/admin.key
+        --shutdown-watch-termination-grace-period 1s)
       ;;
     kube-controller-manager)
       arguments=(--kubeconfig admin.conf --leader-elect=false --root-ca-file pki/ca.crt
@@ -143,8 +144,8 @@ start_component() { # name, further arguments...
   esac
 }
 
-stop_component() { # name
-  if component_running "$1"; then kill -KILL "$(<"pids/$1")"; fi
+stop_component() { # name, and optionally another signal
+  if component_running "$1"; then kill "-${2:-KILL}" "$(<"pids/$1")"; fi
   await 30 "$1 to end" component_stopped "$1"
 }
 

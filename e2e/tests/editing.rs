@@ -7,13 +7,13 @@ use serde_json::json;
 use crate::kit::webhook::{Verdict, Webhook};
 use crate::kit::*;
 
-const BOTH_WAYS: &str = "configMap=c keepCurrentAlways=true commitChangesOn=modify conflictPolicy=merge";
+const MERGES_BOTH_WAYS: &str = "configMap=c keepCurrentAlways=true commitChangesOn=modify conflictPolicy=merge";
 
 #[test]
 fn every_way_of_saving_commits() {
     let scene = Scene::new();
     let config = scene.writable("c", &[("a", "0\n")]);
-    let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
+    let pod = scene.pod("p").volume("v", MERGES_BOTH_WAYS).start();
     for (save, expected) in [
         ("echo 1 >a", "1\n"),
         ("echo 2 >>a", "1\n2\n"),
@@ -33,7 +33,7 @@ fn every_way_of_saving_commits() {
 fn a_file_open_for_writing_is_neither_committed_nor_replaced_until_it_is_closed() {
     let scene = Scene::new();
     let config = scene.writable("c", &[("a", "1\n2\n3\n"), ("from-pod", "1"), ("from-cluster", "1")]);
-    let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
+    let pod = scene.pod("p").volume("v", MERGES_BOTH_WAYS).start();
     pod.spawn(r"mkfifo /tmp/go; exec 3>/v/a; echo ours >&3; cat /tmp/go; printf '2\n3\n' >&3");
     pod.wait_for("/v/a", "ours\n");
     pod.sh(": >>/v/a; printf 2 >/v/from-pod");
@@ -51,7 +51,7 @@ fn a_file_open_for_writing_is_neither_committed_nor_replaced_until_it_is_closed(
 fn by_default_new_and_deleted_files_stay_local_and_one_event_says_so() {
     let scene = Scene::new();
     let config = scene.writable("c", &[("a", "1"), ("b", "1")]);
-    let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
+    let pod = scene.pod("p").volume("v", MERGES_BOTH_WAYS).start();
     pod.sh("cd /v; echo x >.a.swp; rm b");
     pod.wait_for_event("FileNotCommitted", &["\".a.swp\"", "commitPattern"]);
     pod.sh("cd /v; echo x >lock; printf 2 >a");
@@ -64,7 +64,7 @@ fn by_default_new_and_deleted_files_stay_local_and_one_event_says_so() {
 fn matching_files_create_and_delete_keys_but_a_save_deletes_nothing() {
     let scene = Scene::new();
     let config = scene.writable("c", &[("old.conf", "1"), ("saved.conf", "1")]);
-    let pod = scene.pod("p").volume("v", &format!("{BOTH_WAYS} commitPattern=*.conf,_state-?")).start();
+    let pod = scene.pod("p").volume("v", &format!("{MERGES_BOTH_WAYS} commitPattern=*.conf,_state-?")).start();
     pod.sh("cd /v; printf 1 >new.conf; printf 1 >state-1; printf 1 >other; rm old.conf");
     wait_for(json!({"new.conf": "1", "state-1": "1", "saved.conf": "1"}), || config.data());
     let webhook = Webhook::start(&scene, Verdict::Allow);
@@ -77,7 +77,7 @@ fn matching_files_create_and_delete_keys_but_a_save_deletes_nothing() {
 fn links_pipes_folders_and_odd_names_are_not_content_and_block_nothing() {
     let scene = Scene::new();
     let config = scene.writable("c", &[("link", "1"), ("pipe", "1"), ("folder", "1"), ("file", "1")]);
-    let pod = scene.pod("p").volume("v", &format!("{BOTH_WAYS} commitPattern=*")).start();
+    let pod = scene.pod("p").volume("v", &format!("{MERGES_BOTH_WAYS} commitPattern=*")).start();
     pod.sh(r"cd /v; rm link pipe folder; ln -s /var/run/secrets/kubernetes.io/serviceaccount/token link; mkfifo pipe
         mkdir -p folder/deep; echo x >folder/inner; echo x >'a b'; echo x >$(printf '\377'); ln -s / root; printf 2 >file");
     config.wait_for("file", "2");
@@ -92,7 +92,7 @@ fn links_pipes_folders_and_odd_names_are_not_content_and_block_nothing() {
 fn a_busy_writer_is_coalesced_and_never_turned_back() {
     let scene = Scene::new();
     let config = scene.writable("c", &[("a", "0")]);
-    let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
+    let pod = scene.pod("p").volume("v", MERGES_BOTH_WAYS).start();
     let (webhook, started) = (Webhook::start(&scene, Verdict::Allow), Instant::now());
     let inode = pod.sh("stat -c %i /v/a");
     pod.sh(r#"for n in $(seq 600); do read last </v/a || true; [ "$last" = $((n - 1)) ]; printf $n >/v/a; usleep 5000; done"#);
@@ -107,7 +107,7 @@ fn a_busy_writer_is_coalesced_and_never_turned_back() {
 fn edits_wait_while_the_api_server_fails_or_throttles() {
     let scene = Scene::new();
     let config = scene.writable("c", &[("a", "0")]);
-    let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
+    let pod = scene.pod("p").volume("v", MERGES_BOTH_WAYS).start();
     let webhook = Webhook::start(&scene, Verdict::Allow);
     for code in [429, 500] {
         webhook.decide(Verdict::Deny(code));

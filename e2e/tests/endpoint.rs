@@ -141,7 +141,7 @@ fn slow_clients_are_cut_off() {
     let mut silent = TcpStream::connect((&caller.address[..], caller.port)).unwrap();
     let reply = caller.curl(&["-H", "Content-Length: 100", "-d", "{"], "/update-config", "").unwrap();
     assert!(reply.contains("\"status\":408"), "{reply}");
-    silent.set_read_timeout(Some(std::time::Duration::from_secs(100))).unwrap();
+    silent.set_read_timeout(Some(PATIENCE)).unwrap();
     assert_eq!(silent.read(&mut [0]).unwrap(), 0);
 }
 

@@ -104,7 +104,7 @@ fn a_pod_calls_the_endpoint_and_a_deployment_comes_up_with_the_new_value_after_e
 fn a_new_labelled_config_map_makes_the_next_pod_run_with_its_sidecar_as_previewed() {
     let scene = Scene::new();
     let _configs = apply(&scene, "sidecar-config.yaml");
-    crate::injector::wait_until_loaded(&ConfigMap::existing("csi-cm", "sidecars").get("shipper"));
+    injector::wait_until_loaded(&ConfigMap::existing("csi-cm", "sidecars").get("shipper"));
     let _pod = apply(&scene, "sidecar-pod.yaml");
     let pod = Pod::existing(&scene.namespace, "orders");
     pod.wait_for_log(&["shipping to logs.example"]);

@@ -4,36 +4,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
+use crate::kit::injector::{admitted, images, sidecar, wait_until_loaded};
 use crate::kit::*;
-
-/// What a pod with this request becomes, and kubectl's warnings, without making it.
-pub fn admitted(scene: &Scene, request: &str) -> Result<(Value, String), String> {
-    let annotation = format!("--annotations=injector.tumblr.com/request={request}");
-    let arguments =
-        ["-n", &scene.namespace, "run", "p", "--image=busybox:1", &annotation, "--dry-run=server", "-o", "json"];
-    let output = Command::new("kubectl").args(arguments).output().unwrap();
-    let said = String::from_utf8(output.stderr).unwrap();
-    serde_json::from_slice(&output.stdout).map(|pod| (pod, said.clone())).map_err(|_| said)
-}
-
-fn images(pod: &Value) -> Vec<String> {
-    pod["spec"]["containers"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .skip(1)
-        .map(|container| api::text(&container["image"]))
-        .collect()
-}
-
-pub fn wait_until_loaded(text: &str) {
-    let hash = hex::encode(<sha2::Sha256 as sha2::Digest>::digest(text));
-    controller::replicas("injector").iter().for_each(|replica| replica.wait_for_log(&["sidecar config", &hash]));
-}
-
-fn sidecar(name: &str, image: &str) -> String {
-    format!("name: {name}\ncontainers: [{{name: {image}, image: {image}}}]")
-}
 
 #[test]
 fn configs_are_hot_loaded_a_bad_one_keeps_its_last_good_version_and_a_deleted_one_is_gone() {
@@ -154,5 +126,13 @@ fn outside_the_cluster_it_takes_the_originals_variables_follows_a_folder_and_kee
         curl(&["--json", "", mutate]).unwrap_err().contains("400")
             && curl(&["-d", "{}", mutate]).unwrap_err().contains("415")
     );
+    let containers = |count| {
+        let pod = json!({"spec": {"containers": vec![json!({}); count]}});
+        curl(&["--json", &json!({"request": {"object": pod}}).to_string(), mutate])
+    };
+    assert!(
+        containers(256).unwrap().contains("\"allowed\":true") && containers(257).unwrap().contains("256 containers")
+    );
+    assert!(containers(26_000).unwrap_err().contains("413"));
     assert!(curl(&["--json", "[", mutate]).unwrap().contains("\"allowed\":false"));
 }

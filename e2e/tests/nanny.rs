@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use crate::kit::*;
 
-pub fn resources(workload: &Workload) -> Value {
+fn resources(workload: &Workload) -> Value {
     workload.object()["spec"]["template"]["spec"]["containers"][0]["resources"].take()
 }
 
 struct Nanny {
     port: u16,
-    _ended: Undo,
+    _process: Process,
 }
 
 impl Nanny {
@@ -22,17 +22,13 @@ impl Nanny {
         let addresses = format!("--address=127.0.0.1:{port} --healthcheck-address=127.0.0.1:{}", port + 1);
         let line =
             format!("nanny --deployment={name} --container=app --poll-period=300 --expose-metrics {addresses} {flags}");
-        let mut nanny = Command::new(CSI_CM)
-            .args(line.split(' '))
-            .env("MY_POD_NAMESPACE", namespace)
-            .stderr(std::process::Stdio::null())
-            .spawn()
-            .unwrap();
-        Self { port, _ended: Undo::with(move || drop(nanny.kill().and_then(|()| nanny.wait()))) }
+        let mut nanny = Command::new(CSI_CM);
+        nanny.args(line.split(' ')).env("MY_POD_NAMESPACE", namespace).stderr(std::process::Stdio::null());
+        Self { port, _process: Process::spawn(&mut nanny) }
     }
 
     fn get(&self, port: u16, path: &str) -> String {
-        retry(|| try_run(&["curl", "-sS", "--fail", "--noproxy", "*", &format!("http://127.0.0.1:{port}{path}")], ""))
+        retry(|| http_get(&format!("127.0.0.1:{port}"), path))
     }
 
     fn rounds(&self, outcome: &str) -> u32 {
@@ -103,4 +99,37 @@ fn a_delay_holds_a_resize_back_but_not_a_changed_config_and_a_bad_config_changes
     assert_eq!((resources(&workload), nanny.rounds("updated_resources")), (sized("100Mi"), 1));
     api::delete(&workload.path);
     nanny.wait_for_rounds("error_getting_resources");
+}
+
+#[test]
+fn the_manuals_config_beats_the_flags_and_a_delay_holds_growth_back() {
+    let (scene, folder) = (Scene::new(), tempfile::tempdir().unwrap());
+    std::fs::write(folder.path().join("NannyConfiguration"), manual::block("docs/nanny.md", 1)).unwrap();
+    let workload = scene.pod("w").workload("Deployment", 0, json!({}));
+    let flags = format!(
+        "--cpu=1 --extra-memory=1Gi --storage=1Gi --extra-storage=2Gi --config-dir={}",
+        folder.path().display()
+    );
+    let nanny = Nanny::start(&workload, 18004, &flags);
+    let sized = json!({"cpu": "41m", "memory": "304Mi", "ephemeral-storage": "3Gi"});
+    wait_for(json!({"limits": sized, "requests": sized}), || resources(&workload));
+    drop(nanny);
+
+    let nanny = Nanny::start(&workload, 18004, "--cpu=1 --scale-up-delay=1h");
+    nanny.wait_for_rounds("scale_up_down_delay");
+    assert_eq!(resources(&workload)["limits"], sized);
+}
+
+#[test]
+fn its_health_check_fails_while_a_round_hangs() {
+    let (scene, silent) = (Scene::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
+    let real = run(&["kubectl", "config", "view", "--raw"]);
+    std::fs::write(&kubeconfig, real.replace("127.0.0.1:6443", &silent.local_addr().unwrap().to_string())).unwrap();
+    let workload = Workload::existing("Deployment", &scene.namespace, "w");
+    let _nanny =
+        Nanny::start(&workload, 18006, &format!("--cpu=1 --use-metrics --kubeconfig={}", kubeconfig.path().display()));
+    wait_until("it fails", || {
+        http_get("127.0.0.1:18007", "/health-check").is_err_and(|error| error.contains("HTTP/1.1 5"))
+    });
 }

@@ -75,3 +75,25 @@ fn a_repeated_event_raises_a_count_and_a_flood_is_cut_off() {
     let counts: Vec<_> = pod.events("KeyRemoved").iter().map(|event| event["count"].as_u64().unwrap()).collect();
     assert!(matches!(counts[..], [10..25]), "{counts:?}");
 }
+
+#[test]
+fn the_health_port_refuses_a_huge_head_and_cuts_a_silent_client_off() {
+    use std::io::{Read, Write};
+    let (_scene, address) = (Scene::new(), driver::pod().address().unwrap());
+    let connect = || std::net::TcpStream::connect((&*address, 9808)).unwrap();
+    let (mut silent, mut talkative, mut reply) = (connect(), connect(), [0; 12]);
+    talkative.write_all(format!("{:x<32768}", "GET /healthz HTTP/1.1\r\nlong: ").as_bytes()).unwrap();
+    for client in [&silent, &talkative] {
+        client.set_read_timeout(Some(PATIENCE)).unwrap();
+    }
+    talkative.read_exact(&mut reply).unwrap();
+    assert_eq!((&reply, silent.read(&mut [0]).unwrap()), (b"HTTP/1.1 431", 0));
+}
+
+#[test]
+fn the_chart_takes_a_tag_that_is_a_number_and_a_config_that_is_yaml() {
+    let values = "image: {tag: 20261225}\ncex: {enabled: true, config: {cryptoconfigsets: []}}";
+    let render = "helm template csi-cm install/chart --kube-version 1.34.0 --values -";
+    let manifests = try_run(&render.split(' ').collect::<Vec<_>>(), values).unwrap();
+    assert!(manifests.contains("csi-cm:20261225") && manifests.contains(r#"\"cryptoconfigsets\": []"#));
+}

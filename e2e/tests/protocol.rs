@@ -8,7 +8,7 @@ use crate::kit::csi::proto::GetPluginInfoRequest;
 use crate::kit::csi::proto::identity_client::IdentityClient;
 use crate::kit::*;
 
-const COMMITS: &str = "configMap=c commitChangesOn=unmount conflictPolicy=override";
+const AT_UNMOUNT: &str = "configMap=c commitChangesOn=unmount conflictPolicy=override";
 
 #[test]
 fn each_socket_tells_its_name() {
@@ -27,7 +27,7 @@ fn each_socket_tells_its_name() {
 fn publish_and_unpublish_can_be_repeated_and_run_concurrently() {
     let scene = Scene::new();
     let (config, pod) = (scene.writable("c", &[("a", "1")]), csi::host(&scene));
-    let request = csi::request(&pod, "v", COMMITS);
+    let request = csi::request(&pod, "v", AT_UNMOUNT);
     let at_once = |call: &(dyn Fn(usize) + Sync)| {
         std::thread::scope(|scope| (0..8).for_each(|n| drop(scope.spawn(move || call(n)))))
     };
@@ -52,11 +52,11 @@ fn publish_and_unpublish_can_be_repeated_and_run_concurrently() {
 fn publishing_again_keeps_files_and_edits_even_without_config_map_or_grant() {
     let scene = Scene::new();
     let config = scene.writable("c", &[("a", "1"), ("b", "1")]);
-    let pod = scene.pod("p").volume("v", COMMITS).start();
+    let pod = scene.pod("p").volume("v", AT_UNMOUNT).start();
     pod.sh("printf ours >/v/a");
     config.revoke(&scene.namespace, "update", "configmaps/commit");
     config.delete();
-    csi::publish(&csi::request(&pod, "v", COMMITS)).unwrap();
+    csi::publish(&csi::request(&pod, "v", AT_UNMOUNT)).unwrap();
     assert_eq!(pod.sh("cat /v/a /v/b"), "ours1");
     assert_eq!(fs::read_to_string(pod.target("v").join("a")).unwrap(), "ours");
 }
@@ -67,7 +67,7 @@ fn a_failed_first_publish_leaves_nothing_behind() {
     scene.writable("c", &[("a", &"x".repeat(20_000))]);
     let pod = csi::host(&scene);
     for (attributes, code) in
-        [("configMap=missing", Code::NotFound), (&format!("{COMMITS} sizeLimit=16Ki"), Code::InvalidArgument)]
+        [("configMap=missing", Code::NotFound), (&format!("{AT_UNMOUNT} sizeLimit=16Ki"), Code::InvalidArgument)]
     {
         let request = csi::request(&pod, "v", attributes);
         assert_eq!(csi::publish(&request).unwrap_err().code(), code);

@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Command;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
+use crate::kit::webhook::serve_tls;
 use crate::kit::*;
 
 /// Notes each reload with the content that it finds, and ends with 7 on SIGUSR2.
@@ -14,23 +14,6 @@ const PROGRAM: &str =
     "trap 'echo $(cat config/*) >>told' HUP; trap 'exit 7' USR2; echo $$ >pid; while :; do sleep 0.05; done";
 
 struct Bench(tempfile::TempDir);
-
-struct Process(Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        if matches!(self.0.try_wait(), Ok(None)) {
-            self.signal(Signal::SIGTERM);
-            self.0.wait().unwrap();
-        }
-    }
-}
-
-impl Process {
-    fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.0.id().cast_signed()), signal).unwrap();
-    }
-}
 
 impl Bench {
     fn new() -> Self {
@@ -51,7 +34,7 @@ impl Bench {
 
     fn start(&self, command: &[&str]) -> Process {
         let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
-        Process(Command::new(command[0]).args(&command[1..]).current_dir(&self.0).stderr(log).spawn().unwrap())
+        Process::spawn(Command::new(command[0]).args(&command[1..]).current_dir(&self.0).stderr(log))
     }
 
     fn reload(&self, arguments: &[&str]) -> Process {
@@ -87,10 +70,10 @@ fn a_wrapped_program_gets_one_notice_per_good_change_and_its_signals_and_status_
     fs::remove_file(bench.path("config/a")).unwrap();
     bench.wait_until_told("second\nsecond-added\n-added\n");
     wrapper.signal(Signal::SIGUSR2);
-    assert_eq!(wrapper.0.wait().unwrap().code(), Some(7));
+    assert_eq!(wrapper.wait().code(), Some(7));
 
     let status = |program: &[&str]| {
-        bench.start(&[&[CSI_CM, "reload", "--watch", "config", "--"], program].concat()).0.wait().unwrap().code()
+        bench.start(&[&[CSI_CM, "reload", "--watch", "config", "--"], program].concat()).wait().code()
     };
     assert_eq!([status(&["sh", "-c", "kill -KILL $$"]), status(&["no-such-program"])], [Some(137), Some(127)]);
 }
@@ -138,4 +121,22 @@ fn a_missing_path_holds_up_no_other_and_a_check_that_hangs_is_ended_with_its_chi
     bench.wait_until_told("second\n");
     let child = fs::read_to_string(bench.path("child")).unwrap();
     wait_until("the check's child has ended", || fs::read_link(format!("/proc/{}/exe", child.trim())).is_err());
+}
+
+#[test]
+fn an_https_url_is_called_only_if_its_certificate_is_trusted() {
+    let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let stranger = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let (bench, listener) = (Bench::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("--url=https://{}/reload", listener.local_addr().unwrap());
+    let routes = axum::Router::new().route("/reload", axum::routing::post(|| async {}));
+    let server = serve_tls(listener, &certified, routes);
+    fs::write(bench.path("trusted"), stranger.cert.pem()).unwrap();
+    let _reload = bench.start(&["env", "SSL_CERT_FILE=trusted", CSI_CM, "reload", "--watch=config", &url]);
+    bench.wait_for_log("loaded", 1);
+    bench.write("a", "second");
+    bench.wait_for_log("invalid peer certificate", 1);
+    fs::write(bench.path("trusted"), certified.cert.pem()).unwrap();
+    bench.wait_for_log("told the program", 1);
+    server.abort();
 }

@@ -4,29 +4,8 @@
 
 use serde_json::{Value, json};
 
+use crate::kit::rollouts::{asks, assert_rolled_once, from_environment};
 use crate::kit::*;
-
-pub fn asks(value: &str) -> Value {
-    json!({"csi-cm/rollout": value})
-}
-
-pub fn from_environment(scene: &Scene, name: &str, config_maps: &[&str]) -> PodSpec {
-    scene
-        .pod(name)
-        .container("envFrom", config_maps.iter().map(|name| json!({"configMapRef": {"name": name}})).collect())
-}
-
-#[track_caller]
-pub fn assert_rolled_once(workload: &Workload, changes: &str) {
-    let changes = changes.replace("NS", &workload.namespace);
-    assert_eq!(
-        workload.wait_for_event("RolloutStarted", &[]),
-        format!("Rolling, because ConfigMap {changes} changed"),
-        "{}",
-        workload.name
-    );
-    workload.wait_for_rollouts(1);
-}
 
 #[test]
 fn every_kind_of_use_and_of_workload_rolls_for_its_own_keys_alone() {
@@ -202,4 +181,18 @@ fn the_controllers_account_can_change_only_its_annotations_on_a_workload() {
             );
         }
     }
+}
+
+#[test]
+fn an_undo_cannot_bring_earlier_config_back_and_is_followed_by_one_rollout() {
+    let scene = Scene::new();
+    let config = scene.config_map("c", &[("a", "1")]);
+    let workload = from_environment(&scene, "w", &["c"]).workload("Deployment", 0, asks("true")).minded();
+    let hash = || workload.object()["spec"]["template"]["metadata"]["annotations"]["csi-cm/config-hash"].take();
+    config.set("a", "2");
+    workload.wait_for_rollouts(1);
+    let rolled = hash();
+    run(&["kubectl", "-n", &scene.namespace, "rollout", "undo", "deployment/w"]);
+    wait_for(json!("4"), || workload.object()["metadata"]["annotations"]["deployment.kubernetes.io/revision"].take());
+    assert_eq!(hash(), rolled);
 }

@@ -4,11 +4,6 @@ use serde_json::json;
 
 use crate::kit::*;
 
-/// Each copy is a filesystem of its own.
-pub fn copy(pod: &Pod, volume: &str) -> String {
-    pod.sh(&format!("stat -c %d /{volume}"))
-}
-
 #[test]
 fn equal_read_only_volumes_share_a_copy_that_outlives_its_first_pod_and_goes_with_its_last() {
     let scene = Scene::new();
@@ -21,12 +16,13 @@ fn equal_read_only_volumes_share_a_copy_that_outlives_its_first_pod_and_goes_wit
     let (first, second) = (start("first"), start("second"));
     config.set("a", "2");
     let third = start("third");
-    let shared = |a, b| ["v", "mode", "snapshot", "writable"].map(|volume| copy(a, volume) == copy(b, volume));
+    let shared =
+        |a: &Pod, b: &Pod| ["v", "mode", "snapshot", "writable"].map(|volume| a.copy(volume) == b.copy(volume));
     assert_eq!(
         [shared(&first, &second), shared(&first, &third)],
         [[true, true, true, false], [true, true, false, false]]
     );
-    assert_ne!(copy(&first, "v"), copy(&first, "mode"));
+    assert_ne!(first.copy("v"), first.copy("mode"));
     assert_eq!([second.read("/snapshot/a"), third.read("/snapshot/a"), third.read("/v/a")], ["1", "2", "2"]);
 
     first.delete();
@@ -54,7 +50,7 @@ fn a_revoked_account_gets_no_more_through_a_copy() {
     csi_cm(&format!("share c -n {} --with {}", config.namespace, other.namespace), "").unwrap();
     let revoked = ["a", "b"].map(|name| scene.pod(name).read_only("v", &follows).start());
     let granted = other.pod("granted").read_only("v", &follows).start();
-    assert_eq!(copy(&revoked[0], "v"), copy(&revoked[1], "v"));
+    assert_eq!(revoked[0].copy("v"), revoked[1].copy("v"));
 
     config.revoke(&scene.namespace, "get", "configmaps");
     let late = scene.pod("late").read_only("v", &follows).create();
@@ -76,7 +72,7 @@ fn a_sub_path_mount_of_a_shared_copy_follows_its_key_out_and_back() {
     let mount = json!({"name": "v", "mountPath": "/file", "subPath": "a"});
     let [first, second] = ["first", "second"]
         .map(|name| scene.pod(name).read_only("v", &format!("configMap=c {FOLLOW}")).mount(mount.clone()).start());
-    assert_eq!(copy(&first, "v"), copy(&second, "v"));
+    assert_eq!(first.copy("v"), second.copy("v"));
     first.delete();
     config.remove("a");
     wait_for(0, || second.names("/v").len());

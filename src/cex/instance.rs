@@ -20,7 +20,7 @@ use super::service::Service;
 use super::{DEVICE_PLUGINS, RESOURCE_PREFIX};
 use crate::content::Digest;
 use crate::content::pace::Backoff;
-use crate::content::text::with_causes;
+use crate::content::text::{LastFailure, with_causes};
 use crate::socket::listen;
 
 /// The kubelet dials back within 10 s.
@@ -31,17 +31,16 @@ const LONGEST_SOCKET_PATH: usize = 107;
 pub async fn run(set: String, plugin: Arc<Plugin>, offer: watch::Receiver<Offer>) {
     // Pods that reach the node while a resource is unregistered fail for good, so the pauses stay short.
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
-    let mut last_cause = String::new();
+    let mut last_failure = LastFailure::default();
     loop {
         let started = Instant::now();
         let Err(cause) = serve_once(&set, &plugin, &offer).await;
         if started.elapsed() > REGISTRATION_TIMEOUT {
             backoff.reset();
-            last_cause.clear();
+            last_failure.news(None);
         }
-        if cause != last_cause {
+        if let Some(cause) = last_failure.news(Some(cause)) {
             tracing::warn!(set, cause, "not registered with the kubelet; trying again");
-            last_cause = cause;
         }
         sleep(backoff.next_delay()).await;
     }

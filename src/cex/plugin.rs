@@ -19,7 +19,7 @@ use super::offer::Offer;
 use super::settings::Settings;
 use super::{instance, read_text, shadow};
 use crate::cluster::NodePods;
-use crate::content::text::quoted;
+use crate::content::text::{LastFailure, quoted};
 use crate::reload::{Files, Receiver};
 use crate::shared::{Task, blocking, lock};
 use crate::telemetry::Condition;
@@ -183,13 +183,11 @@ impl Plugin {
     }
 
     async fn keep_cleaning(self: &Arc<Self>) -> Infallible {
-        let mut last_failure = None;
+        let mut last_failure = LastFailure::default();
         loop {
-            let failure = self.clean_up().await.err();
-            if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
+            if let Some(cause) = last_failure.news(self.clean_up().await.err()) {
                 tracing::warn!(cause, "nothing is cleaned up, because it is not known which devices are held");
             }
-            last_failure = failure;
             sleep(self.settings.cleanup_interval).await;
         }
     }

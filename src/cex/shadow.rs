@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use super::device::{Apqn, DeviceId, mask};
 use super::settings::Paths;
 use super::{at, names_in};
+use crate::shared::unless_missing;
 
 const PREFIX: &str = "sysfs-";
 const LIVE_LINK: &str = "tmp_bus";
@@ -152,8 +153,4 @@ fn create_folder(path: &Path) -> io::Result<()> {
     }
     path.parent().map_or(Ok(()), create_folder)?;
     fs::create_dir(path).and_then(|()| fs::set_permissions(path, PermissionsExt::from_mode(0o755))).map_err(at(path))
-}
-
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

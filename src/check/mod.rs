@@ -90,7 +90,7 @@ impl Report {
         let namespace = text(&metadata["namespace"]).unwrap_or(&self.namespace).to_owned();
         for volume in items(&spec["volumes"]) {
             let Some(driver) = text(&volume["csi"]["driver"]) else { continue };
-            let found = match Dialect::ALL.into_iter().find(|dialect| dialect.driver_name() == driver) {
+            let found = match Dialect::named(driver) {
                 Some(dialect) => self
                     .check_volume(dialect, &namespace, spec, volume)
                     .unwrap_or_else(|error| vec![(Severity::Error, error)]),

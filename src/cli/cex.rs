@@ -7,6 +7,8 @@ use clap::{Args, Subcommand};
 use super::daemon::{Logging, serve_until_stopped};
 use super::{Failure, KubeletRoot, input, output};
 use crate::cex::{self, Config, Plugin, Settings};
+use crate::https::serve_plainly;
+use crate::socket::Address;
 use crate::telemetry::Health;
 
 #[derive(Args)]
@@ -57,7 +59,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         let measured = plugin.clone();
         tokio::select! {
             never = plugin.run(configured) => match never {},
-            served = health.with_metrics(move || measured.metrics()).serve(port) => served.map_err(|error| error.to_string()),
+            served = serve_plainly(Address::any(port), health.with_metrics(move || measured.metrics()).routes()) => served.map_err(|error| error.to_string()),
         }
     })
 }

@@ -11,7 +11,8 @@ use super::daemon::{Logging, connect, serve_then_drain};
 use super::{Failure, duration, lifetime};
 use crate::cluster::Access;
 use crate::controller::{CallerRate, Endpoint, Pacing, Rollouts};
-use crate::https::{Certificates, Server, Supply};
+use crate::https::{Certificates, Server, Supply, serve_plainly};
+use crate::socket::Address;
 use crate::telemetry::Health;
 
 const NAME: &str = "csi-cm-controller";
@@ -75,7 +76,7 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
         Endpoint::new(cluster.clone(), CallerRate { burst: arguments.caller_burst, per_second: arguments.caller_rate });
     let supply = match arguments.tls_cert_file.zip(arguments.tls_key_file) {
         Some((certificate, key)) => Supply::Files { certificate, key, authority: arguments.tls_ca_file },
-        None => Supply::Own { secret: NAME.into(), service: NAME.into(), lifetime: arguments.certificate_lifetime },
+        None => Supply::Own { name: NAME.into(), lifetime: arguments.certificate_lifetime },
     };
 
     let (mut health, measured) = (Health::default(), (rollouts.clone(), endpoint.clone()));
@@ -91,8 +92,8 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
     let served = tokio::select! {
         () = rollouts.run() => Ok(()),
         () = certificates.maintain(&supply, &cluster, publish, certified) => Ok(()),
-        served = server.serve(arguments.https_port, Some(certificates.clone()), endpoint.routes()) => served,
-        served = health.serve(arguments.http_port) => served,
+        served = server.serve(Address::any(arguments.https_port), Some(certificates.clone()), endpoint.routes()) => served,
+        served = serve_plainly(Address::any(arguments.http_port), health.routes()) => served,
     };
     served.map_err(|error| error.to_string())
 }

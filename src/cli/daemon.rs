@@ -14,7 +14,6 @@ use crate::budget::Budget;
 use crate::cluster::{Access, Authorization, Cluster};
 use crate::telemetry::start_logging;
 
-const CONFIG_MAPS_IN_MEMORY: u64 = 64 << 20;
 const WORKER_THREADS: usize = 2;
 const BLOCKING_THREADS: usize = 32;
 /// Lets a file that is being written in place be completed.
@@ -53,7 +52,7 @@ pub fn runtime(threads: usize) -> Result<Runtime, Failure> {
 
 /// For the roles other than the driver.
 pub async fn connect(access: Access) -> Result<Arc<Cluster>, Failure> {
-    let cluster = Cluster::new(access, "", Authorization::Rbac, Budget::new(CONFIG_MAPS_IN_MEMORY)).await;
+    let cluster = Cluster::new(access, "", Authorization::Rbac, Budget::fixed()).await;
     cluster.map(Arc::new).map_err(|error| error.to_string())
 }
 

@@ -14,10 +14,10 @@ use super::{Failure, input, lifetime, namespace, object_name};
 use crate::cluster::Access;
 use crate::content::document::{LARGEST_MANIFEST, parse_manifests};
 use crate::content::{Choice, Origin, Selector};
-use crate::https::{Certificates, Server, Supply};
+use crate::https::{Certificates, Server, Supply, serve_plainly};
 use crate::injector::{Injector, Preview, Sources};
 use crate::socket::Address;
-use crate::telemetry::{Health, serve_plainly};
+use crate::telemetry::Health;
 
 const LABELS: &str = "app=k8s-sidecar-injector";
 const PREFIX: &str = "injector.tumblr.com";
@@ -144,7 +144,7 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
     let (key, lifetime) = (PathBuf::from(&arguments.tls_key_file), arguments.certificate_lifetime);
     let usual = ["/var/lib/secrets/cert.crt", "/var/lib/secrets/cert.pem"];
     let supply = match (arguments.tls_cert_file.as_deref(), arguments.service.clone()) {
-        (None, Some(name)) => Some(Supply::Own { secret: name.clone(), service: name, lifetime }),
+        (None, Some(name)) => Some(Supply::Own { name, lifetime }),
         (named, _) if named == Some("") || arguments.tls_key_file.is_empty() => None,
         (named, _) => {
             let certificate = named.map(Into::into).or_else(|| existing(usual)).unwrap_or_else(|| usual[0].into());
@@ -166,8 +166,8 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
     let served = tokio::select! {
         () = injector.keep_current(&cluster, Sources { folder, config_maps }, loaded) => Ok(()),
         Some(()) = certify => Ok(()),
-        served = server.serve(arguments.tls_port, certificates.clone(), injector.webhook_routes()) => served,
-        served = serve_plainly(&lifecycle, injector.lifecycle_routes(health)) => served,
+        served = server.serve(Address::any(arguments.tls_port), certificates.clone(), injector.webhook_routes()) => served,
+        served = serve_plainly(lifecycle, injector.lifecycle_routes(health)) => served,
     };
     served.map_err(|error| error.to_string())
 }

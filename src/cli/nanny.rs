@@ -13,9 +13,10 @@ use super::go_flags::{GoLogging, boolean};
 use super::{Failure, duration, object_name};
 use crate::cluster::{Access, Census, Counted};
 use crate::content::Quantity;
+use crate::https::serve_plainly;
 use crate::nanny::{Estimator, Formula, Formulas, Nanny, Settings};
 use crate::socket::Address;
-use crate::telemetry::{Health, serve_plainly};
+use crate::telemetry::Health;
 
 /// addon-resizer's word for a flag that is not set.
 const UNSET: &str = "MISSING";
@@ -50,7 +51,7 @@ pub struct Arguments {
     /// As --extra-cpu
     #[arg(long, default_value = "0", value_name = "QUANTITY")]
     extra_memory: Quantity,
-    /// As --cpu
+    /// As --cpu, for ephemeral-storage
     #[arg(long, value_parser = base, default_value = UNSET, value_name = "QUANTITY")]
     storage: Base,
     /// As --extra-cpu
@@ -190,8 +191,8 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     let metrics = Health::default().with_metrics(move || measured.metrics()).routes();
     let served = tokio::select! {
         () = nanny.run() => Ok(()),
-        served = serve_plainly(&arguments.healthcheck_address, Router::new().route("/health-check", get(check))) => served,
-        served = serve_plainly(&arguments.address, metrics), if arguments.expose_metrics => served,
+        served = serve_plainly(arguments.healthcheck_address, Router::new().route("/health-check", get(check))) => served,
+        served = serve_plainly(arguments.address, metrics), if arguments.expose_metrics => served,
     };
     served.map_err(|error| error.to_string())
 }

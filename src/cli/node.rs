@@ -16,6 +16,8 @@ use super::{Failure, KubeletRoot, size};
 use crate::budget::Budget;
 use crate::cluster::{Access, Authorization, Cluster};
 use crate::csi::Driver;
+use crate::https::serve_plainly;
+use crate::socket::Address;
 use crate::telemetry::Health;
 use crate::volume::{Bounds, Settings, Volumes, state_folder};
 
@@ -120,8 +122,8 @@ async fn serve(arguments: Arguments, followers: Handle) -> Result<(), Failure> {
     }));
     tokio::select! {
         served = serving => served.map(drop).map_err(|error| error.to_string()),
-        served = super::status::serve(root, volumes.clone()) => served.map_err(|error| error.to_string()),
-        served = health.with_metrics(move || measured.metrics()).serve(port) => served.map_err(|error| error.to_string()),
+        served = volumes.serve_status() => served.map_err(|error| error.to_string()),
+        served = serve_plainly(Address::any(port), health.with_metrics(move || measured.metrics()).routes()) => served.map_err(|error| error.to_string()),
     }
 }
 

@@ -9,7 +9,7 @@ use kube::api::PostParams;
 use super::ApiError;
 use super::coalesce::Coalesced;
 use super::error::timed;
-use crate::content::{Origin, PodRef};
+use crate::content::{Origin, PodRef, Share};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Authorization {
@@ -65,7 +65,7 @@ impl Review {
     }
 
     async fn ask(&self) -> Result<Rights, ApiError> {
-        let read = if self.question.config_map.name().is_some() { "get" } else { "list" };
+        let read = Share::read_verb(self.question.config_map.name());
         let may_read =
             async { Ok::<_, ApiError>(!self.question.crosses_namespaces() || self.allowed(read, None).await?) };
         let may_commit = async {
@@ -105,4 +105,24 @@ impl Review {
             timed(self.api.create(&PostParams::default(), &SubjectAccessReview { spec, ..Default::default() })).await?;
         Ok(review.status.is_some_and(|status| status.allowed))
     }
+}
+
+/// Names the exact rights to grant.
+pub fn missing_grant(pod: &PodRef, source: &Origin, rights: Rights, commits: bool) -> String {
+    let share = Share::of(source, &pod.namespace, &pod.account, commits);
+    let (read, commit) =
+        (format!("\"{}\" on configmaps", Share::read_verb(source.name())), "\"update\" on configmaps/commit");
+    let (denied, right) = match (rights, commits) {
+        (Rights::Nothing, false) => ("read", read),
+        (Rights::Nothing, true) => ("read", format!("{read} and {commit}")),
+        _ => ("commit to", commit.into()),
+    };
+    format!(
+        "service account {} may not {denied} {}; grant it {right}{} with a Role and RoleBinding in namespace {}, as `{}` does",
+        share.grantee(),
+        share.subject(),
+        source.name().map(|name| format!(" for the name \"{name}\"")).unwrap_or_default(),
+        source.namespace,
+        share.command()
+    )
 }

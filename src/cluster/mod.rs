@@ -18,7 +18,7 @@ mod workloads;
 
 use std::sync::Arc;
 
-pub use access::{Authorization, Review, Rights};
+pub use access::{Authorization, Review, Rights, missing_grant};
 pub use catalog::{Catalog, Name};
 pub use census::{Census, Counted};
 pub use client::Access;

@@ -175,11 +175,12 @@ impl Source {
     }
 
     pub fn unaffordable(&self) -> ApiError {
+        let used_up = lock(&self.charge).used_up();
         match self.origin.choice {
-            Choice::Name(_) => ApiError::unanswered(budget::USED_UP).retry_in(UNAFFORDABLE_PAUSE),
+            Choice::Name(_) => ApiError::unanswered(used_up).retry_in(UNAFFORDABLE_PAUSE),
             // Listing them again costs far more.
             Choice::Selector(_) => {
-                let cause = format!("the selector matches more than 32 MiB, so narrow it; or {}", budget::USED_UP);
+                let cause = format!("the selector matches more than 32 MiB, so narrow it; or {used_up}");
                 ApiError::unanswered(cause).retry_in(6 * UNAFFORDABLE_PAUSE)
             }
         }
@@ -187,10 +188,8 @@ impl Source {
 
     /// Failing ends the watch, which frees its buffers, and the ConfigMap is read again later.
     fn check_affordable(&self) -> Result<(), ApiError> {
-        match self.latest.borrow().observed {
-            Observed::Unaffordable => Err(self.unaffordable()),
-            _ => Ok(()),
-        }
+        let is_affordable = !matches!(self.latest.borrow().observed, Observed::Unaffordable);
+        if is_affordable { Ok(()) } else { Err(self.unaffordable()) }
     }
 
     /// Returns the object's version.

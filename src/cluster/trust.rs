@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::error::timed;
 use super::{ApiError, Cluster};
+use crate::content::document::items;
 
 pub const CA_CONFIG_MAP: &str = "csi-cm-ca";
 const SECRET_KEY: &str = "certificates.json";
@@ -46,11 +47,7 @@ impl Cluster {
         let (api, bundle) =
             (Api::<DynamicObject>::all_with(self.client.clone(), &ApiResource::from_gvk(&kind)), BASE64.encode(bundle));
         let found = timed(api.get(configuration)).await?;
-        let outdated = found.data["webhooks"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|webhook| webhook["clientConfig"]["caBundle"] != *bundle);
+        let outdated = items(&found.data["webhooks"]).filter(|webhook| webhook["clientConfig"]["caBundle"] != *bundle);
         let webhooks: Vec<_> =
             outdated.map(|webhook| json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle}})).collect();
         if webhooks.is_empty() {

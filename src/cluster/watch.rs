@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use super::ApiError;
 use super::error::timed;
 use crate::content::pace::Backoff;
+use crate::content::text::LastFailure;
 use crate::shared::lock;
 use crate::telemetry::METRICS;
 
@@ -70,9 +71,9 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Scope<K> {
 
     pub async fn keep_watching(&self, observer: &impl Observer<K>, mut since: Instant) {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
-        let mut last_failure = String::new();
+        let mut last_failure = LastFailure::default();
         loop {
-            let turn = if last_failure.is_empty() { None } else { Some(RELISTS.acquire().await) };
+            let turn = if last_failure.stands() { Some(RELISTS.acquire().await) } else { None };
             let listed = observer.relist(since).await;
             drop(turn);
             let error = match listed {
@@ -81,15 +82,14 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Scope<K> {
                     let error = self.watch_until_it_fails(observer, version).await;
                     if started.elapsed() > Duration::from_secs(10) {
                         backoff.reset();
-                        last_failure.clear();
+                        last_failure.news(None);
                     }
                     error
                 }
                 Err(error) => error,
             };
-            if error.to_string() != last_failure {
+            if last_failure.news(Some(error.to_string())).is_some() {
                 tracing::warn!(of = %observer, %error, "the watch failed; listing again");
-                last_failure = error.to_string();
             }
             since = Instant::now();
             tokio::time::sleep(backoff.next_delay() + error.retry_after).await;

@@ -4,6 +4,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 pub const LARGEST_MANIFEST: u64 = 16 << 20;
+pub const DEEPEST: usize = 64;
+/// The YAML parser has a lower limit of its own.
+const MOST_JSON_VALUES: usize = 1_000_000;
 
 /// The text, without a byte order mark. Windows PowerShell's `>` writes UTF-16.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
@@ -40,6 +43,9 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 
 /// Any number of documents. Several JSON objects in a row are a stream to kubectl, and an error to YAML.
 fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
+    if text.trim_start().starts_with(['{', '[']) && count_values(text.as_bytes()) > MOST_JSON_VALUES {
+        return Err(format!("it has more than {MOST_JSON_VALUES} values; split it"));
+    }
     let json: Result<_, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     json.or_else(|_| serde_saphyr::from_str_multiple_with_options::<T, Vec<_>>(text, options()).map_err(describe))
 }
@@ -51,7 +57,15 @@ fn options() -> serde_saphyr::Options {
 
 fn describe(error: serde_saphyr::Error) -> String {
     let words = error.render_with_formatter(&serde_saphyr::UserMessageFormatter).replace(char::is_control, " ");
-    words[..words.floor_char_boundary(400)].into()
+    // The parser names a limit as its source code does.
+    match words.split_once("limits breached: ").and_then(|(_, breach)| breach.split_once('}')) {
+        Some((limit, place)) if limit.starts_with("Depth") => {
+            format!("it nests more than {DEEPEST} levels deep{place}; flatten it")
+        }
+        Some((limit, _)) if limit.starts_with("Documents") => "it has too many documents; split it".into(),
+        Some((_, place)) => format!("with its aliases expanded, it grows too large{place}; shorten it"),
+        None => words[..words.floor_char_boundary(400)].into(),
+    }
 }
 
 /// As kubectl would read them.
@@ -70,4 +84,61 @@ pub fn parse_manifests(bytes: &[u8]) -> Result<Vec<Json>, String> {
 /// What is no list has none.
 pub fn items(list: &Json) -> impl Iterator<Item = &Json> {
     list.as_array().into_iter().flatten()
+}
+
+/// About how many values JSON has: its commas and openings outside strings. Each small value takes far more memory
+/// than its text, so this is held against a limit before parsing.
+pub fn count_values(json: &[u8]) -> usize {
+    outside_strings(json).filter(|(_, byte)| b",[{".contains(byte)).count()
+}
+
+/// Where JSON first nests too deeply.
+pub fn too_deep_at(json: &[u8]) -> Option<usize> {
+    let mut depth = 0_usize;
+    outside_strings(json).find_map(|(offset, byte)| {
+        depth = (depth + usize::from(b"[{".contains(&byte))).saturating_sub(b"]}".contains(&byte).into());
+        (depth > DEEPEST).then_some(offset)
+    })
+}
+
+fn outside_strings(json: &[u8]) -> impl Iterator<Item = (usize, u8)> {
+    let (mut in_string, mut escaped) = (false, false);
+    json.iter().copied().enumerate().filter(move |&(_, byte)| {
+        in_string ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        !in_string
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::content::testing::seeded;
+
+    #[test]
+    fn what_is_too_deep_or_expands_too_far_is_refused_by_name() {
+        let nested = |depth: usize| "[".repeat(depth) + &"]".repeat(depth);
+        let laughs: String = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
+        for (text, words) in
+            [(nested(200), "nest"), (format!("a: {}", nested(65)), "nest"), (format!("a0: &a0 lol\n{laughs}"), "alias")]
+        {
+            for error in [parse::<Json>(&text).err(), parse_manifests(text.as_bytes()).err()] {
+                assert!(error.as_ref().is_some_and(|error| error.contains(words)), "{error:?}");
+            }
+        }
+        let many = format!("[{}0]", "0,".repeat(MOST_JSON_VALUES));
+        assert!(parse_manifests(many.as_bytes()).is_err_and(|error| error.contains("1000000 values")));
+        assert_eq!([64, 65].map(|depth| too_deep_at(nested(depth).as_bytes())), [None, Some(64)]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+        #[test]
+        fn what_a_value_holds_is_not_counted(text in r#"[\\",\[{a]{0,20}"#) {
+            prop_assert_eq!(count_values(json!([text, text]).to_string().as_bytes()), 2);
+        }
+    }
 }

@@ -127,9 +127,25 @@ fn merge_lines(base: &Lines, ours: &Lines, theirs: &Lines) -> Option<String> {
 fn overlap(first: &Hunk, second: &Hunk) -> bool {
     let touching = first.replaced.end == second.replaced.start;
     // Both sides may have added the same lines where they meet, and those must not be doubled.
-    let repeats_lines =
-        || (1..=first.lines.len().min(second.lines.len())).any(|count| first.lines.ends_with(&second.lines[..count]));
-    first.replaced.end > second.replaced.start || first.replaced == second.replaced || (touching && repeats_lines())
+    first.replaced.end > second.replaced.start
+        || first.replaced == second.replaced
+        || (touching && ends_as_begins(first.lines, second.lines))
+}
+
+/// Whether `first` ends with some beginning of `second`. Knuth, Morris and Pratt's way keeps the time linear.
+fn ends_as_begins(first: &[&str], second: &[&str]) -> bool {
+    // For each beginning of `second`, the longest shorter one that it ends with.
+    let mut fallback = vec![0; second.len()];
+    let extend = |mut matched: usize, line, fallback: &[usize]| {
+        while matched > 0 && second.get(matched) != Some(line) {
+            matched = fallback[matched - 1];
+        }
+        matched + usize::from(second.get(matched) == Some(line))
+    };
+    for at in 1..second.len() {
+        fallback[at] = extend(fallback[at - 1], &second[at], &fallback);
+    }
+    first.iter().fold(0, |matched, line| extend(matched, line, &fallback)) > 0
 }
 
 fn is_json(text: &str) -> bool {
@@ -152,6 +168,23 @@ mod tests {
         let result = merge(&value(base), &value(ours), &value(theirs));
         assert_eq!(result, merge(&value(base), &value(theirs), &value(ours)), "the sides are alike");
         result.map(|merged| merged.text().unwrap().to_owned())
+    }
+
+    #[test]
+    fn the_longest_runs_of_one_line_merge() {
+        let (base, run) = (value("a\nb\n"), "x\n".repeat(199_000));
+        let merged = merge(&base, &value(&format!("{run}y\nb\n")), &value(&format!("a\n{run}")));
+        assert_eq!(merged, Some(value(&format!("{run}y\n{run}"))));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2048))]
+        #[test]
+        fn a_shared_seam_is_found_as_by_trying_every_length(first in "[ab]{0,8}", second in "[ab]{0,8}") {
+            let expected = (1..=second.len()).any(|count| first.ends_with(&second[..count]));
+            let [first, second] = [&first, &second].map(|text| text.matches(|_| true).collect::<Vec<_>>());
+            prop_assert_eq!(ends_as_begins(&first, &second), expected);
+        }
     }
 
     #[test]

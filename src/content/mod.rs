@@ -1,4 +1,4 @@
-//! Pure values and rules. Nothing here touches a client, a runtime, a clock or a file.
+//! Pure values and rules. Nothing here touches a client, a runtime or a file, and only a diff's deadline a clock.
 
 mod commit;
 pub mod document;
@@ -17,7 +17,7 @@ pub mod text;
 mod value;
 
 pub use commit::{Commit, Receipt, Receipts};
-pub use names::{Choice, Key, Origin, PodRef, is_namespace, is_object_name, is_partial_mount};
+pub use names::{Choice, Key, Origin, PodRef, is_label_value, is_namespace, is_object_name, is_partial_mount};
 pub use quantity::Quantity;
 pub use selector::Selector;
 pub use share::Share;

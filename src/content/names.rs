@@ -105,6 +105,12 @@ impl fmt::Display for PodRef {
     }
 }
 
+/// It may be empty.
+pub fn is_label_value(text: &str) -> bool {
+    let mark = |c: char| "-_.".contains(c);
+    text.len() <= 63 && text.chars().all(|c| c.is_ascii_alphanumeric() || mark(c)) && text.trim_matches(mark) == text
+}
+
 pub fn is_namespace(name: &str) -> bool {
     name.len() <= 63 && is_dns_word(name)
 }

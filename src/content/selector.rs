@@ -5,8 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::is_object_name;
 use super::text::quoted;
+use super::{is_label_value, is_object_name};
 
 /// Two that ask the same in other words are equal, so that they share a watch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -73,15 +73,12 @@ impl Requirement {
         let (label, values) = (label.trim(), values.into_iter().map(|value| value.trim().to_owned()));
         let values: BTreeSet<_> = values.collect();
         let (prefix, name) = label.split_once('/').unwrap_or(("a", label));
-        let valid =
-            is_object_name(prefix) && !name.is_empty() && is_word(name) && values.iter().all(|value| is_word(value));
+        let valid = is_object_name(prefix)
+            && !name.is_empty()
+            && is_label_value(name)
+            && values.iter().all(|value| is_label_value(value));
         valid.then(|| Self { label: label.into(), negated, values })
     }
-}
-
-fn is_word(text: &str) -> bool {
-    let mark = |c: char| "-_.".contains(c);
-    text.len() <= 63 && text.chars().all(|c| c.is_ascii_alphanumeric() || mark(c)) && text.trim_matches(mark) == text
 }
 
 impl fmt::Display for Selector {

@@ -34,13 +34,14 @@ impl Share {
         self.account.iter().fold(self.namespace.clone(), |namespace, account| format!("{namespace}/{account}"))
     }
 
-    pub fn read_verb(&self) -> &'static str {
-        if self.config_map.is_some() { "get" } else { "list" }
+    pub fn read_verb(config_map: Option<&str>) -> &'static str {
+        if config_map.is_some() { "get" } else { "list" }
     }
 
     /// Each verb and resource that must be granted. Reading in one's own namespace needs none.
     pub fn rights(&self) -> Vec<(&'static str, &'static str)> {
-        let read = (self.namespace != self.owner).then_some((self.read_verb(), "configmaps"));
+        let read =
+            (self.namespace != self.owner).then_some((Self::read_verb(self.config_map.as_deref()), "configmaps"));
         read.into_iter().chain(self.write.then_some(("update", "configmaps/commit"))).collect()
     }
 

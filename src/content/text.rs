@@ -1,7 +1,9 @@
-//! Puts users' text into messages.
+//! Puts users' text and the causes of failures into messages.
 
 const LONGEST_QUOTE: usize = 253;
 const LONGEST_LIST: usize = 5;
+/// The close comparison is quadratic, and a ConfigMap may have thousands of long keys.
+const COMPARED_CLOSELY: usize = 64;
 
 /// Quotes, escapes and shortens, so that the text can neither forge a log line nor flood one.
 pub fn quoted(text: &str) -> String {
@@ -26,6 +28,15 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         let candidate = candidate.to_lowercase();
         strsim::normalized_damerau_levenshtein(&typed, &candidate) + strsim::sorensen_dice(&typed, &candidate)
     };
+    let mut candidates: Vec<_> = candidates.into_iter().collect();
+    if candidates.len() > COMPARED_CLOSELY {
+        let same = |(a, b): &(u8, u8)| a.eq_ignore_ascii_case(b);
+        candidates.sort_by_cached_key(|name| {
+            let at_start = name.bytes().zip(typed.bytes()).take_while(same).count();
+            std::cmp::Reverse(at_start + name.bytes().rev().zip(typed.bytes().rev()).take_while(same).count())
+        });
+        candidates.truncate(COMPARED_CLOSELY);
+    }
     candidates.into_iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 
@@ -40,6 +51,22 @@ pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     line
 }
 
+/// So that a failure that repeats is logged once, and again only after it was over or another came between.
+#[derive(Default)]
+pub struct LastFailure(Option<String>);
+
+impl LastFailure {
+    /// Takes each outcome, and returns its cause if that is news.
+    pub fn news(&mut self, cause: Option<String>) -> Option<&str> {
+        let earlier = std::mem::replace(&mut self.0, cause);
+        self.0.as_deref().filter(|_| self.0 != earlier)
+    }
+
+    pub fn stands(&self) -> bool {
+        self.0.is_some()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -48,6 +75,23 @@ mod tests {
     fn quoted_text_is_one_short_line() {
         assert_eq!(quoted("a\n\u{1b}\"b"), r#""a\n\u{1b}\"b""#);
         assert_eq!(quoted(&"é".repeat(500)), format!("\"{}\"...", "é".repeat(126)));
+    }
+
+    #[test]
+    fn the_nearest_is_found_among_thousands_of_long_names() {
+        let names: Vec<_> = (0..5000).map(|n| format!("{n:x<125}{n:y<125}")).collect();
+        let typed = names[4321].replacen("xx", "z", 1);
+        assert_eq!(nearest(&typed, names.iter().map(String::as_str)), Some(&*names[4321]));
+    }
+
+    #[test]
+    fn a_failure_is_news_once() {
+        let mut last = LastFailure::default();
+        let outcomes = [Some("a"), Some("a"), Some("b"), None, Some("b")];
+        assert_eq!(
+            outcomes.map(|cause| last.news(cause.map(String::from)).is_some()),
+            [true, false, true, false, true]
+        );
     }
 
     #[test]

@@ -13,6 +13,7 @@ use super::issue::Series;
 use crate::cluster::{ApiError, Cluster};
 use crate::content::document::decode;
 use crate::content::pace::{Backoff, between};
+use crate::content::text::LastFailure;
 use crate::reload::Files;
 use crate::shared::lock;
 use crate::telemetry::Condition;
@@ -23,8 +24,8 @@ const RECHECK: (Duration, Duration) = (Duration::from_secs(5), Duration::from_se
 pub enum Supply {
     /// Without the authority's file, nothing is published.
     Files { certificate: PathBuf, key: PathBuf, authority: Option<PathBuf> },
-    /// The replicas make them, and share them through this Secret.
-    Own { secret: String, service: String, lifetime: Duration },
+    /// The replicas make them for the Service of this name, and share them through the Secret of this name.
+    Own { name: String, lifetime: Duration },
 }
 
 #[derive(Debug, Default)]
@@ -57,13 +58,12 @@ impl Certificates {
             }
             Supply::Own { .. } => None,
         };
-        let (mut backoff, mut last_failure) = (Backoff::new(Duration::from_millis(200), RECHECK.1), None);
+        let (mut backoff, mut last_failure) =
+            (Backoff::new(Duration::from_millis(200), RECHECK.1), LastFailure::default());
         loop {
             let attempt = async {
                 let current = match supply {
-                    Supply::Own { secret, service, lifetime } => {
-                        Some(own(cluster, secret, service, *lifetime).await?.into())
-                    }
+                    Supply::Own { name, lifetime } => Some(own(cluster, name, *lifetime).await?.into()),
                     Supply::Files { .. } => files.as_ref().and_then(|files| files.current()),
                 };
                 let Some(Current { served, authorities }) = current.as_deref() else { return Ok(()) };
@@ -78,16 +78,15 @@ impl Certificates {
                 ready.set(true);
                 Ok::<_, String>(())
             };
-            let failure = attempt.await.err();
-            match &failure {
-                Some(cause) if failure != last_failure => {
-                    tracing::warn!(cause, "the certificate is not current; trying again")
-                }
-                Some(_) => {}
-                None => backoff.reset(),
+            if let Some(cause) = last_failure.news(attempt.await.err()) {
+                tracing::warn!(cause, "the certificate is not current; trying again");
             }
-            let pause = if failure.is_some() { backoff.next_delay() } else { between(RECHECK.0, RECHECK.1) };
-            last_failure = failure;
+            let pause = if last_failure.stands() {
+                backoff.next_delay()
+            } else {
+                backoff.reset();
+                between(RECHECK.0, RECHECK.1)
+            };
             tokio::select! {
                 () = tokio::time::sleep(pause) => {}
                 Some(_) = async { Some(files.as_mut()?.recv().await) } => {}
@@ -96,17 +95,17 @@ impl Certificates {
     }
 }
 
-async fn own(cluster: &Cluster, secret: &str, service: &str, lifetime: Duration) -> Result<Current, String> {
-    let failed = |error: ApiError| format!("Secret {secret}, which the chart makes, cannot be used: {error}");
-    let stored = cluster.load_certificates(secret).await.map_err(failed)?;
+async fn own(cluster: &Cluster, name: &str, lifetime: Duration) -> Result<Current, String> {
+    let failed = |error: ApiError| format!("Secret {name}, which the chart makes, cannot be used: {error}");
+    let stored = cluster.load_certificates(name).await.map_err(failed)?;
     let earlier: Series = serde_json::from_slice(&stored.bytes).unwrap_or_default();
-    let host = format!("{service}.{}", cluster.own_namespace());
-    let names = [format!("{host}.svc"), format!("{host}.svc.cluster.local"), host, service.into()];
+    let host = format!("{name}.{}", cluster.own_namespace());
+    let names = [format!("{host}.svc"), format!("{host}.svc.cluster.local"), host, name.into()];
     let (mut series, now) = (earlier.clone(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
     series.renew(&names, lifetime, now).map_err(|error| format!("no certificate can be made: {error}"))?;
     if series != earlier {
         let bytes = serde_json::to_vec(&series).map_err(|error| error.to_string())?;
-        cluster.store_certificates(secret, &stored, &bytes).await.map_err(failed)?;
+        cluster.store_certificates(name, &stored, &bytes).await.map_err(failed)?;
     }
     let served = series.served(now).ok_or("no certificate was made")?;
     current(served.certificate.as_bytes(), served.key.as_bytes(), Some(series.authorities().as_bytes()))

@@ -1,4 +1,4 @@
-//! Serves routes over TLS, with a bound on everything that a client can hold.
+//! Serves routes, with a bound on everything that a client can hold.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -20,6 +20,8 @@ use crate::socket::{Address, listen_tcp};
 
 const MOST_CONNECTIONS: usize = 1024;
 const MOST_PER_ADDRESS: usize = 128;
+/// Further places, for addresses that have no connection, so that a few clients cannot keep the kubelet's probes out.
+const FOR_NEWCOMERS: usize = 256;
 const LARGEST_HEAD: usize = 32 << 10;
 const HANDSHAKE: Duration = Duration::from_secs(10);
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(600);
@@ -46,12 +48,14 @@ impl Server {
     }
 
     /// Without certificates it speaks plain HTTP. Dropping this closes the port, and leaves the connections.
-    pub async fn serve(&self, port: u16, certificates: Option<Arc<Certificates>>, routes: Router) -> io::Result<()> {
-        let listener = listen_tcp(&Address::any(port)).await?;
-        let config = rustls::ServerConfig::builder_with_provider(super::crypto()).with_safe_default_protocol_versions();
-        let config = config.map_err(io::Error::other)?.with_no_client_auth();
-        let tls = certificates.map(|certificates| TlsAcceptor::from(Arc::new(config.with_cert_resolver(certificates))));
-        let (all, by_address) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), Shared::<IpAddr, Semaphore>::default());
+    pub async fn serve(
+        &self,
+        address: Address,
+        certificates: Option<Arc<Certificates>>,
+        routes: Router,
+    ) -> io::Result<()> {
+        let (listener, tls) = (listen_tcp(&address).await?, certificates.map(acceptor).transpose()?);
+        let places = Places::new();
         loop {
             let Ok((stream, peer)) = listener.accept().await else {
                 // Out of descriptors, most likely.
@@ -59,11 +63,12 @@ impl Server {
                 continue;
             };
             let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-            let its_share = by_address.get(peer.ip(), || Semaphore::new(MOST_PER_ADDRESS)).try_acquire_owned();
-            let places = its_share.and_then(|its_share| Ok((its_share, all.clone().try_acquire_owned()?)));
-            let Ok(places) = places.inspect_err(|_| tracing::debug!(%peer, "too many connections")) else { continue };
+            let Some(taken) = places.take(peer.ip()) else {
+                tracing::debug!(%peer, "too many connections");
+                continue;
+            };
             drop(stream.set_nodelay(true));
-            let peer = Peer { address: peer, _places: places.into(), closing: self.closing.subscribe() };
+            let peer = Peer { address: peer, _places: taken.into(), closing: self.closing.subscribe() };
             let (tls, conversation) =
                 (tls.clone(), Conversation { routes: routes.clone(), head_patience: self.head_patience, peer });
             tokio::spawn(async move {
@@ -79,6 +84,35 @@ impl Server {
     pub async fn drain(&self) {
         self.closing.send_replace(());
         drop(timeout(LAST_REQUEST, self.closing.closed()).await);
+    }
+}
+
+/// For health and metrics.
+pub async fn serve_plainly(address: Address, routes: Router) -> io::Result<()> {
+    Server::new(HANDSHAKE).serve(address, None, routes).await
+}
+
+fn acceptor(certificates: Arc<Certificates>) -> io::Result<TlsAcceptor> {
+    let config = rustls::ServerConfig::builder_with_provider(super::crypto()).with_safe_default_protocol_versions();
+    Ok(Arc::new(config.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(certificates)).into())
+}
+
+struct Places {
+    all: Arc<Semaphore>,
+    by_address: Shared<IpAddr, Semaphore>,
+}
+
+impl Places {
+    fn new() -> Self {
+        Self { all: Semaphore::new(MOST_CONNECTIONS + FOR_NEWCOMERS).into(), by_address: Shared::default() }
+    }
+
+    fn take(&self, address: IpAddr) -> Option<(OwnedSemaphorePermit, OwnedSemaphorePermit)> {
+        let its_share = self.by_address.get(address, || Semaphore::new(MOST_PER_ADDRESS));
+        let may_enter =
+            its_share.available_permits() == MOST_PER_ADDRESS || self.all.available_permits() > FOR_NEWCOMERS;
+        may_enter.then_some(())?;
+        Some((its_share.try_acquire_owned().ok()?, self.all.clone().try_acquire_owned().ok()?))
     }
 }
 
@@ -100,5 +134,23 @@ impl Conversation {
             _ = timeout(CONNECTION_LIFETIME, self.peer.closing.changed()) => connection.as_mut().graceful_shutdown(),
         }
         drop(timeout(LAST_REQUEST, connection).await);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_that_take_all_they_can_leave_a_place_for_another() {
+        let (places, mut held) = (Places::new(), Vec::new());
+        let counts: Vec<_> = (0..300u32)
+            .map(|n| {
+                let before = held.len();
+                held.extend(std::iter::from_fn(|| places.take(IpAddr::V4(n.into()))));
+                held.len() - before
+            })
+            .collect();
+        assert_eq!(counts, [&[128; 8][..], &[1; 256], &[0; 36]].concat());
     }
 }

@@ -5,6 +5,7 @@ use serde_json::{Value as Json, json};
 
 use super::library::Library;
 use super::sidecar::{Id, Sidecar};
+use crate::content::document::items;
 use crate::content::text::{nearest, quoted};
 
 const IGNORED_NAMESPACES: [&str; 2] = ["kube-system", "kube-public"];
@@ -144,8 +145,7 @@ fn append(object: &mut Json, list: &str, added: Vec<Json>) {
 }
 
 fn append_new(object: &mut Json, list: &str, mut added: Vec<Json>) {
-    added
-        .retain(|entry| !object[list].as_array().into_iter().flatten().any(|present| present["name"] == entry["name"]));
+    added.retain(|entry| !items(&object[list]).any(|present| present["name"] == entry["name"]));
     append(object, list, added);
 }
 

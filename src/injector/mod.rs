@@ -7,16 +7,15 @@ mod metrics;
 mod preview;
 mod sidecar;
 
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::Router;
-use axum::body::to_bytes;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
+use axum::{Extension, Router};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 pub use loading::Sources;
@@ -28,25 +27,36 @@ use self::inject::inject;
 use self::library::Library;
 use self::metrics::{Metrics, measure};
 use crate::cluster::Cluster;
+use crate::content::document::{count_values, items};
+use crate::https::{Bodies, BodyError, Peer};
 use crate::telemetry::{Condition, Health};
 
 /// The API server takes objects of up to 3 MiB.
-const LARGEST_REVIEW: usize = 4 << 20;
-const REVIEW_PATIENCE: Duration = Duration::from_secs(10);
+const LARGEST_REVIEW_MIB: u32 = 4;
+/// Anyone can send a review, and these two bound the memory that it takes.
+const MOST_VALUES: usize = 50_000;
+const MOST_CONTAINERS: usize = 256;
 
 pub struct Injector {
     prefix: String,
     refuses_missing: bool,
     /// `None` before the first load.
     library: watch::Sender<Option<Arc<Library>>>,
+    bodies: Bodies<IpAddr>,
     metrics: Arc<Metrics>,
 }
 
-type Refusal = (StatusCode, &'static str);
+type Refusal = (StatusCode, String);
 
 impl Injector {
     pub fn new(prefix: String, refuses_missing: bool) -> Arc<Self> {
-        Arc::new(Self { prefix, refuses_missing, library: watch::Sender::default(), metrics: Metrics::new().into() })
+        Arc::new(Self {
+            prefix,
+            refuses_missing,
+            library: watch::Sender::default(),
+            bodies: Bodies::of_up_to(LARGEST_REVIEW_MIB),
+            metrics: Metrics::new().into(),
+        })
     }
 
     /// Runs for ever.
@@ -56,7 +66,10 @@ impl Injector {
 
     pub fn webhook_routes(self: &Arc<Self>) -> Router {
         let injector = self.clone();
-        self.measured(Router::new().route("/mutate", post(async move |request| injector.mutate(request).await)))
+        self.measured(
+            Router::new()
+                .route("/mutate", post(async move |Extension(peer), request| injector.mutate(peer, request).await)),
+        )
     }
 
     pub fn lifecycle_routes(&self, health: Health) -> Router {
@@ -68,17 +81,18 @@ impl Injector {
         routes.route("/health", get(async || "ok\n")).route_layer(from_fn_with_state(self.metrics.clone(), measure))
     }
 
-    async fn mutate(&self, request: Request) -> Result<axum::Json<Json>, Refusal> {
+    async fn mutate(&self, peer: Peer, request: Request) -> Result<axum::Json<Json>, Refusal> {
         let content_type = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
         let is_json = content_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("application/json"));
-        let body = tokio::time::timeout(REVIEW_PATIENCE, to_bytes(request.into_body(), LARGEST_REVIEW)).await;
-        let body = body.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 10 s\n"))?;
-        let body =
-            body.map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, "the body broke off, or is larger than 4 MiB\n"))?;
+        let (body, _room) = self.bodies.read(request.into_body(), peer.address.ip()).await.map_err(unread)?;
+        let refuse = |status, cause: &str| Err((status, format!("{cause}\n")));
         match self.library.borrow().clone() {
-            _ if body.is_empty() => Err((StatusCode::BAD_REQUEST, "the body is empty; send an AdmissionReview\n")),
-            _ if !is_json => Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the content type application/json\n")),
-            None => Err((StatusCode::SERVICE_UNAVAILABLE, "the sidecar configs are not loaded yet\n")),
+            _ if body.is_empty() => refuse(StatusCode::BAD_REQUEST, "the body is empty; send an AdmissionReview"),
+            _ if !is_json => refuse(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the content type application/json"),
+            _ if count_values(&body) > MOST_VALUES => {
+                refuse(StatusCode::PAYLOAD_TOO_LARGE, &format!("the pod has over {MOST_VALUES} values; shorten it"))
+            }
+            None => refuse(StatusCode::SERVICE_UNAVAILABLE, "the sidecar configs are not loaded yet"),
             Some(library) => Ok(self.review(&serde_json::from_slice(&body).unwrap_or_default(), &library).into()),
         }
     }
@@ -96,6 +110,11 @@ impl Injector {
         if !original.is_object() {
             self.metrics.count("error", "unmarshal_error", String::new());
             return refusal("the body is no AdmissionReview of a pod");
+        }
+        if ["containers", "initContainers"].iter().flat_map(|list| items(&original["spec"][list])).count()
+            > MOST_CONTAINERS
+        {
+            return refusal(&format!("a pod that gets sidecars may have {MOST_CONTAINERS} containers; split it"));
         }
         // A pod that a controller makes may name no namespace itself.
         let (mut pod, namespace) = (original.clone(), request["namespace"].as_str().unwrap_or_default());
@@ -119,4 +138,13 @@ impl Injector {
         }
         response
     }
+}
+
+fn unread(error: BodyError) -> Refusal {
+    let status = match error {
+        BodyError::TooLarge(_) | BodyError::BrokeOff => StatusCode::PAYLOAD_TOO_LARGE,
+        BodyError::Crowded => StatusCode::TOO_MANY_REQUESTS,
+        BodyError::TooSlow => StatusCode::REQUEST_TIMEOUT,
+    };
+    (status, format!("{error}\n"))
 }

@@ -1,11 +1,12 @@
 //! How large the container should be, and whether it is near enough.
 
-use std::collections::BTreeMap;
-
 use serde_json::Value as Json;
 
 use super::Formulas;
 use crate::content::Quantity;
+
+/// By the resource's name.
+pub type Estimate = Vec<(&'static str, Quantity)>;
 
 #[derive(Clone, Copy)]
 pub enum Estimator {
@@ -16,7 +17,7 @@ pub enum Estimator {
 
 impl Estimator {
     /// Each is both the request and the limit. They are in the order in which they are compared.
-    pub fn estimate(self, formulas: &Formulas, cluster_size: u64) -> BTreeMap<&'static str, Quantity> {
+    pub fn estimate(self, formulas: &Formulas, cluster_size: u64) -> Estimate {
         let count = match self {
             Self::Linear => cluster_size,
             Self::Exponential(smallest) => {
@@ -24,7 +25,7 @@ impl Estimator {
                 steps.find(|size| *size >= cluster_size).unwrap_or(cluster_size)
             }
         };
-        let all = [("cpu", formulas.cpu), ("memory", formulas.memory), ("storage", formulas.storage)];
+        let all = [("cpu", formulas.cpu), ("memory", formulas.memory), ("ephemeral-storage", formulas.storage)];
         all.into_iter().filter_map(|(name, formula)| Some((name, formula.base?.plus(formula.extra, count)))).collect()
     }
 }
@@ -37,7 +38,7 @@ pub enum Need {
 }
 
 /// The first difference decides. Resources that are not managed do not count.
-pub fn need(resources: &Json, expected: &BTreeMap<&str, Quantity>, threshold: u8) -> Option<Need> {
+pub fn need(resources: &Json, expected: &Estimate, threshold: u8) -> Option<Need> {
     let differs = |name: &str, side: &str, expected: u128| {
         let actual = resources[side][name].as_str().and_then(|text| text.parse::<Quantity>().ok());
         let Some(Quantity { nanos: actual, .. }) = actual else { return Some(Need::Missing) };
@@ -71,7 +72,7 @@ mod tests {
 
     #[test]
     fn the_exponential_estimator_grows_by_halves() {
-        let count = |size| Estimator::Exponential(16).estimate(&cpu("0", "1"), size)["cpu"].to_string();
+        let count = |size| Estimator::Exponential(16).estimate(&cpu("0", "1"), size)[0].1.to_string();
         assert_eq!([0, 16, 17, 25, 82, 122, 914].map(count), ["16", "16", "24", "36", "121", "181", "1369"]);
     }
 
@@ -91,7 +92,7 @@ mod tests {
         #[test]
         fn what_was_just_written_needs_nothing(base in "[0-9]{1,3}(m|u|Mi)", extra in "0\\.[0-9]{1,3}(m|Ki)", size in 0..5000u64) {
             let expected = Estimator::Linear.estimate(&cpu(&base, &extra), size);
-            prop_assert_eq!(need(&resources(&expected["cpu"].to_string()), &expected, 0), None);
+            prop_assert_eq!(need(&resources(&expected[0].1.to_string()), &expected, 0), None);
         }
     }
 }

@@ -18,6 +18,8 @@ use serde_json::json;
 use self::config::{FILE_NAME, LARGEST_FILE};
 use self::estimate::{Need, need};
 use crate::cluster::{Census, Cluster, Name, WorkloadKind};
+use crate::content::document::items;
+use crate::content::text::LastFailure;
 use crate::reload::{Files, Receiver};
 use crate::shared::lock;
 
@@ -83,7 +85,8 @@ impl Nanny {
             config.first_check().await;
         }
         // A delay starts with the loop, and with each patch. A changed config does not wait for it.
-        let (mut calm_since, mut acted_on, mut last_failure) = (Instant::now(), self.formulas(), None);
+        let (mut calm_since, mut acted_on, mut last_failure) =
+            (Instant::now(), self.formulas(), LastFailure::default());
         loop {
             let formulas = self.formulas();
             let calm = if formulas == acted_on { calm_since.elapsed() } else { Duration::MAX };
@@ -95,14 +98,12 @@ impl Nanny {
                 calm_since = Instant::now();
             }
             self.outcomes.get_or_create(&[("outcome", *result.as_ref().unwrap_or_else(|(outcome, _)| outcome))]).inc();
-            match &result {
-                Ok(_) => acted_on = formulas,
-                Err((_, cause)) if last_failure.as_ref() != Some(cause) => {
-                    tracing::error!(cause, "the container is left as it is")
-                }
-                Err(_) => {}
+            if result.is_ok() {
+                acted_on = formulas;
             }
-            last_failure = result.err().map(|(_, cause)| cause);
+            if let Some(cause) = last_failure.news(result.err().map(|(_, cause)| cause)) {
+                tracing::error!(cause, "the container is left as it is");
+            }
             *lock(&self.last_round) = Instant::now();
             let changed = async {
                 let config = config.as_mut()?;
@@ -140,7 +141,7 @@ impl Nanny {
             .workload(WorkloadKind::Deployment, deployment)
             .await
             .map_err(|error| failed("error_getting_resources", &error))?;
-        let mut containers = object["spec"]["template"]["spec"]["containers"].as_array().into_iter().flatten();
+        let mut containers = items(&object["spec"]["template"]["spec"]["containers"]);
         let found = containers.find(|found| found["name"] == **container);
         let found = found.ok_or_else(|| {
             failed("error_getting_resources", &format!("it has no container {container}; correct --container"))

@@ -12,20 +12,13 @@ use nix::sys::signal::{Signal, killpg};
 pub use recipient::{Process, Recipient};
 use tokio::time::{sleep, timeout};
 
-use crate::content::Digest;
 use crate::content::pace::Backoff;
-use crate::reload::{Contents, Files};
+use crate::reload::{Files, Fingerprint, fingerprint};
 use crate::shared::blocking;
 
 /// The files of one update may be written one after another.
 const SETTLES: Duration = Duration::from_millis(100);
 const MOST_BYTES: u64 = 64 << 20;
-
-type Fingerprint = Vec<(PathBuf, Digest)>;
-
-fn fingerprint(contents: &Contents) -> Fingerprint {
-    contents.iter().map(|(path, content)| (path.clone(), content.digest())).collect()
-}
 
 pub struct Check {
     pub command: Vec<String>,

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http_body_util::Empty;
+use hyper::body::Bytes;
 use hyper::header::CONTENT_LENGTH;
 use hyper::{Method, Request, Uri};
 use hyper_rustls::HttpsConnectorBuilder;

@@ -151,10 +151,7 @@ pub fn read(files: &Files) -> Result<Contents, String> {
 }
 
 fn digests(contents: &Result<Contents, String>) -> Reading {
-    contents
-        .as_ref()
-        .map(|contents| contents.iter().map(|(path, content)| (path.clone(), content.digest())).collect())
-        .map_err(Clone::clone)
+    contents.as_ref().map(super::fingerprint).map_err(Clone::clone)
 }
 
 fn read_file(path: &Path, max_bytes: u64) -> io::Result<Value> {

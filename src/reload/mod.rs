@@ -42,10 +42,15 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use crate::content::Value;
+use crate::content::{Digest, Value};
 use crate::shared::Task;
 
 pub(crate) type Contents = Vec<(PathBuf, Value)>;
+pub(crate) type Fingerprint = Vec<(PathBuf, Digest)>;
+
+pub(crate) fn fingerprint(contents: &Contents) -> Fingerprint {
+    contents.iter().map(|(path, content)| (path.clone(), content.digest())).collect()
+}
 
 /// The files from which one value is made, and how they are watched.
 #[derive(Clone, Debug)]

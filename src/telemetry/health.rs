@@ -1,6 +1,5 @@
 //! `/healthz`, `/readyz` and `/metrics`. Liveness does not depend on the API server, so its outage restarts nothing.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -10,8 +9,6 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
-
-use crate::socket::{Address, listen_tcp};
 
 /// Something that must hold for the process to be ready.
 #[derive(Clone, Default)]
@@ -42,10 +39,6 @@ impl Health {
         Self { metrics: Some(Arc::new(collect)), ..self }
     }
 
-    pub async fn serve(self, port: u16) -> io::Result<()> {
-        serve_plainly(&Address::any(port), self.routes()).await
-    }
-
     pub fn routes(self) -> Router {
         let mut routes = Router::new().route("/healthz", get(async || "ok\n"));
         if let Some(collect) = self.metrics.clone() {
@@ -69,8 +62,4 @@ impl Health {
             None => (StatusCode::OK, "ok\n".into()),
         }
     }
-}
-
-pub async fn serve_plainly(address: &Address, routes: Router) -> io::Result<()> {
-    axum::serve(listen_tcp(address).await?, routes).await
 }

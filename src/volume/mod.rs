@@ -15,5 +15,4 @@ mod target;
 pub use attributes::{Attributes, Context, Dialect, NO_BLOCK_DEVICE, SMALLEST_SIZE_LIMIT};
 pub use mounts::is_mounted;
 pub use node::{Error, Request, Settings, Status, Volumes};
-pub use notice::missing_grant;
 pub use store::{Bounds, Rescue, state_folder};

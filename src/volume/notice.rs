@@ -3,11 +3,11 @@
 use std::io;
 
 use super::store::Record;
-use crate::cluster::{Rights, Severity};
+use crate::cluster::{Rights, Severity, missing_grant};
 use crate::content::gather::Clash;
 use crate::content::size::format_bytes;
 use crate::content::text::{listed, quoted};
-use crate::content::{Key, Origin, PodRef, Share};
+use crate::content::{Key, Origin};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
@@ -248,25 +248,6 @@ impl Notice {
 pub fn unmanaged(cause: &str) -> String {
     format!(
         "it keeps its files but no longer syncs, because {cause}; re-create the pod, and fetch any edits with `csi-cm rescued`"
-    )
-}
-
-/// Names the exact rights to grant.
-pub fn missing_grant(pod: &PodRef, source: &Origin, rights: Rights, commits: bool) -> String {
-    let share = Share::of(source, &pod.namespace, &pod.account, commits);
-    let (read, commit) = (format!("\"{}\" on configmaps", share.read_verb()), "\"update\" on configmaps/commit");
-    let (denied, right) = match (rights, commits) {
-        (Rights::Nothing, false) => ("read", read),
-        (Rights::Nothing, true) => ("read", format!("{read} and {commit}")),
-        _ => ("commit to", commit.into()),
-    };
-    format!(
-        "service account {} may not {denied} {}; grant it {right}{} with a Role and RoleBinding in namespace {}, as `{}` does",
-        share.grantee(),
-        share.subject(),
-        source.name().map(|name| format!(" for the name \"{name}\"")).unwrap_or_default(),
-        source.namespace,
-        share.command()
     )
 }
 

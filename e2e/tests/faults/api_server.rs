@@ -36,14 +36,16 @@ fn a_watch_whose_history_is_gone_lists_again() {
     let scene = Scene::alone();
     let config = scene.config_map("c", &[("a", "0")]);
     let pod = scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start();
-    let frozen = driver::freeze();
-    drop(node::stop("kube-apiserver"));
     config.set("a", "1");
-    // A server that starts has no history from before.
-    drop(node::stop("kube-apiserver"));
-    drop(frozen);
     pod.wait_for("/v/a", "1");
-    driver::pod().wait_for_log(&[&scene.namespace, "listing again"]);
+    let frozen = driver::freeze();
+    scene.config_map("later", &[]);
+    // A watch that is closed in good order resumes where it was, and a server that starts has no history from before.
+    drop(node::stop_with("TERM", "kube-apiserver"));
+    config.set("a", "2");
+    drop(frozen);
+    pod.wait_for("/v/a", "2");
+    driver::pod().wait_for_log(&[&scene.namespace, "listing again", "410"]);
 }
 
 #[test]

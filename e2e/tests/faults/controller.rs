@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use crate::kit::controller::{self, Caller, replicas};
+use crate::kit::rollouts::{asks, assert_rolled_once, from_environment};
 use crate::kit::webhook::{Verdict, Webhook};
 use crate::kit::*;
-use crate::rollouts::{asks, assert_rolled_once, from_environment};
 
 #[test]
 fn a_change_made_while_it_was_away_rolls_once_and_its_start_rolls_nothing_else() {
@@ -119,10 +119,34 @@ fn certificates_renew_themselves_and_those_from_files_are_reloaded() {
     }
     assert!(pods.iter().all(|pod| pod.restarts() == 0));
 
-    retry(|| crate::injector::admitted(&scene, "none"));
+    retry(|| injector::admitted(&scene, "none"));
     wait_until("it has renewed, and the API server trusted it all the while", || {
         let renewed = certificates_served() > 2;
-        crate::injector::admitted(&scene, "none").unwrap();
+        injector::admitted(&scene, "none").unwrap();
         renewed
     });
+}
+
+/// Every test's requests come from the node's one address.
+#[test]
+fn an_address_is_held_to_its_share_of_connections_and_of_bad_tokens() {
+    let (scene, replica) = (Scene::alone(), replicas("controller").remove(0));
+    let mut caller = Caller::new(&scene.namespace).at(&replica);
+    wait_until("a connection past the share is closed at once", || {
+        let connect = |_| std::net::TcpStream::connect((&*caller.address, caller.port)).unwrap();
+        let _held: Vec<_> = (0..128).map(connect).collect();
+        caller.try_send("").is_err()
+    });
+    assert_eq!(retry(|| caller.try_send("")).0, 400);
+
+    let good = caller.token.clone();
+    let refused = (0..).find(|n| {
+        caller.token = format!("bad-{n}");
+        let (status, reply) = caller.send(json!({}));
+        assert!(status == 401 || api::text(&reply["cause"]).contains("too many bad tokens"), "{reply}");
+        status == 429
+    });
+    assert!(refused >= Some(50));
+    caller.token = good;
+    wait_for(400, || caller.send(json!({})).0);
 }

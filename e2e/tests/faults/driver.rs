@@ -7,7 +7,6 @@ use serde_json::json;
 use super::{AT_UNMOUNT, BOTH_WAYS};
 use crate::kit::webhook::{Verdict, Webhook};
 use crate::kit::*;
-use crate::sharing::copy;
 
 #[test]
 fn both_directions_catch_up_after_a_kill_and_after_an_upgrade() {
@@ -159,12 +158,12 @@ fn a_shared_copy_is_taken_up_after_a_kill_and_made_anew_after_a_reboot() {
     first.delete();
     let third = start("third");
     assert_eq!([third.read("/v/a"), second.read("/v/a"), second.read("/snapshot/a")], ["killed", "killed", "0"]);
-    assert_eq!(copy(&second, "v"), copy(&third, "v"));
+    assert_eq!(second.copy("v"), third.copy("v"));
 
     drop(node::power_off());
     config.set("a", "rebooted");
     [&second, &third].iter().for_each(|pod| pod.wait_for("/v/a", "rebooted"));
-    assert_eq!(copy(&second, "v"), copy(&third, "v"));
+    assert_eq!(second.copy("v"), third.copy("v"));
     [second, third].iter().for_each(Pod::delete);
     wait_for(others, copies);
     cex::wait_for_rollout();

@@ -1,6 +1,6 @@
 //! The injector is away, or cannot load.
 
-use crate::injector::admitted;
+use crate::kit::injector::admitted;
 use crate::kit::*;
 
 #[test]

@@ -135,13 +135,7 @@ fn the_driver_works_below_another_kubelet_root() {
         node::cluster(&["start", "kubelet", "--root-dir", root]);
     };
     // The plugin's pod would leave its volume behind in one root or the other.
-    run(&[
-        "kubectl",
-        "--namespace=cex-device-plugin",
-        "delete",
-        "daemonset/cex-plugin-daemonset",
-        "--cascade=foreground",
-    ]);
+    cex::remove_plugin();
     let removed = driver::remove();
     move_kubelet(root);
     let _moved_back = Undo::with(move || {

@@ -8,6 +8,7 @@ mod injector;
 mod install;
 mod node;
 mod operating;
+mod packages;
 mod soak;
 
 const BOTH_WAYS: &str = "configMap=c keepCurrentAlways=true commitChangesOn=modify conflictPolicy=override";

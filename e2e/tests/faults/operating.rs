@@ -61,7 +61,7 @@ fn metrics_count_what_happens_and_logs_can_be_json() {
 fn the_driver_is_alive_in_an_outage_ready_only_once_registered_and_ends_cleanly() {
     let (_scene, driver) = (Scene::alone(), driver::pod());
     let address = driver.address().unwrap();
-    let get = |path: &str| try_run(&["busybox", "wget", "-qO-", &format!("http://{address}:9808{path}")], "");
+    let get = |path: &str| http_get(&format!("{address}:9808"), path);
     let away = node::stop("kube-apiserver");
     driver::kill(&driver);
     retry(|| get("/healthz"));

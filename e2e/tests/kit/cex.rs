@@ -73,14 +73,17 @@ pub fn wait_until_ready() {
 }
 
 pub fn wait_for_rollout() {
+    super::wait_for_rollout("cex-device-plugin", "daemonset/cex-plugin-daemonset");
+}
+
+/// Its pod can end only while the driver runs.
+pub fn remove_plugin() {
     run(&[
         "kubectl",
-        "--namespace",
-        "cex-device-plugin",
-        "rollout",
-        "status",
+        "--namespace=cex-device-plugin",
+        "delete",
         "daemonset/cex-plugin-daemonset",
-        "--timeout=150s",
+        "--cascade=foreground",
     ]);
 }
 

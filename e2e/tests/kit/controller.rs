@@ -11,15 +11,7 @@ pub fn replicas(role: &str) -> Vec<Pod> {
 }
 
 pub fn wait_until_ready(role: &str) {
-    run(&[
-        "kubectl",
-        "--namespace",
-        "csi-cm",
-        "rollout",
-        "status",
-        &format!("deployment/csi-cm-{role}"),
-        "--timeout=150s",
-    ]);
+    super::wait_for_rollout("csi-cm", &format!("deployment/csi-cm-{role}"));
     for replica in replicas(role) {
         retry(|| replica.http_get(if role == "controller" { 9809 } else { 9000 }, "/readyz"));
     }

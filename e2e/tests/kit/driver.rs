@@ -72,16 +72,19 @@ pub fn remove() -> Undo {
     })
 }
 
-/// Applies the chart with these values, such as `node.authorization=none`.
-pub fn apply_chart(values: &str) {
+/// The chart's manifests with these values, such as `node.authorization=none`.
+pub fn render(values: &str) -> String {
     let render =
         "helm template csi-cm install/chart --namespace csi-cm --kube-version 1.34.0 --values e2e/values.yaml --set";
-    let manifests = run(&render.split(' ').chain([values]).collect::<Vec<_>>());
-    try_run(&["kubectl", "apply", "-f", "-"], &manifests).unwrap();
+    run(&render.split(' ').chain([values]).collect::<Vec<_>>())
+}
+
+pub fn apply_chart(values: &str) {
+    try_run(&["kubectl", "apply", "-f", "-"], &render(values)).unwrap();
 }
 
 pub fn wait_for_rollout() {
-    run(&["kubectl", "--namespace", "csi-cm", "rollout", "status", "daemonset/csi-cm-node", "--timeout=150s"]);
+    super::wait_for_rollout("csi-cm", "daemonset/csi-cm-node");
     wait_until_ready();
     super::cex::wait_for_rollout();
     ["controller", "injector"].into_iter().for_each(super::controller::wait_until_ready);

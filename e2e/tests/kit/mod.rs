@@ -6,9 +6,13 @@ mod config_map;
 pub mod controller;
 pub mod csi;
 pub mod driver;
+pub mod injector;
+pub mod manual;
 pub mod node;
 mod pod;
 mod pod_spec;
+mod process;
+pub mod rollouts;
 mod scene;
 pub mod webhook;
 mod workload;
@@ -21,6 +25,7 @@ use std::time::{Duration, Instant};
 pub use config_map::ConfigMap;
 pub use pod::Pod;
 pub use pod_spec::PodSpec;
+pub use process::Process;
 pub use scene::Scene;
 pub use workload::Workload;
 
@@ -32,7 +37,7 @@ pub const CSI_CM: &str = match option_env!("CARGO_BIN_EXE_csi-cm") {
 pub const MIB: usize = 1 << 20;
 
 /// Far more than anything takes. It only decides when a failing test gives up.
-const PATIENCE: Duration = Duration::from_secs(150);
+pub const PATIENCE: Duration = Duration::from_secs(150);
 
 /// Waits for `attempt` to succeed. Its last error says what was seen instead.
 #[track_caller]
@@ -86,6 +91,19 @@ pub fn try_run(command: &[&str], input: &str) -> Result<String, String> {
 #[track_caller]
 pub fn run(command: &[&str]) -> String {
     try_run(command, "").unwrap()
+}
+
+/// Busybox starts far sooner than curl, and this is polled.
+pub fn http_get(address: &str, path: &str) -> Result<String, String> {
+    try_run(
+        &["busybox", "timeout", "2", "busybox", "wget", "-Y", "off", "-qO-", &format!("http://{address}{path}")],
+        "",
+    )
+}
+
+#[track_caller]
+pub fn wait_for_rollout(namespace: &str, kind_and_name: &str) {
+    run(&["kubectl", "--namespace", namespace, "rollout", "status", kind_and_name, "--timeout=150s"]);
 }
 
 /// The command as a workstation has it.

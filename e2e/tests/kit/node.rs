@@ -10,7 +10,11 @@ pub fn cluster(arguments: &[&str]) {
 
 /// Kills a part of the cluster, which starts again when the result is dropped.
 pub fn stop(part: &'static str) -> Undo {
-    cluster(&["stop", part]);
+    stop_with("KILL", part)
+}
+
+pub fn stop_with(signal: &str, part: &'static str) -> Undo {
+    cluster(&["stop", part, signal]);
     Undo::with(move || cluster(&["start", part]))
 }
 

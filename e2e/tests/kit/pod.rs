@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{api, retry, try_run, wait_for, wait_until};
+use super::{api, http_get, retry, try_run, wait_for, wait_until};
 
 pub struct Pod {
     pub namespace: String,
@@ -48,18 +48,7 @@ impl Pod {
     }
 
     pub fn http_get(&self, port: u16, path: &str) -> Result<String, String> {
-        try_run(
-            &[
-                "busybox",
-                "timeout",
-                "2",
-                "busybox",
-                "wget",
-                "-qO-",
-                &format!("http://{}:{port}{path}", self.address()?),
-            ],
-            "",
-        )
+        http_get(&format!("{}:{port}", self.address()?), path)
     }
 
     pub fn metric(&self, port: u16, name_and_labels: &str) -> Option<u64> {
@@ -185,6 +174,11 @@ impl Pod {
     pub fn restarts(&self) -> u64 {
         let statuses = self.object()["status"]["containerStatuses"].take();
         statuses.as_array().unwrap().iter().map(|status| status["restartCount"].as_u64().unwrap()).sum()
+    }
+
+    /// Tells copies apart, as each is a filesystem of its own.
+    pub fn copy(&self, volume: &str) -> String {
+        self.sh(&format!("stat -c %d /{volume}"))
     }
 
     pub fn volume_id(&self, volume: &str) -> String {

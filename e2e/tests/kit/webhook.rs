@@ -8,8 +8,10 @@ use axum::Router;
 use axum::routing::post;
 use axum_server::tls_rustls::RustlsConfig;
 use base64::Engine;
+use rcgen::{CertifiedKey, KeyPair};
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 
 use super::api::{self, RUNTIME};
 use super::{Scene, Undo, wait_until};
@@ -40,17 +42,12 @@ impl Webhook {
     /// It sees the updates to the scene's ConfigMaps, and lets all but the driver's pass.
     pub fn start(scene: &Scene, verdict: Verdict) -> Self {
         let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-        let (certificate, key) = (certified.cert.pem(), certified.signing_key.serialize_pem());
-        let tls = RUNTIME.block_on(RustlsConfig::from_pem(certificate.clone().into(), key.into())).unwrap();
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
+        let (certificate, listener) = (certified.cert.pem(), TcpListener::bind("127.0.0.1:0").unwrap());
         let url = format!("https://{}/", listener.local_addr().unwrap());
         let ((verdict, verdicts), counts) = (watch::channel(verdict), Arc::<Counts>::default());
         let counted = counts.clone();
         let routes = Router::new().route("/", post(move |body: String| review(body, verdicts, counted)));
-        let server = RUNTIME.spawn(async {
-            axum_server::from_tcp_rustls(listener, tls).unwrap().serve(routes.into_make_service()).await
-        });
+        let server = serve_tls(listener, &certified, routes);
 
         let name = scene.namespace.clone();
         api::create(
@@ -85,6 +82,15 @@ impl Webhook {
     pub fn commits(&self) -> usize {
         self.counts.commits.load(Ordering::SeqCst)
     }
+}
+
+pub fn serve_tls(listener: TcpListener, certified: &CertifiedKey<KeyPair>, routes: Router) -> JoinHandle<()> {
+    let (certificate, key) = (certified.cert.pem(), certified.signing_key.serialize_pem());
+    let tls = RUNTIME.block_on(RustlsConfig::from_pem(certificate.into(), key.into())).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    RUNTIME.spawn(async {
+        axum_server::from_tcp_rustls(listener, tls).unwrap().serve(routes.into_make_service()).await.unwrap()
+    })
 }
 
 async fn review(

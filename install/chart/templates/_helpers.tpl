@@ -4,7 +4,8 @@ app.kubernetes.io/component: node
 {{- end }}
 
 {{- define "csi-cm.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag }}
+{{- /* Helm reads a number as a float, and would print a long one with an exponent. */ -}}
+{{ .Values.image.repository }}:{{ kindIs "string" .Values.image.tag | ternary .Values.image.tag (int64 .Values.image.tag) }}
 {{- end }}
 
 {{- define "csi-cm.cexLabels" -}}

@@ -7,6 +7,7 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::content::document::{DEEPEST, too_deep_at};
 use crate::content::text::{nearest, quoted};
 
 /// More would be noise, and finding their positions takes time.
@@ -60,6 +61,8 @@ impl<'a> Document<'a> {
             return fail(text.len(), "this is not UTF-8; save the file as UTF-8");
         } else if text.trim().is_empty() {
             return fail(0, "the file is empty; write {} for a config without sets");
+        } else if let Some(offset) = too_deep_at(bytes) {
+            return fail(offset, &format!("this nests more than {DEEPEST} levels deep; a config needs 5"));
         }
         match serde_json::from_str(text) {
             Ok(top) => Ok((document, top)),

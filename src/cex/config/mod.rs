@@ -11,8 +11,8 @@ use std::fmt;
 use self::json::{Document, Json, Problem, Severity};
 use super::RESOURCE_PREFIX;
 use super::device::{Apqn, Mode};
-use crate::content::is_namespace;
 use crate::content::text::quoted;
+use crate::content::{is_label_value, is_namespace};
 
 /// All that a ConfigMap can hold.
 pub const LARGEST_CONFIG: u64 = 1 << 20;
@@ -159,10 +159,7 @@ impl<'a> Reader<'a> {
 
     fn name(&mut self, value: Json<'a>) -> Option<String> {
         let name = self.document.string(value, "setname")?;
-        let valid = (1..=63).contains(&name.len())
-            && name.trim_matches(['-', '_', '.']) == name
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        if !valid {
+        if name.is_empty() || !is_label_value(&name) {
             let rule = "use 1 to 63 letters, digits, '-', '_' and '.', with a letter or digit at both ends";
             return self.document.error(value, format!("setname {} cannot name a resource; {rule}", quoted(&name)));
         }

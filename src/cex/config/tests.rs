@@ -113,7 +113,7 @@ fn what_is_not_json_gets_its_cause() {
         ("{\"a\": \"é\n}".as_bytes(), "close the quotes"),
         (b"```json\n{}\n```", "Markdown fence"),
         (&vec![b' '; (1 << 20) + 1], "larger than 1 MiB"),
-        (&vec![b'['; 1 << 20], "it ends too early"),
+        (&vec![b'['; 1 << 20], "1:65: error: this nests more than 64 levels deep"),
     ] {
         assert!(Config::load(text).is_err_and(|error| error.contains(expected)), "{expected}: {:?}", problems(text));
     }

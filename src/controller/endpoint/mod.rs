@@ -19,19 +19,20 @@ use prometheus_client::registry::Registry;
 use serde_json::json;
 
 use self::audit::{KeyChange, Record};
-use self::limits::{Bodies, Rates};
+use self::limits::Rates;
 use self::refusal::{Cause, Refusal};
 use self::update::Update;
-use crate::cluster::{ApiError, CA_CONFIG_MAP, Cluster, CommitFailure, Observed, Rights};
+use crate::cluster::{ApiError, CA_CONFIG_MAP, Cluster, CommitFailure, Observed, Rights, missing_grant};
 use crate::content::pace::Backoff;
 use crate::content::{Digest, Key, Origin, PodRef, Receipt, Value};
-use crate::https::Peer;
+use crate::https::{Bodies, Peer};
 use crate::shared::{Shared, blocking, uninterrupted};
 use crate::telemetry::Tally;
-use crate::volume::missing_grant;
 
 const PATH: &str = "/update-config";
 const AUDIENCE: &str = "csi-cm";
+/// As at the API server. A ConfigMap's 1 MiB grows with escapes or base64.
+const LARGEST_BODY_MIB: u32 = 3;
 /// For each address. Every bad token costs the API server a review.
 const BAD_TOKENS: CallerRate = CallerRate { burst: 50, per_second: 5 };
 /// How many keys are audited of a caller without a grant, who must not be able to flush the log.
@@ -45,7 +46,8 @@ pub struct Endpoint {
     /// Stops a flood before it costs the API server reviews.
     tokens: Rates<Digest>,
     bad_tokens: Rates<IpAddr>,
-    bodies: Bodies,
+    /// By namespace.
+    bodies: Bodies<String>,
     /// Callers take turns at a ConfigMap, so they race only other replicas.
     turns: Shared<Origin, tokio::sync::Mutex<()>>,
     /// One for all requests, or their receipts would push those of volumes out.
@@ -55,7 +57,8 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(cluster: Arc<Cluster>, rate: CallerRate) -> Arc<Self> {
-        let (callers, bad_tokens, bodies) = (Rates::new(rate), Rates::new(BAD_TOKENS), Bodies::new());
+        let (callers, bad_tokens, bodies) =
+            (Rates::new(rate), Rates::new(BAD_TOKENS), Bodies::of_up_to(LARGEST_BODY_MIB));
         let outcomes = Tally::new("outcome", &["updated", "unchanged", "forbidden", "unavailable"]);
         Arc::new(Self {
             cluster,
@@ -104,7 +107,7 @@ impl Endpoint {
         let too_many = |wait| Cause::TooMany(wait).because("this account sends too many requests; slow down");
         self.callers.admit(caller.user(), Instant::now()).map_err(too_many)?;
 
-        let (body, _room) = self.bodies.read(request.into_body(), &caller.namespace).await?;
+        let (body, _room) = self.bodies.read(request.into_body(), caller.namespace.clone()).await?;
         let update = Update::parse(&body, &caller.namespace)?;
         drop(body);
         record.config_map = Some(update.config_map.to_string());

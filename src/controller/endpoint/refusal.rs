@@ -8,6 +8,8 @@ use axum::http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+use crate::https::BodyError;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
     Malformed,
@@ -52,6 +54,18 @@ impl Cause {
             Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             Self::Uncertain => (StatusCode::SERVICE_UNAVAILABLE, "uncertain"),
         }
+    }
+}
+
+impl From<BodyError> for Refusal {
+    fn from(error: BodyError) -> Self {
+        let cause = match error {
+            BodyError::TooLarge(_) => Cause::TooLarge,
+            BodyError::Crowded => Cause::TooMany(Duration::ZERO),
+            BodyError::BrokeOff => Cause::Malformed,
+            BodyError::TooSlow => Cause::TooSlow,
+        };
+        cause.because(error.to_string())
     }
 }
 

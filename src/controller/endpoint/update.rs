@@ -14,7 +14,7 @@ use crate::content::{Commit, Key, Origin, Receipt, Snapshot, Value, document, is
 
 const FIELDS: [&str; 5] = ["namespace", "name", "data", "binaryData", "resourceVersion"];
 const MOST_KEYS: usize = 1000;
-/// Far more than the most keys need. It is checked first, as each small value takes far more memory than text.
+/// Far more than the most keys need.
 const MOST_VALUES: usize = 4 * MOST_KEYS;
 
 #[derive(Debug, PartialEq)]
@@ -31,7 +31,7 @@ impl Update {
         let malformed = |message: String| Cause::Malformed.because(message);
         let body = document::decode(body).map_err(|_| malformed("the body is not UTF-8; send JSON".into()))?;
         let too_many = || Cause::TooLarge.because(format!("a request may have {MOST_KEYS} keys; split it"));
-        if count_values(&body) > MOST_VALUES {
+        if document::count_values(body.as_bytes()) > MOST_VALUES {
             return Err(too_many());
         }
         let mut fields: Map<_, _> = serde_json::from_str(&body).map_err(|error| match error.is_data() {
@@ -131,25 +131,13 @@ impl Update {
     }
 }
 
-/// About how many values JSON has: its commas and openings outside strings.
-fn count_values(json: &str) -> usize {
-    let (mut in_string, mut escaped) = (false, false);
-    let begins_value = |&byte: &u8| {
-        in_string ^= byte == b'"' && !escaped;
-        escaped = byte == b'\\' && !escaped;
-        !in_string && b",[{".contains(&byte)
-    };
-    json.bytes().filter(begins_value).count()
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
     use crate::content::PodRef;
-    use crate::content::testing::{key, seeded, snapshot};
+    use crate::content::testing::{key, snapshot};
 
     fn parse(body: &str) -> Result<Update, Refusal> {
         Update::parse(body.as_bytes(), "own")
@@ -196,14 +184,6 @@ mod tests {
         ] {
             let refusal = parse(body).unwrap_err();
             assert!(refusal.cause == cause && refusal.message.contains(words), "{refusal:?}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(seeded(256))]
-        #[test]
-        fn what_a_value_holds_is_not_counted(text in r#"[\\",\[{a]{0,20}"#) {
-            prop_assert_eq!(count_values(&json!([text, text]).to_string()), 2);
         }
     }
 }

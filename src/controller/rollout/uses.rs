@@ -108,7 +108,7 @@ impl Uses {
     }
 
     fn add_csi(&mut self, namespace: &str, csi: &Json, sub_paths: &Keys) {
-        let Some(dialect) = Dialect::ALL.into_iter().find(|dialect| csi["driver"] == dialect.driver_name()) else {
+        let Some(dialect) = csi["driver"].as_str().and_then(Dialect::named) else {
             return;
         };
         let context =

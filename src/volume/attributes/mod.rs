@@ -71,6 +71,10 @@ pub enum Dialect {
 impl Dialect {
     pub const ALL: [Self; 2] = [Self::Native, Self::WarmMetal];
 
+    pub fn named(driver: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|dialect| dialect.driver_name() == driver)
+    }
+
     pub const fn driver_name(self) -> &'static str {
         match self {
             Self::Native => "csi-cm",

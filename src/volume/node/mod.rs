@@ -31,7 +31,7 @@ use super::store::{Bounds, Places, Record, Rescue};
 use super::sync::Parts;
 use super::target::Target;
 use crate::cluster::Cluster;
-use crate::shared::{Shared, blocking, lock};
+use crate::shared::{Shared, blocking, lock, unless_missing};
 
 pub struct Settings {
     pub kubelet_root: PathBuf,
@@ -157,11 +157,8 @@ fn mount_tmpfs(places: &Places, record: &Record) -> io::Result<()> {
 
 /// Removes a volume's state. Edits in the journal are taken for undelivered, so that goes before all else.
 fn discard(places: &Places) -> io::Result<()> {
-    let removed = |result: io::Result<()>| {
-        result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-    };
-    removed(fs::remove_file(places.journal()))?;
-    removed(fs::remove_file(places.record()))?;
+    unless_missing(fs::remove_file(places.journal()))?;
+    unless_missing(fs::remove_file(places.record()))?;
     mounts::unmount(&places.tmpfs)?;
-    removed(fs::remove_dir_all(&places.folder))
+    unless_missing(fs::remove_dir_all(&places.folder))
 }

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use super::{Error, Home, Running, Volumes, discard, mount_tmpfs};
 use crate::budget::footprint;
-use crate::cluster::{ApiError, Observed, Rights, Severity, Source};
+use crate::cluster::{ApiError, Observed, Rights, Severity, Source, missing_grant};
 use crate::content::items::path_names;
 use crate::content::text::nearest;
 use crate::content::{Key, PodRef, Values};
@@ -15,7 +15,7 @@ use crate::shared::{blocking, lock};
 use crate::volume::attributes::{Attributes, Context, Dialect};
 use crate::volume::files::Tree;
 use crate::volume::mounts;
-use crate::volume::notice::{Notice, SyncError, missing_grant, unmanaged};
+use crate::volume::notice::{Notice, SyncError, unmanaged};
 use crate::volume::options::{Options, Projection};
 use crate::volume::owner::{Engine, Stage};
 use crate::volume::store::{Places, Record};

@@ -1,16 +1,26 @@
 //! What the node's volumes are doing, for `csi-cm status` and for metrics.
 
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::StreamExt;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
 
 use super::{Home, Running, Volumes};
 use crate::shared::lock;
+use crate::socket::listen;
 use crate::telemetry::METRICS;
 use crate::volume::owner::{Progress, Stage};
+use crate::volume::store::state_folder;
+
+const REPLY_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,8 +55,31 @@ impl Running {
     }
 }
 
+impl Status {
+    /// Only root can open it, because the reply names every tenant's pods and keys.
+    pub fn socket(kubelet_root: &Path) -> PathBuf {
+        state_folder(kubelet_root).join("status.sock")
+    }
+}
+
 impl Volumes {
-    pub fn status(&self) -> Vec<Status> {
+    pub async fn serve_status(&self) -> io::Result<()> {
+        let path = Status::socket(&self.settings.kubelet_root);
+        let (_socket, mut connections) = listen(&path)?;
+        std::fs::set_permissions(path, PermissionsExt::from_mode(0o600))?;
+        while let Some(connection) = connections.next().await {
+            let Ok(mut connection) = connection else {
+                // Out of descriptors, most likely, which must not end the driver.
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                continue;
+            };
+            let reply = serde_json::to_vec(&self.status())?;
+            tokio::spawn(async move { tokio::time::timeout(REPLY_PATIENCE, connection.write_all(&reply)).await });
+        }
+        Ok(())
+    }
+
+    fn status(&self) -> Vec<Status> {
         let describe = |running: &Arc<Running>| Status {
             pod: running.record.pod.to_string(),
             volume: running.record.name.clone(),

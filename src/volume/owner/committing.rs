@@ -62,7 +62,7 @@ pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack
         lock(&owner.link.reporter.progress).waiting_edits = outcome.waiting_edits;
         // A snapshot's files change only for its own edit, however long ago the news came.
         if outcome.updated && owner.link.reporter.record.options.follows {
-            owner.link.note_update(heard_at);
+            METRICS.update_seconds.observe(heard_at.elapsed().as_secs_f64());
         }
 
         let wants_cluster =
@@ -79,7 +79,10 @@ pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack
             return volume;
         }
         let courier_wake = match (outcome.commit, stage) {
-            (Some(commit), _) => courier.send(&owner.link, commit, outcome.is_first_attempt, check),
+            (Some(commit), _) => {
+                courier.send(&owner.link, commit, outcome.is_first_attempt, check);
+                None
+            }
             (None, Stage::Released { at, .. }) if !knows_remote => courier.refresh(&mut owner.link, at),
             (None, _) if outcome.wants_to_send => courier.next_turn(now),
             (None, _) => None,

@@ -78,13 +78,12 @@ impl Courier {
         self.request.is_none() && self.ready_at(now) <= now
     }
 
-    /// When a commit that the pass at `now` could not send may go. Like the next two, it returns when to look again,
-    /// unless a reply will wake the volume.
+    /// When a commit that the pass at `now` could not send may go, unless a reply will wake the volume.
     pub fn next_turn(&self, now: Instant) -> Option<Instant> {
         (self.request.is_none() && !self.is_ready(now)).then(|| self.ready_at(now))
     }
 
-    pub fn send(&mut self, link: &Link, commit: Commit, is_first_attempt: bool, check: Check) -> Option<Instant> {
+    pub fn send(&mut self, link: &Link, commit: Commit, is_first_attempt: bool, check: Check) {
         if is_first_attempt {
             self.unsent = Some(commit.receipt);
         }
@@ -96,9 +95,9 @@ impl Courier {
                 Err(error) => Reply::Unreviewed(error),
             }
         }));
-        None
     }
 
+    /// Returns when to look again, unless a reply will wake the volume.
     pub fn refresh(&mut self, link: &mut Link, released: Instant) -> Option<Instant> {
         link.demand_rights(released);
         if matches!(link.source().observed(), Observed::Unaffordable) {

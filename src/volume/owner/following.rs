@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::{Owner, Stage};
 use crate::content::pace::{Backoff, between};
 use crate::shared::{lock, sleep_until};
+use crate::telemetry::METRICS;
 use crate::volume::notice::{Notice, SyncError};
 use crate::volume::sync::{Mirror, Remote};
 
@@ -39,7 +40,7 @@ pub async fn run(owner: &mut Owner, mut volume: Box<Mirror>) -> Box<Mirror> {
                     notices.iter().for_each(|notice| owner.link.reporter.report(notice));
                     if let Some(version) = version.filter(|version| shown_version.as_ref() != Some(version)) {
                         if shown_version.is_some() || version != owner.link.reporter.record.version {
-                            owner.link.note_update(heard_at);
+                            METRICS.update_seconds.observe(heard_at.elapsed().as_secs_f64());
                         }
                         lock(&owner.link.reporter.progress).version.clone_from(&version);
                         shown_version = Some(version);

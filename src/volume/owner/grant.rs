@@ -100,7 +100,7 @@ impl Check {
     }
 }
 
-/// On Linux an `Instant` may lie before the boot, so this does not fall back.
+/// On Linux an `Instant` may lie before the boot, so the fallback is never taken.
 pub fn ago(duration: Duration) -> Instant {
     let now = Instant::now();
     now.checked_sub(duration).unwrap_or(now)

@@ -7,9 +7,7 @@ use super::Reporter;
 use super::grant::{self, Check, Grant, ago};
 use crate::cluster::{ApiError, Observed, Rights, Source, Subscription};
 use crate::shared::lock;
-use crate::telemetry::METRICS;
 use crate::volume::notice::{Notice, SyncError};
-
 use crate::volume::sync::Remote;
 
 pub struct Link {
@@ -84,10 +82,6 @@ impl Link {
 
     pub fn review_failure(&self) -> Option<&ApiError> {
         self.grant.as_ref()?.failure.as_ref()
-    }
-
-    pub fn note_update(&self, heard_at: Instant) {
-        METRICS.update_seconds.observe(heard_at.elapsed().as_secs_f64());
     }
 
     pub fn report_error(&mut self, error: Option<&SyncError>) {

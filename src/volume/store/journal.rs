@@ -167,6 +167,7 @@ fn difference(from: &Json, to: &Json) -> Option<Json> {
     (!patch.is_empty()).then_some(patch.into())
 }
 
+/// Unlike `json_patch::merge`, it keeps the nulls inside a new object. That is part of the stored format.
 fn apply(target: &mut Json, patch: Json) {
     match (target, patch) {
         (Json::Object(target), Json::Object(patch)) => {

@@ -91,17 +91,7 @@ impl Mirror {
             if options.follows { journal.save(&written, Durability::Cached) } else { Ok(()) }
         })?;
         tree.still_occupied(content);
-        Ok(Self {
-            parts,
-            tree,
-            generations,
-            written,
-            journal,
-            content,
-            blocked: BTreeSet::new(),
-            standing: Vec::new(),
-            chores: None,
-        })
+        Ok(Self::assemble(parts, tree, generations, written, journal, content))
     }
 
     pub fn open(mut parts: Parts, now: Instant) -> Result<Self, SyncError> {
@@ -124,17 +114,19 @@ impl Mirror {
         }
         let content = parts.record.footprint;
         parts.charge.set(fixed_cost(content));
-        Ok(Self {
-            generations,
-            parts,
-            tree,
-            written,
-            journal,
-            content,
-            blocked: BTreeSet::new(),
-            standing: Vec::new(),
-            chores: None,
-        })
+        Ok(Self::assemble(parts, tree, generations, written, journal, content))
+    }
+
+    fn assemble(
+        parts: Parts,
+        tree: Tree,
+        generations: Generations,
+        written: Written,
+        journal: Journal<Written>,
+        content: u64,
+    ) -> Self {
+        let (blocked, standing, chores) = Default::default();
+        Self { parts, tree, generations, written, journal, content, blocked, standing, chores }
     }
 
     /// As with the built-in volume, an update that lacks a required key is held back whole.

@@ -1,0 +1,31 @@
+# For `promtool test rules`: on node "bad" every alert fires, and on "good", which is just short of each, none does.
+rule_files: [../install/chart/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'csi_cm_api_silence_seconds{instance="bad"}', values: 0+60x20}
+      - {series: 'csi_cm_watching_volumes{instance="bad"}', values: 1x20}
+      - {series: 'csi_cm_rescues_total{instance="bad"}', values: 0x10 1x9}
+      - {series: 'csi_cm_stalled_volumes{instance="bad"}', values: 1x20}
+      - {series: 'csi_cm_publishes_total{instance="bad",result="node_error"}', values: 0+1x20}
+      - {series: 'csi_cm_memory_budget_used_bytes{instance="bad"}', values: 91x20}
+      - {series: 'csi_cm_memory_budget_bytes{instance="bad"}', values: 100x20}
+      - {series: 'csi_cm_reload_failing{instance="bad"}', values: 1x20}
+      - {series: 'csi_cm_api_silence_seconds{instance="good"}', values: 0+60x20}
+      - {series: 'csi_cm_watching_volumes{instance="good"}', values: 0x20}
+      - {series: 'csi_cm_rescues_total{instance="good"}', values: 0 1x19}
+      - {series: 'csi_cm_stalled_volumes{instance="good"}', values: 0x12 1x7}
+      - {series: 'csi_cm_publishes_total{instance="good",result="denied"}', values: 0+1x20}
+      - {series: 'csi_cm_memory_budget_used_bytes{instance="good"}', values: 90x20}
+      - {series: 'csi_cm_memory_budget_bytes{instance="good"}', values: 100x20}
+      - {series: 'csi_cm_reload_failing{instance="good"}', values: 0x17 1x2}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="CsiCmApiServerSilent",instance="bad"}', value: 1}
+          - {labels: '{alertname="CsiCmEditsRescued",instance="bad"}', value: 1}
+          - {labels: '{alertname="CsiCmVolumesStalled",instance="bad"}', value: 1}
+          - {labels: '{alertname="CsiCmMountsFailing",instance="bad"}', value: 1}
+          - {labels: '{alertname="CsiCmMemoryBudgetNearlyUsed",instance="bad"}', value: 1}
+          - {labels: '{alertname="CsiCmConfigNotLoaded",instance="bad"}', value: 1}

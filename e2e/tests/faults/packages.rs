@@ -1,0 +1,85 @@
+//! csi-cm as a stranger gets it: from `cargo install`, from a packaged chart, and from the plain manifests.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use super::BOTH_WAYS;
+use crate::kit::manual::{block, shell};
+use crate::kit::*;
+
+#[track_caller]
+fn assert_syncs(pod: &Pod, config: &ConfigMap, text: &str) {
+    config.set("theirs", text);
+    pod.wait_for("/v/theirs", text);
+    pod.sh(&format!("printf {text} >/v/ours"));
+    config.wait_for("ours", text);
+}
+
+#[test]
+fn the_binary_from_an_archive_and_from_git_runs_the_driver() {
+    let scene = Scene::alone();
+    let config = scene.writable("c", &[("theirs", ""), ("ours", "")]);
+    let _removed = driver::remove();
+    for origin in ["archive", "git"] {
+        let installed = Path::new(CSI_CM).with_file_name(format!("../installed/{origin}/bin/csi-cm"));
+        let folder = tempfile::tempdir().unwrap();
+        fs::copy(installed, folder.path().join("csi-cm")).expect("run `make installed` first");
+        let mut command = Command::new(folder.path().join("csi-cm"));
+        let _driver =
+            Process::spawn(command.args(["node", "--node-name=node1", "--log-level=error"]).current_dir(&folder));
+        let pod = scene.pod(origin).volume("v", BOTH_WAYS).start();
+        assert_syncs(&pod, &config, origin);
+        pod.delete();
+    }
+}
+
+#[test]
+fn a_packaged_chart_installs_upgrades_and_uninstalls_under_a_running_pod() {
+    let (scene, folder) = (Scene::alone(), tempfile::tempdir().unwrap());
+    let config = scene.writable("c", &[("theirs", ""), ("ours", "")]);
+    let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
+    pod.spawn("while usleep 20000; do cat /v/theirs >/dev/null; done");
+    let process = pod.pid();
+    let helm = |arguments: &str| shell(&format!("export HOME={}; {arguments}", folder.path().display()));
+    helm("helm package install/chart --destination $HOME").unwrap();
+    let chart = format!("$HOME/csi-cm-{}.tgz", env!("CARGO_PKG_VERSION"));
+    // There is no registry to push to, so the node is given the image under the name that it would pull.
+    run(&[
+        "ctr",
+        "-n",
+        "k8s.io",
+        "images",
+        "tag",
+        "--force",
+        "docker.io/library/csi-cm:dev",
+        "registry.example/csi-cm:0.1.0",
+    ]);
+
+    let _restored = Undo::with(|| {
+        driver::reinstall();
+        driver::wait_for_rollout();
+    });
+    cex::remove_plugin();
+    try_run(&["kubectl", "delete", "--ignore-not-found", "-f", "-"], &driver::render("createNamespace=true")).unwrap();
+    let readme = block("README.md", 3);
+    helm(&readme[readme.find("helm install").unwrap()..].replace("install/chart", &chart)).unwrap();
+    assert_syncs(&pod, &config, "installed");
+
+    let (first, upgrade) = (driver::pod().uid, format!("helm upgrade csi-cm {chart} -n csi-cm --reuse-values"));
+    assert!(helm(&format!("{upgrade} --set node.comits=false")).unwrap_err().contains("comits"));
+    helm(&format!("{upgrade} --wait --set node.logFormat=json,controller.enabled=true,injector.enabled=true")).unwrap();
+    wait_until("the driver is replaced", || driver::pod().uid != first);
+    assert_syncs(&pod, &config, "upgraded");
+
+    helm("helm uninstall csi-cm -n csi-cm --wait").unwrap();
+    let kinds = "daemonsets,deployments,pods,services,serviceaccounts,secrets,roles,rolebindings,clusterroles,\
+        clusterrolebindings,csidrivers,validatingadmissionpolicies,validatingadmissionpolicybindings,\
+        mutatingwebhookconfigurations,poddisruptionbudgets";
+    wait_for(String::new(), || shell(&format!("kubectl get {kinds} -A -o name | sed -n /csi-cm/p")).unwrap());
+
+    shell(&block("docs/install.md", 1)).unwrap();
+    assert_syncs(&pod, &config, "applied");
+    assert_eq!((pod.pid(), pod.read("/tmp/background.log")), (process, String::new()));
+    pod.delete();
+}

@@ -1,0 +1,93 @@
+//! Reads requests' bodies, within a bound on the memory of all of them and of each sender's.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use http_body_util::BodyExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use crate::shared::Shared;
+
+const LARGEST_PER_SENDER: usize = 3;
+const LARGEST_IN_ALL: usize = 12;
+/// The limit on connections bounds these, so they never wait behind large ones.
+const SMALL_BODY: u32 = 64 << 10;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BodyError {
+    #[error("the body is larger than {0} MiB; send less")]
+    TooLarge(u32),
+    #[error("too many large requests are under way; try again")]
+    Crowded,
+    #[error("the body broke off; send it again")]
+    BrokeOff,
+    #[error("the body did not arrive within {PATIENCE:?}; send it at once")]
+    TooSlow,
+}
+
+pub struct Bodies<S> {
+    largest: u32,
+    all: Arc<Semaphore>,
+    by_sender: Shared<S, Semaphore>,
+}
+
+/// To be held until the request ends.
+pub type Room = [OwnedSemaphorePermit; 2];
+
+impl<S: Hash + Eq> Bodies<S> {
+    pub fn of_up_to(mebibytes: u32) -> Self {
+        let largest = mebibytes << 20;
+        Self { largest, all: Semaphore::new(LARGEST_IN_ALL * largest as usize).into(), by_sender: Shared::default() }
+    }
+
+    pub async fn read(&self, mut body: Body, sender: S) -> Result<(Vec<u8>, Room), BodyError> {
+        let (largest, too_large) = (self.largest, || BodyError::TooLarge(self.largest >> 20));
+        let announced = body.size_hint().upper().unwrap_or(largest.into());
+        let size = u32::try_from(announced).ok().filter(|size| *size <= largest).ok_or_else(too_large)?;
+        let size = if size <= SMALL_BODY { 0 } else { size };
+        let own = self.by_sender.get(sender, || Semaphore::new(LARGEST_PER_SENDER * largest as usize));
+        let reserve = async {
+            Some([own.acquire_many_owned(size).await.ok()?, self.all.clone().acquire_many_owned(size).await.ok()?])
+        };
+        let room = timeout(PATIENCE, reserve).await.ok().flatten().ok_or(BodyError::Crowded)?;
+        let read = async {
+            let mut bytes = Vec::new();
+            while let Some(frame) = body.frame().await {
+                bytes.extend_from_slice(frame.map_err(|_| BodyError::BrokeOff)?.data_ref().map_or(&[], |data| data));
+                if bytes.len() > largest as usize {
+                    return Err(too_large());
+                }
+            }
+            Ok((bytes, room))
+        };
+        timeout(PATIENCE, read).await.map_err(|_| BodyError::TooSlow)?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn large_bodies_wait_for_their_senders_share_and_for_room_in_all_and_small_ones_never() {
+        let bodies = Bodies::of_up_to(1);
+        let read =
+            async |sender: u32, size: usize| bodies.read(vec![0; size].into(), sender).await.map(|(_, room)| room);
+        assert_eq!(read(0, (1 << 20) + 1).await.err(), Some(BodyError::TooLarge(1)));
+        let mut held = Vec::new();
+        for sender in 0..4 {
+            for _ in 0..3 {
+                held.push(read(sender, 1 << 20).await.unwrap());
+            }
+            assert_eq!(read(sender, 100_000).await.err(), Some(BodyError::Crowded));
+        }
+        assert_eq!(read(4, 100_000).await.err(), Some(BodyError::Crowded));
+        assert!(read(0, 60_000).await.is_ok());
+        held.pop();
+        assert!(read(4, 100_000).await.is_ok());
+    }
+}
