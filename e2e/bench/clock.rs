@@ -12,12 +12,12 @@ use inotify::{Inotify, WatchMask};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::kit::{ConfigMap, Scene};
+use crate::kit::{ConfigMap, PATIENCE, Scene};
 use crate::report::Paired;
 
 pub const KEY: &str = "value";
 pub const KIB: usize = 1024;
-const PATIENCE: Duration = Duration::from_secs(150);
+const FAR_FROM_THE_LAST: usize = 40;
 
 pub fn text(size: usize) -> String {
     std::iter::repeat_with(fastrand::alphanumeric).take(size).collect()
@@ -94,6 +94,9 @@ impl Arrivals {
                 }
                 if switched == folders && sender.send(Instant::now()).is_ok() {
                     switched = 0;
+                } else if switched > 0 && folders - switched > FAR_FROM_THE_LAST {
+                    // Waking for each event would take a tenth of the CPU from the work that is timed.
+                    sleep(Duration::from_millis(1));
                 }
             }
         });

@@ -70,7 +70,7 @@ enum AuthorizationMode {
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     arguments.logging.start();
     let _sole_driver = lock_state_folder(&arguments.kubelet_root.path)?;
-    // Each volume keeps three folders open.
+    // Each volume keeps up to three folders and a file open.
     if let Err(error) =
         getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
     {

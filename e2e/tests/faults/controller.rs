@@ -100,9 +100,6 @@ fn certificates_renew_themselves_and_those_from_files_are_reloaded() {
     let first = issue();
     api::create(secrets, &json!({"metadata": {"name": "given"}, "stringData": first}));
     let _configured = driver::configure("controller.tls.secretName=given,injector.tls.lifetime=1m");
-    wait_for(2, || {
-        api::list("/api/v1/namespaces/csi-cm/pods?labelSelector=app.kubernetes.io/component=injector").len()
-    });
     let certificates_served =
         || replicas("injector").iter().map(|pod| pod.log_lines(&["serving a new certificate"])).min().unwrap();
     forget_injectors();

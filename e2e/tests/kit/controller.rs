@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ConfigMap, Pod, Undo, Workload, api, retry, run, try_run, wait_for, wait_until};
+use super::{ConfigMap, Pod, Undo, Workload, api, retry, run, try_run, wait_for};
 
 pub const HOST: &str = "csi-cm-controller.csi-cm.svc";
 
@@ -12,9 +12,18 @@ pub fn replicas(role: &str) -> Vec<Pod> {
 
 pub fn wait_until_ready(role: &str) {
     super::wait_for_rollout("csi-cm", &format!("deployment/csi-cm-{role}"));
+    // Those that are ending still answer, and may publish another authority.
+    wait_for(replicas(role).len(), || count_with_ending(role));
     for replica in replicas(role) {
         retry(|| replica.http_get(if role == "controller" { 9809 } else { 9000 }, "/readyz"));
     }
+    if role == "controller" {
+        retry(|| Caller::new("default").try_send(""));
+    }
+}
+
+fn count_with_ending(role: &str) -> usize {
+    api::list(&format!("/api/v1/namespaces/csi-cm/pods?labelSelector=app.kubernetes.io/component={role}")).len()
 }
 
 /// Runs no replica of the role until the result is dropped.
@@ -24,8 +33,7 @@ pub fn remove(role: &'static str) -> Undo {
             .patch(json!({"spec": {"replicas": count}}))
     };
     scale(0);
-    let pods = format!("/api/v1/namespaces/csi-cm/pods?labelSelector=app.kubernetes.io/component={role}");
-    wait_until("its pods are gone", || api::list(&pods).is_empty());
+    wait_for(0, || count_with_ending(role));
     Undo::with(move || {
         scale(2);
         wait_for(2, || replicas(role).len());

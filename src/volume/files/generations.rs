@@ -5,7 +5,8 @@
 
 use std::cell::LazyCell;
 use std::collections::{BTreeSet, VecDeque};
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
@@ -27,8 +28,17 @@ pub struct Generations {
     /// Oldest first.
     retired: VecDeque<Retired>,
     current: Option<String>,
-    /// The next generation's name and empty folder. Its link is ready too.
-    prepared: Option<(String, Dir)>,
+    prepared: Option<Prepared>,
+    /// A key that the last switch changed, and so the next one likely will.
+    likely: Option<Key>,
+}
+
+/// The next generation, before its content is known. Its link is ready too.
+struct Prepared {
+    name: String,
+    folder: Dir,
+    /// The likely key's file, still empty.
+    blank: Option<(Key, File)>,
 }
 
 struct Retired {
@@ -55,7 +65,7 @@ impl Generations {
         let current = tree.data.link_target(CURRENT);
         let names = tree.data.names()?.into_iter().filter(|name| is_generation(name) && Some(name) != current.as_ref());
         let retired = names.map(|name| Retired { name, since: now, cost: 0 }).collect();
-        Ok(Self { retired, current: current.filter(|name| is_generation(name)), prepared: None })
+        Ok(Self { retired, current: current.filter(|name| is_generation(name)), ..Self::default() })
     }
 
     /// Whether the key has the very file that it had in that generation.
@@ -74,18 +84,24 @@ impl Generations {
 
     /// Does the part of the next switch that need not wait for its content.
     pub fn prepare(&mut self, tree: &Tree) -> io::Result<()> {
-        self.prepared = Some(self.take_prepared(tree)?);
+        let prepared = self.take_prepared(tree)?;
+        let Prepared { folder, blank, .. } = self.prepared.insert(prepared);
+        // A file further down would need folders, which would have to go again if its key did.
+        let path = |key| tree.layout.items.path(key);
+        if let Some(key) = self.likely.as_ref().filter(|key| blank.is_none() && !path(key).contains('/')) {
+            *blank = Some((key.clone(), folder.create_file(path(key), &[], tree.layout.permissions(key))?));
+        }
         Ok(())
     }
 
-    fn take_prepared(&mut self, tree: &Tree) -> io::Result<(String, Dir)> {
+    fn take_prepared(&mut self, tree: &Tree) -> io::Result<Prepared> {
         if let Some(prepared) = self.prepared.take() {
             return Ok(prepared);
         }
         let name = format!("..{}.{}", Timestamp::now().strftime("%Y_%m_%d_%H_%M_%S"), fastrand::u32(..));
         tree.work.remove(NEXT_LINK)?;
         tree.work.symlink(NEXT_LINK, &name)?;
-        Ok((name, tree.work.create_folder(NEXT, tree.layout.permissions)?))
+        Ok(Prepared { name, folder: tree.work.create_folder(NEXT, tree.layout.permissions)?, blank: None })
     }
 
     /// Whether the pod has made a folder where the key's link belongs.
@@ -103,14 +119,22 @@ impl Generations {
         // 1. Complete the next generation out of sight.
         let previous = LazyCell::new(|| current_generation(&tree.data));
         let Layout { items, permissions, .. } = &tree.layout;
-        let (name, next) = self.take_prepared(tree)?;
+        let Prepared { name, folder: next, mut blank } = self.take_prepared(tree)?;
+        let is_written = |key: &Key| changed.contains(key) && values.contains_key(key);
+        if let Some((unwanted, _)) = blank.take_if(|(key, _)| !is_written(key)) {
+            next.remove(items.path(&unwanted))?;
+        }
+        self.likely = changed.iter().find(|key| is_written(key)).cloned();
         let mut cost = 0;
         for (key, value) in values {
             let place = next.make_way(items.path(key), *permissions)?;
             let unchanged = if changed.contains(key) { None } else { previous.as_ref() };
             let earlier = unchanged.and_then(|(_, previous)| previous.find(items.path(key)).ok()?.ok());
             if earlier.is_none_or(|earlier| earlier.hard_link(place.name, &place, place.name).is_err()) {
-                place.create_file(place.name, value.bytes(), tree.layout.permissions(key))?;
+                match blank.take_if(|(its, _)| its == key) {
+                    Some((_, mut file)) => file.write_all(value.bytes())?,
+                    None => drop(place.create_file(place.name, value.bytes(), tree.layout.permissions(key))?),
+                }
                 cost += value.size();
             }
             cost += NAME_COST;

@@ -175,3 +175,25 @@ fn neither_the_chores_after_a_quick_switch_nor_a_restart_before_them_undo_an_edi
     Mirror::open(site.parts(), now).unwrap().follow(&server.current, now).unwrap();
     assert_eq!(site.files(), texts(&[("a", "3"), ("b", "scratch")]));
 }
+
+#[test]
+fn the_file_that_was_made_ahead_shows_only_if_its_key_changes() {
+    let mut server = Server::new(&[("a", "1"), ("b", "1")]);
+    let ((site, mut volume), mut now) = (mirror(&server, "atomic"), Instant::now());
+    let mut expect = |server: &Server, files: &[(&str, &str)]| {
+        now += Duration::from_secs(1);
+        volume.tidy(now).unwrap();
+        volume.follow(&server.current, now).unwrap();
+        assert_eq!((site.files(), fs::read_dir(site.path("..data")).unwrap().count()), (texts(files), files.len()));
+        // A file that is open for writing could not be run.
+        let mut open = fs::read_dir("/proc/self/fd").unwrap().filter_map(|file| fs::read_link(file.ok()?.path()).ok());
+        let generation = fs::canonicalize(site.path("..data")).unwrap();
+        assert_eq!(open.find(|file| file.starts_with(&generation)), None);
+    };
+    server.set("a", "2");
+    expect(&server, &[("a", "2"), ("b", "1")]);
+    server.set("b", "2");
+    expect(&server, &[("a", "2"), ("b", "2")]);
+    server.remove("b");
+    expect(&server, &[("a", "2")]);
+}
