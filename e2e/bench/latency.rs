@@ -56,6 +56,29 @@ pub fn commit(report: &mut Report) {
     }
 }
 
+/// Each round saves for long enough to use up the burst, and times the last save.
+pub fn busy_writer(report: &mut Report) {
+    let scene = Scene::alone();
+    let config = scene.writable("c", &[(KEY, "")]);
+    let path = scene.pod("p").volume("v", &format!("configMap=c {COMMITS}")).start().path(&format!("/v/{KEY}"));
+    let round = |_| {
+        let (until, mut last) = (Instant::now() + Duration::from_millis(fastrand::u64(1000..1500)), String::new());
+        while Instant::now() < until {
+            sleep(Duration::from_millis(2));
+            last = text(KIB);
+            std::fs::write(&path, &last).unwrap();
+        }
+        let saved = Instant::now();
+        while config.get(KEY) != last {
+            assert!(saved.elapsed() < PATIENCE);
+            sleep(Duration::from_millis(5));
+        }
+        saved.elapsed()
+    };
+    let times = Samples((0..32).map(round).skip(2).collect());
+    report.times("A busy writer's last save to the ConfigMap", &times, Some(500.0));
+}
+
 pub fn isolation(report: &mut Report) {
     let scene = Scene::alone();
     let (config, stormy) = (scene.config_map("c", &[(KEY, "")]), scene.writable("stormy", &[(KEY, "")]));

@@ -18,6 +18,7 @@ const PARTS: &[Part] = &[
     ("idle", footprint::idle),
     ("one-volume", latency::one_volume),
     ("commit", latency::commit),
+    ("busy-writer", latency::busy_writer),
     ("isolation", latency::isolation),
     ("cex", latency::cex),
     ("one-key", footprint::one_key),

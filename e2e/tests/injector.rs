@@ -127,7 +127,8 @@ fn outside_the_cluster_it_takes_the_originals_variables_follows_a_folder_and_kee
             && curl(&["-d", "{}", mutate]).unwrap_err().contains("415")
     );
     let containers = |count| {
-        let pod = json!({"spec": {"containers": vec![json!({}); count]}});
+        let metadata = json!({"annotations": {"x.example/request": "child"}});
+        let pod = json!({"metadata": metadata, "spec": {"containers": vec![json!({}); count]}});
         curl(&["--json", &json!({"request": {"object": pod}}).to_string(), mutate])
     };
     assert!(

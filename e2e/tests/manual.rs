@@ -135,9 +135,9 @@ fn the_request_for_sidecars_and_the_preview_give_them() {
     let texts = [sidecar(&format!("{own}:v1"), "shipper"), sidecar("proxy", "proxy")];
     let config = ConfigMap::create("csi-cm", &scene.namespace, &[("a", &texts[0]), ("b", &texts[1])]);
     config.label("app", Some("k8s-sidecar-injector"));
+    let _deleted = Undo::with(move || config.delete());
     texts.iter().for_each(|text| injector::wait_until_loaded(text));
     let (pod, _) = injector::admitted(&scene, &request.replace("shipper", &own)).unwrap();
-    config.delete();
     assert_eq!(injector::images(&pod), ["shipper", "proxy"]);
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
@@ -64,6 +65,12 @@ pub fn serve_then_drain(
     serve: impl Future<Output = Result<(), Failure>>,
     drain: impl Future<Output = ()>,
 ) -> Result<(), Failure> {
+    // The usual 1,024 are fewer than a port's connections, or than the folders and files that 300 volumes keep open.
+    if let Err(error) =
+        getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
+    {
+        tracing::warn!(%error, "the limit on open files could not be raised");
+    }
     let runtime = runtime(WORKER_THREADS)?;
     let result = runtime.block_on(async {
         tokio::select! {

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum};
 use futures::future::try_join_all;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::runtime::Handle;
 
 use super::daemon::{Logging, SHUTDOWN_PATIENCE, runtime, serve_until_stopped};
@@ -70,12 +69,6 @@ enum AuthorizationMode {
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     arguments.logging.start();
     let _sole_driver = lock_state_folder(&arguments.kubelet_root.path)?;
-    // Each volume keeps up to three folders and a file open.
-    if let Err(error) =
-        getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
-    {
-        tracing::warn!(%error, "the limit on open files could not be raised");
-    }
     let followers = runtime(FOLLOWER_THREADS)?;
     let served = serve_until_stopped(serve(arguments, followers.handle().clone()));
     followers.shutdown_timeout(SHUTDOWN_PATIENCE);

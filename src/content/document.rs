@@ -31,12 +31,12 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     };
     // JSON may be indented with tabs, and YAML may not.
     serde_json::from_str(text).or_else(|_| {
-        let mut documents =
-            serde_saphyr::from_str_multiple_with_options::<T, Vec<_>>(text, options()).map_err(describe)?;
+        let mut documents = serde_saphyr::from_str_multiple_with_options::<T, Vec<_>>(text, options())
+            .map_err(|error| describe(text, error))?;
         match (documents.pop(), documents.is_empty()) {
             (Some(only), true) => Ok(only),
             (Some(_), false) => Err("it has several documents; keep one".into()),
-            (None, _) => serde_saphyr::from_str_with_options(text, options()).map_err(describe),
+            (None, _) => serde_saphyr::from_str_with_options(text, options()).map_err(|error| describe(text, error)),
         }
     })
 }
@@ -47,7 +47,10 @@ fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
         return Err(format!("it has more than {MOST_JSON_VALUES} values; split it"));
     }
     let json: Result<_, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
-    json.or_else(|_| serde_saphyr::from_str_multiple_with_options::<T, Vec<_>>(text, options()).map_err(describe))
+    json.or_else(|_| {
+        serde_saphyr::from_str_multiple_with_options::<T, Vec<_>>(text, options())
+            .map_err(|error| describe(text, error))
+    })
 }
 
 /// A snippet would quote the neighbouring lines, which may be a Secret's. `0644` is octal, as it is to kubectl.
@@ -55,7 +58,20 @@ fn options() -> serde_saphyr::Options {
     serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true }
 }
 
-fn describe(error: serde_saphyr::Error) -> String {
+fn describe(text: &str, error: serde_saphyr::Error) -> String {
+    // Pasted from a web page or a chat. The parser stumbles only further on.
+    let pasted = text.lines().zip(1..).find_map(|(line, number)| match line {
+        _ if line.starts_with("```") => Some(format!("line {number} is a Markdown fence; remove it")),
+        _ if line.contains(":\u{a0}") || line.trim_start_matches([' ', '-']).starts_with('\u{a0}') => {
+            Some(format!("line {number} has a no-break space; type a plain one"))
+        }
+        _ => None,
+    });
+    let cause = in_plain_words(error);
+    pasted.iter().fold(cause, |cause, slip| format!("{cause}; {slip}"))
+}
+
+fn in_plain_words(error: serde_saphyr::Error) -> String {
     let words = error.render_with_formatter(&serde_saphyr::UserMessageFormatter).replace(char::is_control, " ");
     // The parser names a limit as its source code does.
     match words.split_once("limits breached: ").and_then(|(_, breach)| breach.split_once('}')) {
@@ -66,6 +82,31 @@ fn describe(error: serde_saphyr::Error) -> String {
         Some((_, place)) => format!("with its aliases expanded, it grows too large{place}; shorten it"),
         None => words[..words.floor_char_boundary(400)].into(),
     }
+}
+
+/// The offset of a syntax error, and its cause. It names the usual slips, which the parser's own words do not.
+pub fn explain_json(text: &str, error: &serde_json::Error) -> (usize, String) {
+    let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    let (before, rest) = text.split_at(text.floor_char_boundary(line_start + error.column().saturating_sub(1)));
+    let digits_before = before.len() - before.trim_end_matches(|c: char| c.is_ascii_digit()).len();
+    let cause = match rest.chars().next() {
+        _ if error.is_eof() => "it ends too early; close every { [ and \"".into(),
+        _ if error.to_string().starts_with("control character") => {
+            "close the quotes, or escape the line break or tab in them".into()
+        }
+        Some('`') => "remove the Markdown fence".into(),
+        Some('}' | ']') if before.trim_end().ends_with(',') => "remove the comma before this bracket".into(),
+        Some('/' | '#') => "remove the comment".into(),
+        Some('\'' | '“' | '”' | '‘' | '’' | '„') => "use straight double quotes".into(),
+        Some('0'..='9' | 'x' | 'X') if digits_before == 1 && before.ends_with('0') => {
+            "write the number in decimal, without a leading zero".into()
+        }
+        Some(odd) if !odd.is_ascii() || (odd.is_control() && !odd.is_whitespace()) => {
+            format!("remove the character U+{:04X}", u32::from(odd))
+        }
+        _ => error.to_string().split(" at line ").next().unwrap_or_default().into(),
+    };
+    (before.len(), cause)
 }
 
 /// As kubectl would read them.
@@ -132,6 +173,18 @@ mod tests {
         let many = format!("[{}0]", "0,".repeat(MOST_JSON_VALUES));
         assert!(parse_manifests(many.as_bytes()).is_err_and(|error| error.contains("1000000 values")));
         assert_eq!([64, 65].map(|depth| too_deep_at(nested(depth).as_bytes())), [None, Some(64)]);
+    }
+
+    #[test]
+    fn what_came_along_with_pasted_text_is_named() {
+        for (text, words) in [
+            ("a:\u{a0}1\nb: 2", "line 1 has a no-break space"),
+            ("a: 1\n\u{a0}\u{a0}- b\nc: 2", "line 2 has a no-break space"),
+            ("```yaml\na: 1\n```", "line 1 is a Markdown fence"),
+        ] {
+            let error = parse_manifests(text.as_bytes()).unwrap_err();
+            assert!(error.contains(words), "{error}");
+        }
     }
 
     proptest! {

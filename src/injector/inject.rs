@@ -11,6 +11,8 @@ use crate::content::text::{nearest, quoted};
 const IGNORED_NAMESPACES: [&str; 2] = ["kube-system", "kube-public"];
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const MOST_REQUESTED: usize = 32;
+/// Each gets a copy of the configs' variables and mounts.
+const MOST_CONTAINERS: usize = 256;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Outcome {
@@ -44,6 +46,10 @@ pub fn inject(pod: &mut Json, namespace: &str, prefix: &str, library: &Library) 
         outcome.missing.push(format!(
             "{prefix}/request must name from 1 to {MOST_REQUESTED} sidecar configs, with commas between them"
         ));
+        return outcome;
+    }
+    if ["containers", "initContainers"].iter().flat_map(|list| items(&pod["spec"][list])).count() > MOST_CONTAINERS {
+        outcome.missing.push(format!("a pod of more than {MOST_CONTAINERS} containers gets no sidecars"));
         return outcome;
     }
     let mut sidecars = Vec::new();

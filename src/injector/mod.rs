@@ -27,15 +27,14 @@ use self::inject::inject;
 use self::library::Library;
 use self::metrics::{Metrics, measure};
 use crate::cluster::Cluster;
-use crate::content::document::{count_values, items};
+use crate::content::document::count_values;
 use crate::https::{Bodies, BodyError, Peer};
 use crate::telemetry::{Condition, Health};
 
 /// The API server takes objects of up to 3 MiB.
 const LARGEST_REVIEW_MIB: u32 = 4;
-/// Anyone can send a review, and these two bound the memory that it takes.
+/// Anyone can send a review, and this bounds the memory that parsing it takes.
 const MOST_VALUES: usize = 50_000;
-const MOST_CONTAINERS: usize = 256;
 
 pub struct Injector {
     prefix: String,
@@ -110,11 +109,6 @@ impl Injector {
         if !original.is_object() {
             self.metrics.count("error", "unmarshal_error", String::new());
             return refusal("the body is no AdmissionReview of a pod");
-        }
-        if ["containers", "initContainers"].iter().flat_map(|list| items(&original["spec"][list])).count()
-            > MOST_CONTAINERS
-        {
-            return refusal(&format!("a pod that gets sidecars may have {MOST_CONTAINERS} containers; split it"));
         }
         // A pod that a controller makes may name no namespace itself.
         let (mut pod, namespace) = (original.clone(), request["namespace"].as_str().unwrap_or_default());

@@ -97,9 +97,12 @@ mod tests {
 
     #[test]
     fn a_mistake_is_named() {
-        for (file, words) in
-            [("", "apiVersion"), (&format!("{HEAD}baseMemory: 100MB"), "baseMemory: \"100MB\""), ("a: [", "line 1")]
-        {
+        for (file, words) in [
+            ("", "apiVersion"),
+            (&format!("{HEAD}baseMemory: 100MB"), "baseMemory: \"100MB\""),
+            ("a: [", "line 1"),
+            (&format!("a: {}", "[".repeat(100)), "64 levels"),
+        ] {
             assert!(read(file).is_err_and(|error| error.contains(words)), "{:?}", read(file));
         }
     }

@@ -1,6 +1,6 @@
 //! The API server is away, throttles, or falls silent.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -21,7 +21,10 @@ fn edits_wait_out_an_outage_even_across_an_unpublish_and_a_kill() {
     pod.sh("printf waited >/v/a");
     pod.wait_until_on_disk("v", "waited");
     std::fs::write(pod.target("leaving").join("b"), "late").unwrap();
+    let asked = Instant::now();
     csi::unpublish(&leaving).unwrap();
+    // A matter of its 10 s timer, and not of speed.
+    assert!((10..20).contains(&asked.elapsed().as_secs()), "{:?}", asked.elapsed());
     assert!(!pod.target("leaving").exists());
     driver::kill(&driver);
     drop(away);
@@ -45,7 +48,7 @@ fn a_watch_whose_history_is_gone_lists_again() {
     config.set("a", "2");
     drop(frozen);
     pod.wait_for("/v/a", "2");
-    driver::pod().wait_for_log(&[&scene.namespace, "listing again", "410"]);
+    driver::pod().wait_for_log(&[&scene.namespace, "listing again", "answered 410"]);
 }
 
 #[test]

@@ -136,14 +136,14 @@ fn an_address_is_held_to_its_share_of_connections_and_of_bad_tokens() {
     });
     assert_eq!(retry(|| caller.try_send("")).0, 400);
 
-    let good = caller.token.clone();
-    let refused = (0..).find(|n| {
-        caller.token = format!("bad-{n}");
-        let (status, reply) = caller.send(json!({}));
-        assert!(status == 401 || api::text(&reply["cause"]).contains("too many bad tokens"), "{reply}");
-        status == 429
+    let (good, mut statuses) = (std::mem::replace(&mut caller.token, "bad".into()), String::new());
+    wait_until("it is slowed", || {
+        let over_one_connection = ["-d", "{}", "-o", "/dev/null", "-w", "%{http_code} "];
+        statuses += &caller.curl(&over_one_connection, "/update-config?[1-60]", "").unwrap();
+        statuses.contains("429")
     });
-    assert!(refused >= Some(50));
+    // One token alone may be sent 200 times.
+    assert!(statuses.starts_with(&"401 ".repeat(50)) && statuses.len() < 4 * 200, "{statuses}");
     caller.token = good;
     wait_for(400, || caller.send(json!({})).0);
 }

@@ -21,10 +21,11 @@ fn the_binary_from_an_archive_and_from_git_runs_the_driver() {
     let scene = Scene::alone();
     let config = scene.writable("c", &[("theirs", ""), ("ours", "")]);
     let _removed = driver::remove();
+    try_run(&["make", "--question", "installed"], "").expect("run `make installed` first");
     for origin in ["archive", "git"] {
         let installed = Path::new(CSI_CM).with_file_name(format!("../installed/{origin}/bin/csi-cm"));
         let folder = tempfile::tempdir().unwrap();
-        fs::copy(installed, folder.path().join("csi-cm")).expect("run `make installed` first");
+        fs::copy(installed, folder.path().join("csi-cm")).unwrap();
         let mut command = Command::new(folder.path().join("csi-cm"));
         let _driver =
             Process::spawn(command.args(["node", "--node-name=node1", "--log-level=error"]).current_dir(&folder));
@@ -64,6 +65,8 @@ fn a_packaged_chart_installs_upgrades_and_uninstalls_under_a_running_pod() {
     try_run(&["kubectl", "delete", "--ignore-not-found", "-f", "-"], &driver::render("createNamespace=true")).unwrap();
     let readme = block("README.md", 3);
     helm(&readme[readme.find("helm install").unwrap()..].replace("install/chart", &chart)).unwrap();
+    let page = fs::read_to_string("docs/install.md").unwrap();
+    shell(page.split('`').find(|code| code.starts_with("kubectl label")).unwrap()).unwrap();
     assert_syncs(&pod, &config, "installed");
 
     let (first, upgrade) = (driver::pod().uid, format!("helm upgrade csi-cm {chart} -n csi-cm --reuse-values"));

@@ -7,7 +7,7 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::content::document::{DEEPEST, too_deep_at};
+use crate::content::document::{DEEPEST, explain_json, too_deep_at};
 use crate::content::text::{nearest, quoted};
 
 /// More would be noise, and finding their positions takes time.
@@ -67,9 +67,11 @@ impl<'a> Document<'a> {
         match serde_json::from_str(text) {
             Ok(top) => Ok((document, top)),
             Err(error) => {
-                let line_start = document.line_starts.get(error.line().saturating_sub(1)).copied().unwrap_or(0);
-                let offset = text.floor_char_boundary(line_start + error.column().saturating_sub(1));
-                fail(offset, &format!("this is not valid JSON: {}", explain(&error, text.split_at(offset))))
+                let (offset, mut cause) = explain_json(text, &error);
+                if text.starts_with("apiVersion") {
+                    cause = "give the content of the key cex_resources.json, not the whole ConfigMap".into();
+                }
+                fail(offset, &format!("this is not valid JSON: {cause}"))
             }
         }
     }
@@ -174,31 +176,6 @@ impl<'a> Document<'a> {
     fn problem(&self, offset: usize, severity: Severity, message: String) -> Problem {
         let line = self.line_starts.partition_point(|&start| start <= offset);
         Problem { line, column: self.text[self.line_starts[line - 1]..offset].chars().count() + 1, severity, message }
-    }
-}
-
-/// Names the usual slips, which the parser's own words do not.
-fn explain(error: &serde_json::Error, (before, rest): (&str, &str)) -> String {
-    let digits_before = before.len() - before.trim_end_matches(|c: char| c.is_ascii_digit()).len();
-    match rest.chars().next() {
-        _ if error.is_eof() => "it ends too early; close every { [ and \"".into(),
-        _ if error.to_string().starts_with("control character") => {
-            "close the quotes, or escape the line break or tab in them".into()
-        }
-        Some('`') => "remove the Markdown fence".into(),
-        Some('}' | ']') if before.trim_end().ends_with(',') => "remove the comma before this bracket".into(),
-        Some('/' | '#') => "remove the comment".into(),
-        Some('\'' | '“' | '”' | '‘' | '’' | '„') => "use straight double quotes".into(),
-        Some('0'..='9' | 'x' | 'X') if digits_before == 1 && before.ends_with('0') => {
-            "write the number in decimal, without a leading zero".into()
-        }
-        Some(odd) if !odd.is_ascii() || (odd.is_control() && !odd.is_whitespace()) => {
-            format!("remove the character U+{:04X}", u32::from(odd))
-        }
-        _ if before.is_empty() && rest.starts_with("apiVersion") => {
-            "give the content of the key cex_resources.json, not the whole ConfigMap".into()
-        }
-        _ => error.to_string().split(" at line ").next().unwrap_or_default().into(),
     }
 }
 

@@ -38,7 +38,10 @@ impl Update {
             true => malformed(
                 "the body is no JSON object; send one such as {\"name\": \"site\", \"data\": {\"a\": \"1\"}}".into(),
             ),
-            false => malformed(format!("the body is not JSON: {error}")),
+            false => {
+                let (line, column, (_, cause)) = (error.line(), error.column(), document::explain_json(&body, &error));
+                malformed(format!("the body is not JSON at line {line}, column {column}: {cause}"))
+            }
         })?;
         if let Some(unknown) = fields.keys().find(|field| !FIELDS.contains(&field.as_str())) {
             let meant = nearest(unknown, FIELDS).unwrap_or_default();
@@ -169,6 +172,7 @@ mod tests {
         let many = json!({"name": "c", "data": Map::from_iter((0..=MOST_KEYS).map(|n| (n.to_string(), Json::Null)))});
         for (body, cause, words) in [
             ("", Cause::Malformed, "not JSON"),
+            ("// site\n{}", Cause::Malformed, "line 1, column 1: remove the comment"),
             ("[]", Cause::Malformed, "no JSON object"),
             (r#"{"Name": "c"}"#, Cause::Malformed, "nearest valid name is name"),
             (r#"{"name": "c"}"#, Cause::Malformed, "no key to change"),
