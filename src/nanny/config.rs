@@ -101,7 +101,7 @@ mod tests {
             ("", "apiVersion"),
             (&format!("{HEAD}baseMemory: 100MB"), "baseMemory: \"100MB\""),
             ("a: [", "line 1"),
-            (&format!("a: {}", "[".repeat(100)), "64 levels"),
+            (&format!("a: {}{}", "[".repeat(100), "]".repeat(100)), "64 levels"),
         ] {
             assert!(read(file).is_err_and(|error| error.contains(words)), "{:?}", read(file));
         }
