@@ -98,6 +98,11 @@ fn a_pod_calls_the_endpoint_and_a_deployment_comes_up_with_the_new_value_after_e
         try_run(&["kubectl", "-n", &scene.namespace, "apply", how, "-f", "-"], &deployment).unwrap();
         assert_eq!((&banner.object()["spec"]["template"], banner.rollouts()), (&template, 1));
     }
+
+    try_run(&["kubectl", "-n", &scene.namespace, "replace", "-f", "-"], &deployment).unwrap();
+    let banner = banner.minded();
+    wait_for(json!("3"), || banner.object()["metadata"]["annotations"]["deployment.kubernetes.io/revision"].take());
+    assert_eq!(banner.object()["spec"]["template"]["metadata"]["annotations"], json!(null));
 }
 
 #[test]

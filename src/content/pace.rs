@@ -101,6 +101,16 @@ mod tests {
     }
 
     #[test]
+    fn changes_are_due_after_a_pause_or_once_the_first_has_waited_long_enough() {
+        let (start, seconds, mut burst) = (Instant::now(), Duration::from_secs, None);
+        let due = [0, 2, 11, 13, 14].map(|at| {
+            let extended = Burst::extend(burst, start + seconds(at));
+            (burst.insert(extended).due(seconds(3), seconds(15)) - start).as_secs()
+        });
+        assert_eq!(due, [3, 5, 14, 15, 15]);
+    }
+
+    #[test]
     fn delays_grow_to_their_limit_and_start_over() {
         let (first, limit) = (Duration::from_millis(100), Duration::from_secs(4));
         let mut backoff = Backoff::new(first, limit);
