@@ -1,5 +1,6 @@
 //! Sidecars, through the real API server.
 
+use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
@@ -75,7 +76,8 @@ fn outside_the_cluster_it_takes_the_originals_variables_follows_a_folder_and_kee
     write("first");
     scene.config_map("c", &[("child", "{name: child, inherits: base.yaml}")]).label("team", Some("a"));
     let log = tempfile::NamedTempFile::new().unwrap();
-    let mut injector = Command::new(CSI_CM)
+    let mut injector = Command::new(CSI_CM);
+    injector
         .args([
             "injector",
             "-logtostderr",
@@ -96,10 +98,8 @@ fn outside_the_cluster_it_takes_the_originals_variables_follows_a_folder_and_kee
             ("CONFIGMAP_NAMESPACE", &scene.namespace),
             ("CONFIG_DIR", folder.path().to_str().unwrap()),
         ])
-        .stderr(Stdio::from(log.reopen().unwrap()))
-        .spawn()
-        .unwrap();
-    let _ended = Undo::with(move || drop(injector.kill().and_then(|()| injector.wait())));
+        .stderr(Stdio::from(log.reopen().unwrap()));
+    let _injector = Process::spawn(&mut injector);
     let curl = |arguments: &[&str]| try_run(&[&["curl", "-sS", "--noproxy", "*", "--fail"], arguments].concat(), "");
     retry(|| curl(&["http://127.0.0.1:19000/readyz"]));
     let mutate = "http://127.0.0.1:19443/mutate";
@@ -135,5 +135,9 @@ fn outside_the_cluster_it_takes_the_originals_variables_follows_a_folder_and_kee
         containers(256).unwrap().contains("\"allowed\":true") && containers(257).unwrap().contains("256 containers")
     );
     assert!(containers(26_000).unwrap_err().contains("413"));
+    let (mut broken, mut status) = (std::net::TcpStream::connect("127.0.0.1:19443").unwrap(), [0; 12]);
+    broken.write_all(b"POST /mutate HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nno size\r\n").unwrap();
+    broken.read_exact(&mut status).unwrap();
+    assert_eq!(String::from_utf8_lossy(&status), "HTTP/1.1 400");
     assert!(curl(&["--json", "[", mutate]).unwrap().contains("\"allowed\":false"));
 }

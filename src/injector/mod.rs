@@ -136,7 +136,8 @@ impl Injector {
 
 fn unread(error: BodyError) -> Refusal {
     let status = match error {
-        BodyError::TooLarge(_) | BodyError::BrokeOff => StatusCode::PAYLOAD_TOO_LARGE,
+        BodyError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+        BodyError::BrokeOff => StatusCode::BAD_REQUEST,
         BodyError::Crowded => StatusCode::TOO_MANY_REQUESTS,
         BodyError::TooSlow => StatusCode::REQUEST_TIMEOUT,
     };
