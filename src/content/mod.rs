@@ -1,4 +1,4 @@
-//! Pure values and rules. Nothing here touches a client, a runtime or a file, and only a diff's deadline a clock.
+//! Pure values and rules. Nothing here touches a client, a runtime, a file or a clock.
 
 mod commit;
 pub mod document;

@@ -203,7 +203,7 @@ impl WriteBack {
     fn stale_ancestor(&self, key: &Key, edit: &Value) -> Option<Value> {
         let current = self.state.base_value(key).filter(|_| self.policy.conflict == ConflictPolicy::Merge)?;
         let earlier = self.state.displaced.values().filter(|displaced| displaced.key == *key && displaced.undisturbed);
-        stale_ancestor(edit, current, earlier.flat_map(|displaced| &displaced.held)).cloned()
+        stale_ancestor(key, edit, current, earlier.flat_map(|displaced| &displaced.held)).cloned()
     }
 
     fn look_at_new_file(&self, key: &Key, now: Instant) -> Result<Option<Condition>, SyncError> {

@@ -286,7 +286,9 @@ impl WriteBack {
         let is_plain_edit = held.is_some() && held == before;
         let after = match self.policy.conflict {
             _ if is_plain_edit => Some(late.clone()),
-            ConflictPolicy::Merge => held.zip(before.as_ref()).and_then(|(held, current)| merge(&held, &late, current)),
+            ConflictPolicy::Merge => {
+                held.zip(before.as_ref()).and_then(|(held, current)| merge(&key, &held, &late, current))
+            }
             ConflictPolicy::Override => undisturbed.then(|| late.clone()),
             ConflictPolicy::Discard => None,
         };

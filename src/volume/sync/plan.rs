@@ -106,7 +106,7 @@ fn merge_writes(plan: &mut Plan, state: &State, remote: &Snapshot) {
             plan.overlapping.push(key);
             continue;
         };
-        let Some(merged) = merge(base, ours, theirs) else {
+        let Some(merged) = merge(&key, base, ours, theirs) else {
             plan.overlapping.push(key);
             continue;
         };

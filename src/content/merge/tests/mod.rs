@@ -1,0 +1,11 @@
+mod cases;
+mod documents;
+mod plain_text;
+mod undoing;
+
+use super::merge;
+use crate::content::testing::{key, value};
+
+fn merged(name: &str, base: &str, ours: &str, theirs: &str) -> Option<String> {
+    merge(&key(name), &value(base), &value(ours), &value(theirs)).map(|merged| merged.text().unwrap().to_owned())
+}
