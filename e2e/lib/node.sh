@@ -109,6 +109,10 @@ start_component() { # name, further arguments...
       # Without progress reports, etcd 3.4 makes a watch that names no resourceVersion fail with 504.
       arguments=(--data-dir etcd "$(etcd --help 2>&1 | grep -om1 -- '--[a-z-]*watch-progress-notify-interval' ||
         echo --experimental-watch-progress-notify-interval)" 200ms)
+      if [[ ${2:-} == --default-progress-interval ]]; then
+        arguments=(--data-dir etcd)
+        set -- etcd
+      fi
       ;;
     s390-simulator) arguments=(/run/s390) ;;
     containerd) arguments=(--config containerd.toml) ;;

@@ -1,7 +1,7 @@
 groups:
   - name: csi-cm
     rules:
-      # An idle driver asks nothing. One with a watch hears from the API server each minute.
+      # An idle driver asks nothing. One with a watch hears from the API server at least every 75 s.
       - alert: CsiCmApiServerSilent
         expr: csi_cm_api_silence_seconds > 180 and csi_cm_watching_volumes > 0
         for: 2m
