@@ -118,6 +118,7 @@ spec:
             - --serve-warm-metal-name=true
             - --max-size-limit=64Mi
             - --memory-budget=256Mi
+            - --delivery-timeout=24h
             - --rescue-max-age-days=14
             - --rescue-max-size=256Mi
             - --log-level=info
@@ -233,11 +234,24 @@ spec:
         request.userInfo.username == 'system:serviceaccount:csi-cm:csi-cm-node' ||
         (request.userInfo.username == 'system:serviceaccount:csi-cm:csi-cm-controller' &&
          [request.namespace, request.name] != ['csi-cm', 'csi-cm-ca'])
+  # The policy sees the object after mutating admission, so what other policies add looks like the driver's change.
   variables:
-    - name: annotations
+    - name: new_labels
+      expression: object.metadata.?labels.orValue({})
+    - name: old_labels
+      expression: oldObject.metadata.?labels.orValue({})
+    - name: new_annotations
       expression: object.metadata.?annotations.orValue({})
-    - name: oldAnnotations
+    - name: old_annotations
       expression: oldObject.metadata.?annotations.orValue({})
+    - name: labels
+      expression: >-
+        (variables.new_labels.filter(name, !(name in variables.old_labels) || variables.new_labels[name] != variables.old_labels[name]) + variables.old_labels.filter(name, !(name in variables.new_labels)))
+        .filter(name, !false)
+    - name: annotations
+      expression: >-
+        (variables.new_annotations.filter(name, !(name in variables.old_annotations) || variables.new_annotations[name] != variables.old_annotations[name]) + variables.old_annotations.filter(name, !(name in variables.new_annotations)))
+        .filter(name, !name.startsWith('csi-cm/') && !false)
   validations:
     - expression: >-
         !request.namespace.matches("^(kube-.*|openshift-.*|cex-device-plugin|csi-cm)$") ||
@@ -246,15 +260,17 @@ spec:
       message: the namespace is protected; label the ConfigMap csi-cm/writable=true to allow commits
     - expression: >-
         object.?immutable == oldObject.?immutable &&
-        object.metadata.?labels == oldObject.metadata.?labels &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
-        object.metadata.?generateName == oldObject.metadata.?generateName &&
-        variables.annotations.all(name, name.startsWith('csi-cm/') || name in variables.oldAnnotations) &&
-        variables.oldAnnotations.all(name, name.startsWith('csi-cm/') ||
-          (name in variables.annotations && variables.annotations[name] == variables.oldAnnotations[name]))
+        object.metadata.?generateName == oldObject.metadata.?generateName
       reason: Forbidden
       message: the driver may change only data, binaryData and csi-cm/ annotations
+    - expression: size(variables.labels) + size(variables.annotations) == 0
+      reason: Forbidden
+      messageExpression: >-
+        'the driver may change only data; if another policy sets these, add them to the chart value' +
+        (size(variables.labels) > 0 ? ' node.toleratedLabels: ' + variables.labels.join(',') : '') +
+        (size(variables.annotations) > 0 ? ' node.toleratedAnnotations: ' + variables.annotations.join(',') : '')
 ---
 # Source: csi-cm/templates/node-admission.yaml
 apiVersion: admissionregistration.k8s.io/v1

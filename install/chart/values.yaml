@@ -19,12 +19,18 @@ node:
   admissionPolicy: true
   # There, only a ConfigMap labelled csi-cm/writable=true takes commits. A * matches anything.
   protectedNamespaces: ["kube-*", "openshift-*", "{{ .Values.cex.namespace }}", "{{ .Release.Namespace }}"]
+  # Labels and annotations that your own admission policies set when a ConfigMap or a workload is updated. The
+  # driver's and the controller's writes may change these too. A * matches anything.
+  toleratedLabels: []
+  toleratedAnnotations: []
   # Also answer to csi-cm.warm-metal.tech. Turn it off while warm-metal's driver is still installed.
   serveWarmMetalName: true
   # The largest sizeLimit that a volume may ask for.
   maxSizeLimit: 64Mi
   # What all volumes of a node may cost the driver. Keep it at about half of the memory limit.
   memoryBudget: 256Mi
+  # How long after a pod's end its edits are still delivered. They are rescued then.
+  deliveryTimeout: 24h
   # Edits that could not be committed stay on the node within these bounds.
   rescue:
     maxAgeDays: 14

@@ -36,3 +36,31 @@ app.kubernetes.io/name: csi-cm
 app.kubernetes.io/component: injector
 app: k8s-sidecar-injector
 {{- end }}
+
+{{/* A CEL test of whether `name` matches one of these globs. No name of ours does. Takes a list, which may be missing. */}}
+{{- define "csi-cm.isTolerated" -}}
+{{- $patterns := list }}
+{{- range . }}
+{{- $patterns = append $patterns (regexQuoteMeta . | replace "\\*" ".*") }}
+{{- end }}
+{{- if $patterns -}}
+(!name.startsWith('csi-cm/') && name.matches({{ printf "^(%s)$" (join "|" $patterns) | quote }}))
+{{- else -}}
+false
+{{- end }}
+{{- end }}
+
+{{/* A CEL list of the names that differ between the maps `now` and `was`. */}}
+{{- define "csi-cm.changedNames" -}}
+({{ .now }}.filter(name, !(name in {{ .was }}) || {{ .now }}[name] != {{ .was }}[name]) + {{ .was }}.filter(name, !(name in {{ .now }})))
+{{- end }}
+
+{{/* Refuses changes to the names in `variables.labels` and `variables.annotations`. Takes the start of the message. */}}
+{{- define "csi-cm.metadataValidation" -}}
+- expression: size(variables.labels) + size(variables.annotations) == 0
+  reason: Forbidden
+  messageExpression: >-
+    '{{ . }}; if another policy sets these, add them to the chart value' +
+    (size(variables.labels) > 0 ? ' node.toleratedLabels: ' + variables.labels.join(',') : '') +
+    (size(variables.annotations) > 0 ? ' node.toleratedAnnotations: ' + variables.annotations.join(',') : '')
+{{- end }}

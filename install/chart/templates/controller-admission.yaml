@@ -21,14 +21,26 @@ spec:
     # Each part as it is and as it was, with the fields in it that are looked at apart, or that the API server sets.
     - name: parts
       expression: >-
-        [[dyn(object.metadata), dyn(oldObject.metadata), dyn(['annotations', 'generation', 'managedFields'])],
+        [[dyn(object.metadata), dyn(oldObject.metadata), dyn(['annotations', 'labels', 'generation', 'managedFields'])],
          [dyn(object.spec), dyn(oldObject.spec), dyn(['template'])],
          [dyn(object.spec.template), dyn(oldObject.spec.template), dyn(['metadata'])],
-         [dyn(object.spec.template.metadata), dyn(oldObject.spec.template.metadata), dyn(['annotations'])],
-         [dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({})),
-          dyn(['csi-cm/config-baseline', 'deprecated.daemonset.template.generation'])],
-         [dyn(object.spec.template.metadata.?annotations.orValue({})),
-          dyn(oldObject.spec.template.metadata.?annotations.orValue({})), dyn(['csi-cm/config-hash'])]]
+         [dyn(object.spec.template.metadata), dyn(oldObject.spec.template.metadata), dyn(['annotations', 'labels'])]]
+    {{- range $field := list "labels" "annotations" }}
+    {{- range $part, $path := dict "workload" "metadata" "template" "spec.template.metadata" }}
+    - name: {{ $part }}_{{ $field }}
+      expression: >-
+        {{ include "csi-cm.changedNames" (dict "now" (printf "object.%s.?%s.orValue({})" $path $field) "was" (printf "oldObject.%s.?%s.orValue({})" $path $field)) }}
+    {{- end }}
+    {{- end }}
+    - name: labels
+      expression: >-
+        (variables.workload_labels + variables.template_labels)
+        .filter(name, !{{ include "csi-cm.isTolerated" .Values.node.toleratedLabels }})
+    - name: annotations
+      expression: >-
+        (variables.workload_annotations.filter(name, !(name in ['csi-cm/config-baseline', 'deprecated.daemonset.template.generation'])) +
+         variables.template_annotations.filter(name, name != 'csi-cm/config-hash'))
+        .filter(name, !{{ include "csi-cm.isTolerated" .Values.node.toleratedAnnotations }})
   validations:
     - expression: >-
         variables.parts.all(part,
@@ -36,6 +48,7 @@ spec:
           part[1].all(field, field in part[2] || (field in part[0] && part[0][field] == part[1][field])))
       reason: Forbidden
       message: the controller may change only its own csi-cm/ annotations
+    {{- include "csi-cm.metadataValidation" "the controller may change only its own csi-cm/ annotations" | nindent 4 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

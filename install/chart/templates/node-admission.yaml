@@ -23,11 +23,22 @@ spec:
         request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:csi-cm-node' ||
         (request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:csi-cm-controller' &&
          [request.namespace, request.name] != ['{{ .Release.Namespace }}', 'csi-cm-ca'])
+  # The policy sees the object after mutating admission, so what other policies add looks like the driver's change.
   variables:
+    {{- range $field := list "labels" "annotations" }}
+    - name: new_{{ $field }}
+      expression: object.metadata.?{{ $field }}.orValue({})
+    - name: old_{{ $field }}
+      expression: oldObject.metadata.?{{ $field }}.orValue({})
+    {{- end }}
+    - name: labels
+      expression: >-
+        {{ include "csi-cm.changedNames" (dict "now" "variables.new_labels" "was" "variables.old_labels") }}
+        .filter(name, !{{ include "csi-cm.isTolerated" .Values.node.toleratedLabels }})
     - name: annotations
-      expression: object.metadata.?annotations.orValue({})
-    - name: oldAnnotations
-      expression: oldObject.metadata.?annotations.orValue({})
+      expression: >-
+        {{ include "csi-cm.changedNames" (dict "now" "variables.new_annotations" "was" "variables.old_annotations") }}
+        .filter(name, !name.startsWith('csi-cm/') && !{{ include "csi-cm.isTolerated" .Values.node.toleratedAnnotations }})
   validations:
     - expression: >-
         !request.namespace.matches({{ printf "^(%s)$" (join "|" $globs) | quote }}) ||
@@ -36,15 +47,12 @@ spec:
       message: the namespace is protected; label the ConfigMap csi-cm/writable=true to allow commits
     - expression: >-
         object.?immutable == oldObject.?immutable &&
-        object.metadata.?labels == oldObject.metadata.?labels &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
-        object.metadata.?generateName == oldObject.metadata.?generateName &&
-        variables.annotations.all(name, name.startsWith('csi-cm/') || name in variables.oldAnnotations) &&
-        variables.oldAnnotations.all(name, name.startsWith('csi-cm/') ||
-          (name in variables.annotations && variables.annotations[name] == variables.oldAnnotations[name]))
+        object.metadata.?generateName == oldObject.metadata.?generateName
       reason: Forbidden
       message: the driver may change only data, binaryData and csi-cm/ annotations
+    {{- include "csi-cm.metadataValidation" "the driver may change only data" | nindent 4 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

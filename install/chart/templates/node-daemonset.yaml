@@ -33,6 +33,9 @@ spec:
             - --serve-warm-metal-name={{ .Values.node.serveWarmMetalName }}
             - --max-size-limit={{ .Values.node.maxSizeLimit }}
             - --memory-budget={{ .Values.node.memoryBudget }}
+            {{- with .Values.node.deliveryTimeout }}
+            - --delivery-timeout={{ . }}
+            {{- end }}
             - --rescue-max-age-days={{ .Values.node.rescue.maxAgeDays }}
             - --rescue-max-size={{ .Values.node.rescue.maxSize }}
             - --log-level={{ .Values.node.logLevel }}
