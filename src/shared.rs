@@ -77,6 +77,11 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     joined(tokio::task::spawn_blocking(move || span.in_scope(work)).await).await
 }
 
+/// `None` if the work panicked. The caller must not go on with what it was changing.
+pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Option<T> {
+    futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await.ok()
+}
+
 /// Runs work to its end, even if the caller stops waiting.
 pub async fn uninterrupted<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     joined(tokio::spawn(work).await).await

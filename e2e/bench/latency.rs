@@ -1,6 +1,7 @@
 //! How long an edit takes, in real pods.
 
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::channel;
 use std::thread::{self, sleep};
@@ -77,6 +78,28 @@ pub fn busy_writer(report: &mut Report) {
     };
     let times = Samples((0..32).map(round).skip(2).collect());
     report.times("A busy writer's last save to the ConfigMap", &times, Some(500.0));
+}
+
+/// How often a writer that does not wait meets the driver's lease.
+pub fn leases(report: &mut Report) {
+    let scene = Scene::alone();
+    scene.writable("c", &[(KEY, "")]);
+    let path = scene.pod("p").volume("v", &format!("configMap=c {COMMITS}")).start().path(&format!("/v/{KEY}"));
+    let mut options = std::fs::File::options();
+    options.write(true).truncate(true).custom_flags(nix::libc::O_NONBLOCK);
+    for (pause, how) in [(Duration::ZERO, "without a pause"), (Duration::from_millis(1), "each millisecond")] {
+        let (until, mut saves, mut failures) = (Instant::now() + Duration::from_secs(30), 0.0, 0.0);
+        while Instant::now() < until {
+            match options.open(&path) {
+                Ok(mut file) => file.write_all(text(KIB).as_bytes()).unwrap(),
+                Err(_) => failures += 1.0,
+            }
+            saves += 1.0;
+            sleep(pause);
+        }
+        let what = format!("`open(O_NONBLOCK)` calls that fail, of a million, for a writer that saves {how}");
+        report.figure(&what, 1e6 * failures / saves, "", None);
+    }
 }
 
 pub fn isolation(report: &mut Report) {

@@ -19,6 +19,7 @@ const PARTS: &[Part] = &[
     ("one-volume", latency::one_volume),
     ("commit", latency::commit),
     ("busy-writer", latency::busy_writer),
+    ("leases", latency::leases),
     ("isolation", latency::isolation),
     ("cex", latency::cex),
     ("one-key", footprint::one_key),

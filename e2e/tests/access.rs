@@ -120,5 +120,6 @@ fn the_commit_at_unmount_checks_the_grant_afresh() {
     pod.sh("printf ours >/v/a");
     config.revoke(&scene.namespace, "update", "configmaps/commit");
     pod.delete();
+    pod.wait_for_event("CommitRefused", &["revoked"]);
     assert_eq!((config.get("a"), driver::rescued(&pod)), ("1".into(), vec!["a revoked: ours".into()]));
 }

@@ -58,6 +58,8 @@ fn a_config_map_in_a_protected_namespace_takes_commits_only_once_it_is_labelled(
     let pod = pod.start();
     for config in &configs {
         pod.sh(&format!("printf 2 >/{}/a", config.namespace));
+    }
+    for config in &configs {
         pod.wait_for_event(
             "CommitRefused",
             &[&format!("ConfigMap {}/", config.namespace), "label the ConfigMap csi-cm/writable=true"],

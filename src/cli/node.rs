@@ -45,6 +45,9 @@ pub struct Arguments {
     /// What all volumes may cost the driver; keep it at about half of the container's memory limit
     #[arg(long, value_parser = size, default_value = "256Mi", value_name = "SIZE")]
     memory_budget: u64,
+    /// How long after a pod's end its edits are still delivered; they are rescued then
+    #[arg(long, value_parser = super::lifetime, default_value = "24h", value_name = "DURATION")]
+    delivery_timeout: Duration,
     /// How long a rescued edit is kept
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=3650), default_value_t = 14, value_name = "DAYS")]
     rescue_max_age_days: u64,
@@ -93,6 +96,7 @@ async fn serve(arguments: Arguments, followers: Handle) -> Result<(), Failure> {
         max_size_limit: arguments.max_size_limit,
         commits: arguments.commits,
         followers,
+        delivery_timeout: arguments.delivery_timeout,
         rescue: Bounds {
             max_age: Duration::from_secs(arguments.rescue_max_age_days * 86_400),
             max_bytes: arguments.rescue_max_size,

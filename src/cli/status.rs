@@ -32,10 +32,11 @@ pub fn run(Arguments { kubelet_root, output }: Arguments) -> Result<(), Failure>
         format!("cannot ask the driver at {}: {error}; run this in the driver's pod", path.display())
     })?;
     let cells = |Status { pod, volume, config_map, kind, stage, progress, .. }: &Status| {
-        let (waiting, last_error) = (listed(&progress.waiting_edits).replace('"', ""), progress.last_error.as_ref());
-        let last_error = last_error.map(|error| format!("{} {}", error.time, error.message)).unwrap_or_default();
-        [pod, volume, config_map, kind, stage, &progress.version, &waiting, &last_error].map(String::clone)
+        let [waiting, open] = [&progress.waiting_edits, &progress.open_files].map(|keys| listed(keys).replace('"', ""));
+        let last_error = progress.last_error.as_ref().map(|error| format!("{} {}", error.time, error.message));
+        [pod, volume, config_map, kind, stage, &progress.version, &waiting, &open, &last_error.unwrap_or_default()]
+            .map(String::clone)
     };
-    let header = ["POD", "VOLUME", "CONFIGMAP", "KIND", "STAGE", "VERSION", "WAITING", "LAST ERROR"];
+    let header = ["POD", "VOLUME", "CONFIGMAP", "KIND", "STAGE", "VERSION", "WAITING", "OPEN", "LAST ERROR"];
     output.print(&all, || table(header, all.iter().map(cells), "No volumes on this node."))
 }

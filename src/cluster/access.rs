@@ -18,7 +18,7 @@ pub enum Authorization {
 }
 
 /// How much of what a volume asks for is granted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rights {
     Nothing,
     /// It asks to commit, and may only read.

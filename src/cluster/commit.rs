@@ -1,12 +1,13 @@
 //! Sends a commit, and sorts its failures by what the caller must do next.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use kube::api::{Patch, PatchParams};
 
 use super::error::timed;
 use super::{ApiError, Observed, Source};
-use crate::content::{Commit, PodRef};
+use crate::content::{Commit, PodRef, Snapshot};
 
 #[derive(Debug)]
 pub enum CommitFailure {
@@ -19,12 +20,12 @@ pub enum CommitFailure {
 }
 
 impl Source {
-    /// Returns the new version. From then on the source shows nothing older.
-    pub async fn commit(&self, commit: &Commit, author: &PodRef) -> Result<String, CommitFailure> {
+    /// Returns the version that the commit made. From then on the source shows nothing older.
+    pub async fn commit(&self, commit: &Commit, author: &PodRef) -> Result<Arc<Snapshot>, CommitFailure> {
         let options = PatchParams { field_manager: Some("csi-cm".into()), ..PatchParams::default() };
         let patch = Patch::Merge(commit.merge_patch(author));
         match timed(self.scope.api.patch(self.origin.name().unwrap_or_default(), &options, &patch)).await {
-            Ok(config_map) => Ok(self.offer(config_map)),
+            Ok(config_map) => Ok(self.offer_reply(config_map)),
             Err(error) => Err(match error.code {
                 Some(404 | 409) => match self.refresh(Instant::now()).await {
                     // Nothing has moved, so it was an admission rule that chose this status.

@@ -17,7 +17,7 @@ use super::watch::{Change, Observer, Scope};
 use crate::budget::{self, Charge, source_cost};
 use crate::content::gather::{Member, Members};
 use crate::content::{Choice, Key, Origin, Receipts, Snapshot, Value};
-use crate::shared::{Task, lock};
+use crate::shared::{Task, catch_panic, lock};
 
 /// Each ConfigMap of a page may have 1 MiB, and the budget is asked only after the page is read.
 const PAGE_SIZE: u32 = 16;
@@ -107,7 +107,15 @@ impl Source {
     pub fn subscribe(self: &Arc<Self>, since: Instant) -> Subscription {
         let mut slot = lock(&self.watcher);
         let source = self.clone();
-        let watching = async move { source.scope.keep_watching(&*source, since).await };
+        let watching = async move {
+            let mut since = since;
+            // Otherwise its volumes would wait for ever, and nothing would say so.
+            while catch_panic(source.scope.keep_watching(&*source, since)).await.is_none() {
+                tracing::error!(of = %source, "the watch met a bug in the driver, and starts again");
+                tokio::time::sleep(UNAFFORDABLE_PAUSE).await;
+                since = Instant::now();
+            }
+        };
         let watcher = slot.upgrade().unwrap_or_else(|| Arc::new(Task::spawn(watching)));
         *slot = Arc::downgrade(&watcher);
         Subscription { latest: self.latest.subscribe(), _watcher: watcher }
@@ -192,13 +200,21 @@ impl Source {
         if is_affordable { Ok(()) } else { Err(self.unaffordable()) }
     }
 
-    /// Returns the object's version.
-    pub(super) fn offer(&self, config_map: ConfigMap) -> String {
-        let version = config_map.metadata.resource_version.clone().unwrap_or_default();
-        if is_newer(&version, &self.latest.borrow().version) {
+    fn offer(&self, config_map: ConfigMap) {
+        if is_newer(config_map.metadata.resource_version.as_deref().unwrap_or_default(), &self.latest.borrow().version)
+        {
             self.advance(present(config_map), None);
         }
-        version
+    }
+
+    /// Takes the reply to a commit, and returns it as a snapshot. The watch has often brought that already.
+    pub(super) fn offer_reply(&self, config_map: ConfigMap) -> Arc<Snapshot> {
+        let snapshot = match self.observed() {
+            Observed::Present(known) if Some(&known.version) == config_map.metadata.resource_version.as_ref() => known,
+            _ => Arc::new(snapshot(config_map)),
+        };
+        self.advance(Latest { version: snapshot.version.clone(), observed: Observed::Present(snapshot.clone()) }, None);
+        snapshot
     }
 
     /// A read that began after the latest news came is believed whatever its version: restoring etcd from a backup
@@ -247,7 +263,7 @@ impl Observer<ConfigMap> for Source {
         let (Change::Applied(config_map) | Change::Deleted(config_map)) = &change;
         let version = config_map.metadata.resource_version.clone().unwrap_or_default();
         match (&self.origin.choice, change) {
-            (Choice::Name(_), Change::Applied(config_map)) => drop(self.offer(config_map)),
+            (Choice::Name(_), Change::Applied(config_map)) => self.offer(config_map),
             (Choice::Name(_), Change::Deleted(_)) => {
                 self.advance(Latest { version, observed: Observed::Missing }, None)
             }

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
-use super::{Key, PodRef, Snapshot, Value};
+use super::{Digest, Key, PodRef, Snapshot, Value};
 
 const ACCOUNT_ANNOTATION: &str = "csi-cm/committed-by";
 const POD_ANNOTATION: &str = "csi-cm/committed-from";
@@ -67,7 +67,28 @@ pub struct Commit {
     pub binary: BTreeSet<Key>,
 }
 
+/// A value that an admission webhook changed while a commit passed it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mutation {
+    pub key: Key,
+    pub expected: Digest,
+    pub stored: Digest,
+}
+
 impl Commit {
+    /// Where the version that this commit made differs from what it asked for.
+    pub fn mutations(&self, result: &Snapshot) -> Vec<Mutation> {
+        let mutation = |(key, stored): (&Key, &Value)| {
+            let expected = self.writes.get(key).map_or_else(|| self.onto.values.get(key), Option::as_ref)?;
+            (expected != stored).then(|| Mutation {
+                key: key.clone(),
+                expected: expected.digest(),
+                stored: stored.digest(),
+            })
+        };
+        result.values.iter().filter_map(mutation).collect()
+    }
+
     /// Each key stays in the map that it is in.
     pub fn new(onto: Arc<Snapshot>, writes: BTreeMap<Key, Option<Value>>, receipt: Receipt) -> Self {
         Self { binary: onto.binary.clone(), onto, writes, receipt }

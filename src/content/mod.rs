@@ -16,7 +16,7 @@ mod snapshot;
 pub mod text;
 mod value;
 
-pub use commit::{Commit, Receipt, Receipts};
+pub use commit::{Commit, Mutation, Receipt, Receipts};
 pub use names::{Choice, Key, Origin, PodRef, is_label_value, is_namespace, is_object_name, is_partial_mount};
 pub use quantity::Quantity;
 pub use selector::Selector;

@@ -77,6 +77,28 @@ impl Burst {
     }
 }
 
+/// A run of answers that say no. An API server that is starting says no to everyone, for a second or more.
+#[derive(Clone, Copy, Debug)]
+pub struct Denial {
+    first: Instant,
+    last: Instant,
+}
+
+impl Denial {
+    const FINAL_AFTER: Duration = Duration::from_secs(30);
+    /// The question is repeated far sooner. So a longer gap is an outage, after which the server may be starting again.
+    const LONGEST_GAP: Duration = Duration::from_secs(10);
+
+    pub fn extend(denial: Option<Self>, now: Instant) -> Self {
+        let unbroken = denial.filter(|denial| now <= denial.last + Self::LONGEST_GAP);
+        Self { first: unbroken.map_or(now, |denial| denial.first), last: now }
+    }
+
+    pub fn is_final(self) -> bool {
+        self.last >= self.first + Self::FINAL_AFTER
+    }
+}
+
 pub fn between(shortest: Duration, longest: Duration) -> Duration {
     shortest + longest.saturating_sub(shortest).mul_f64(fastrand::f64())
 }
@@ -108,6 +130,16 @@ mod tests {
             (burst.insert(extended).due(seconds(3), seconds(15)) - start).as_secs()
         });
         assert_eq!(due, [3, 5, 14, 15, 15]);
+    }
+
+    #[test]
+    fn a_denial_is_final_after_thirty_seconds_without_a_long_gap() {
+        let (start, mut denial) = (Instant::now(), None);
+        let is_final = [0, 10, 20, 31, 41, 51, 60, 61].map(|at| {
+            let extended = Denial::extend(denial, start + Duration::from_secs(at));
+            denial.insert(extended).is_final()
+        });
+        assert_eq!(is_final, [false, false, false, false, false, false, false, true]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,16 @@ pub struct Digest(#[serde(with = "hex")] [u8; 32]);
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self(Sha256::digest(bytes).into())
+    }
+
+    pub fn of_reader(reader: impl Read) -> io::Result<Self> {
+        let (mut sum, mut reader) = (Sha256::new(), BufReader::new(reader));
+        while let piece @ [_, ..] = reader.fill_buf()? {
+            sum.update(piece);
+            let length = piece.len();
+            reader.consume(length);
+        }
+        Ok(Self(sum.finalize().into()))
     }
 
     /// The first 8 bytes.

@@ -14,4 +14,9 @@ pub fn start_logging(level: Level, as_json: bool) {
         false => lines.with_ansi(io::stderr().is_terminal()).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)).init();
+    // A panic's own message may quote a value too.
+    std::panic::set_hook(Box::new(|panic| {
+        let place = panic.location().map(ToString::to_string);
+        tracing::error!(place, "csi-cm panicked, which is a bug; please report this line");
+    }));
 }

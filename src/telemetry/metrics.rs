@@ -50,7 +50,10 @@ impl Metrics {
         Self {
             publishes: Tally::new("result", &["ok", "invalid", "denied", "not_found", "node_error", "unavailable"]),
             conflicts: Tally::new("resolution", &["merged", "overridden", "discarded", "rescued"]),
-            refusals: Tally::new("reason", &["oversize", "immutable", "deleted", "revoked", "rejected"]),
+            refusals: Tally::new(
+                "reason",
+                &["oversize", "immutable", "deleted", "revoked", "rejected", "expired", "unfinished"],
+            ),
             commits: Counter::default(),
             rescues: Counter::default(),
             update_seconds: latencies(),

@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask, Watches};
@@ -18,6 +19,8 @@ use crate::content::items::Items;
 use crate::shared::lock;
 
 const MOST_NAMES: usize = 256;
+/// A write that no close follows within this time is to a file that stays open.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The files that may have changed.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,12 +52,49 @@ impl Touched {
 struct Mailbox {
     touched: Mutex<Touched>,
     arrived: Notify,
+    unclosed: Mutex<Unclosed>,
+    written: Notify,
+}
+
+/// Files that were written, and not closed since.
+#[derive(Default)]
+struct Unclosed {
+    keys: BTreeSet<Key>,
+    due: Option<Instant>,
 }
 
 impl Mailbox {
     fn post(&self, touched: Touched) {
+        if let Touched::These(keys) = &touched {
+            let mut unclosed = lock(&self.unclosed);
+            keys.iter().for_each(|key| _ = unclosed.keys.remove(key));
+            unclosed.due = unclosed.due.filter(|_| !unclosed.keys.is_empty());
+        }
         lock(&self.touched).add(touched);
         self.arrived.notify_one();
+    }
+
+    /// The periodic scan finds those that do not fit.
+    fn post_write(&self, key: Key) {
+        let mut unclosed = lock(&self.unclosed);
+        if unclosed.keys.len() < MOST_NAMES {
+            unclosed.keys.insert(key);
+        }
+        if unclosed.due.is_none() {
+            unclosed.due = Some(Instant::now() + CLOSE_PATIENCE);
+            self.written.notify_one();
+        }
+    }
+
+    async fn unclosed_are_due(&self) {
+        loop {
+            let due = lock(&self.unclosed).due;
+            match due {
+                Some(due) if Instant::now() >= due => return,
+                Some(due) => tokio::time::sleep_until(due.into()).await,
+                None => self.written.notified().await,
+            }
+        }
     }
 }
 
@@ -67,16 +107,18 @@ struct Watched {
 }
 
 impl Watched {
-    fn hear(&self, name: &str) {
+    fn hear(&self, name: &str, is_write: bool) {
         let path = format!("{}{name}", self.prefix);
-        if self.items.is_empty() {
-            Key::new(name).into_iter().for_each(|key| self.mailbox.post(Touched::one(key)));
-        } else if let Some(key) = self.items.files().find(|key| {
-            self.items.path(key).starts_with(&path)
-                && matches!(self.items.path(key).as_bytes().get(path.len()), None | Some(b'/'))
-        }) {
-            // A whole folder has come or gone, unless it is the file itself.
-            self.mailbox.post(if self.items.path(key) == path { Touched::one(key.clone()) } else { Touched::Any });
+        let is_at_or_below = |key: &&Key| {
+            self.items.path(key).strip_prefix(&path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        let key = if self.items.is_empty() { Key::new(name) } else { self.items.files().find(is_at_or_below).cloned() };
+        match key {
+            // A whole folder has come or gone.
+            Some(key) if self.items.path(&key) != path => self.mailbox.post(Touched::Any),
+            Some(key) if is_write => self.mailbox.post_write(key),
+            Some(key) => self.mailbox.post(Touched::one(key)),
+            None => {}
         }
     }
 }
@@ -97,7 +139,7 @@ impl Hints {
                     Ok(event) if !event.mask.contains(EventMask::Q_OVERFLOW) => {
                         let name = event.name.as_deref().and_then(|name| name.to_str());
                         if let (Some(name), Some(folder)) = (name, lock(&dispatcher.watched).get(&event.wd)) {
-                            folder.hear(name);
+                            folder.hear(name, event.mask.contains(EventMask::MODIFY));
                         }
                     }
                     _ => {
@@ -119,7 +161,8 @@ impl Hints {
     }
 
     fn add(&self, path: &Path, folder: Watched) -> io::Result<WatchDescriptor> {
-        let changes = WatchMask::CLOSE_WRITE | WatchMask::MOVE | WatchMask::CREATE | WatchMask::DELETE;
+        let changes =
+            WatchMask::MODIFY | WatchMask::CLOSE_WRITE | WatchMask::MOVE | WatchMask::CREATE | WatchMask::DELETE;
         let mut watched = lock(&self.watched);
         let descriptor = self.watches.clone().add(path, changes | WatchMask::ONLYDIR | WatchMask::DONT_FOLLOW)?;
         watched.insert(descriptor.clone(), folder);
@@ -160,7 +203,16 @@ impl FolderWatch {
 
     /// Safe to cancel.
     pub async fn arrived(&self) {
-        self.mailbox.arrived.notified().await;
+        tokio::select! {
+            () = self.mailbox.arrived.notified() => {}
+            () = self.mailbox.unclosed_are_due() => {}
+        }
+    }
+
+    /// The files that were written a while ago, and not closed since.
+    pub fn take_unclosed(&self, now: Instant) -> BTreeSet<Key> {
+        let mut unclosed = lock(&self.mailbox.unclosed);
+        if unclosed.due.is_some_and(|due| now >= due) { std::mem::take(&mut *unclosed).keys } else { BTreeSet::new() }
     }
 
     pub fn take(&self) -> Touched {

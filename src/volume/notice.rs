@@ -1,6 +1,7 @@
 //! What a volume has to tell its pod's owner, and the words for it.
 
 use std::io;
+use std::time::Duration;
 
 use super::store::Record;
 use crate::cluster::{Rights, Severity, missing_grant};
@@ -34,6 +35,8 @@ pub enum Notice {
     },
     NotCommitted(Vec<Key>),
     FileTooLarge(Key),
+    FileUnreadable(Key, String),
+    HeldOpen(Vec<Key>),
     TooManyNewFiles(usize),
     FolderInTheWay(Key),
     SubPathIsNoKey(String),
@@ -43,6 +46,8 @@ pub enum Notice {
     Access(Rights),
     IgnoredAttribute(String),
     SyncFailed(String),
+    /// Its task panicked.
+    Restarted,
     Unmanaged(String),
 }
 
@@ -61,6 +66,14 @@ pub enum Reason {
     Stale,
     /// It was a local file, and the ConfigMap gained a key of that name.
     NameTaken,
+    /// Its pod ended this long ago.
+    Expired(Duration),
+    /// Its file was open for writing, or kept failing, when the pod or the node ended.
+    Unfinished,
+    /// It is another writer's value, part of which the pod's commit took back.
+    Undone,
+    /// It is another writer's value, written after the pod ended, and a late delivery replaced it.
+    Replaced,
 }
 
 impl Reason {
@@ -76,6 +89,10 @@ impl Reason {
             Self::Displaced => "displaced",
             Self::Stale => "stale",
             Self::NameTaken => "name-taken",
+            Self::Expired(_) => "expired",
+            Self::Unfinished => "unfinished",
+            Self::Undone => "undone",
+            Self::Replaced => "replaced",
         }
     }
 
@@ -91,6 +108,27 @@ impl Reason {
             Self::Deleted => refused("the ConfigMap is deleted; re-create it"),
             Self::Revoked => refused("the pod's access is revoked; grant it again"),
             Self::Rejected(answer) => refused(answer),
+            Self::Expired(timeout) => {
+                refused(&format!("it could not be delivered within {timeout:?} of the pod's end; make the edit again"))
+            }
+            Self::Unfinished => (
+                "EditRescued",
+                format!(
+                    "{keys} was not committed to ConfigMap {source}, because it was still open for writing, or could not be handled, when its pod or node ended; it may be incomplete"
+                ),
+            ),
+            Self::Undone => (
+                "ChangeUndone",
+                format!(
+                    "the commit of {keys} took back a change that another writer made to ConfigMap {source} since this pod last saved the file; if that was not meant, have the program read the file before it saves"
+                ),
+            ),
+            Self::Replaced => (
+                "ValueReplaced",
+                format!(
+                    "the late commit of {keys} replaced a value of ConfigMap {source} that may have been written after the pod ended, as conflictPolicy override asks"
+                ),
+            ),
             Self::Overlap => (
                 "MergeConflict",
                 format!(
@@ -153,13 +191,15 @@ impl Notice {
             ),
             Self::Rescued { reason, keys, entries } => {
                 let (event_reason, sentence) = reason.describe(&listed(keys), source);
+                let whose =
+                    if matches!(reason, Reason::Undone | Reason::Replaced) { "The replaced" } else { "The pod's" };
                 let fetch = match &entries[..] {
                     [] => String::new(),
                     [id] => format!(
-                        ". The pod's version is rescued: run `csi-cm rescued show {id}` in the driver's pod on node {node}"
+                        ". {whose} version is rescued: run `csi-cm rescued show {id}` in the driver's pod on node {node}"
                     ),
                     _ => format!(
-                        ". The pod's versions are rescued: run `csi-cm rescued list` in the driver's pod on node {node}"
+                        ". {whose} versions are rescued: run `csi-cm rescued list` in the driver's pod on node {node}"
                     ),
                 };
                 (event_reason, sentence + &fetch)
@@ -176,6 +216,25 @@ impl Notice {
                 format!(
                     "\"{key}\" is not read, because the edited files would exceed the sizeLimit of {}; make it smaller",
                     format_bytes(record.options.size_limit)
+                ),
+            ),
+            Self::FileUnreadable(key, cause) => (
+                "CommitRefused",
+                format!(
+                    "\"{key}\" is neither committed nor rescued, because it cannot be read: {cause}; make the edit again"
+                ),
+            ),
+            Self::HeldOpen(keys) => (
+                "FileHeldOpen",
+                format!(
+                    "{} has been open for writing for 30 s, so it is not committed and takes no updates from ConfigMap {source}; have the program close it after each save, or keep it in another volume",
+                    listed(keys)
+                ),
+            ),
+            Self::Restarted => (
+                "SyncRestarted",
+                format!(
+                    "syncing with ConfigMap {source} met a bug in the driver, and starts again from its journal; please report the panic in the driver's log on node {node}"
                 ),
             ),
             Self::FolderInTheWay(key) => (
@@ -258,6 +317,8 @@ pub enum SyncError {
     VolumeFull,
     #[error("the volume's files cannot be read or written: {0}")]
     Files(io::Error),
+    #[error("the file of \"{0}\" cannot be read or written: {1}; the volume's other files go on")]
+    File(Key, io::Error),
     #[error("the driver cannot write to the node's disk: {0}; free space below the kubelet's root folder")]
     Disk(io::Error),
     #[error("{}", crate::budget::USED_UP)]

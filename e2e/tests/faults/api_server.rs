@@ -54,6 +54,7 @@ fn a_watch_whose_history_is_gone_lists_again() {
 #[test]
 fn a_watch_that_goes_silent_without_closing_is_noticed() {
     let scene = Scene::alone();
+    let lists = Lists::of(&scene);
     let config = scene.config_map("c", &[("a", "0")]);
     let pod = scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start();
     config.set("a", "1");
@@ -74,9 +75,103 @@ fn a_watch_that_goes_silent_without_closing_is_noticed() {
     };
     rules("-I");
     let _dropping = Undo::with(move || rules("-D"));
+    let before = lists.count();
     config.set("a", "2");
     // The promised 90 s, since noticing is a matter of a timer and not of speed.
     retry_within(Duration::from_secs(90), || (pod.read("/v/a") == "2").then_some(()).ok_or("not noticed".into()));
+    assert_eq!(lists.count(), before, "the watch did not go on where it was");
+}
+
+/// Counts the driver's lists of the scene's ConfigMaps, through a flow schema for just those.
+struct Lists {
+    schema: String,
+    _undo: Undo,
+}
+
+impl Lists {
+    fn of(scene: &Scene) -> Self {
+        let (all, schema) = ("/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas", scene.namespace.clone());
+        let rule = json!({
+            "subjects": [{"kind": "ServiceAccount", "serviceAccount": {"namespace": "csi-cm", "name": "csi-cm-node"}}],
+            "resourceRules": [{"verbs": ["list"], "apiGroups": [""], "resources": ["configmaps"], "namespaces": [schema]}],
+        });
+        let spec =
+            json!({"priorityLevelConfiguration": {"name": "workload-low"}, "matchingPrecedence": 500, "rules": [rule]});
+        api::create(all, &json!({"metadata": {"name": schema}, "spec": spec}));
+        let path = format!("{all}/{schema}");
+        wait_until("the schema is in force", || !api::get(&path)["status"]["conditions"].is_null());
+        Self { schema, _undo: Undo::with(move || api::delete(&path)) }
+    }
+
+    /// Fails if there has been none, since then nothing is being counted.
+    fn count(&self) -> u64 {
+        let name = format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{}\"", self.schema);
+        let metrics = run(&["kubectl", "get", "--raw", "/metrics"]);
+        metrics.lines().find_map(|line| line.strip_prefix(&name)?.rsplit(' ').next()?.parse().ok()).unwrap()
+    }
+}
+
+#[test]
+fn a_quiet_watch_without_bookmarks_neither_warns_nor_lists_again() {
+    let scene = Scene::alone();
+    let restart_etcd = |flags: &[&str]| {
+        node::cluster(&["stop", "etcd"]);
+        node::cluster(&[&["start", "etcd"], flags].concat());
+        node::cluster(&["start", "kube-apiserver"]);
+    };
+    let _restore = Undo::with(move || restart_etcd(&[]));
+    restart_etcd(&["--default-progress-interval"]);
+    let lists = Lists::of(&scene);
+    let config = scene.config_map("c", &[("a", "0")]);
+    let pod = scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start();
+    config.set("a", "1");
+    pod.wait_for("/v/a", "1");
+    // The node's watches now start together, so the driver hears nothing at all until it renews them.
+    let driver = driver::pod();
+    driver::kill(&driver);
+    driver::wait_until_ready();
+    let silence = || -> f64 {
+        let metrics = retry(|| driver.http_get(9808, "/metrics"));
+        metrics.lines().find_map(|line| line.strip_prefix("csi_cm_api_silence_seconds ")?.parse().ok()).unwrap()
+    };
+    wait_until("no bookmark has come for longer than their interval", || silence() > 63.0);
+    let before = lists.count();
+    wait_until("the watches are renewed", || silence() < 63.0);
+    wait_until("any list would have followed", || silence() > 5.0);
+    config.set("a", "2");
+    pod.wait_for("/v/a", "2");
+    assert_eq!((lists.count(), driver.log_lines(&["WARN", "watch"])), (before, 0));
+}
+
+#[test]
+fn a_starting_api_servers_false_denials_cost_no_edit() {
+    let scene = Scene::alone();
+    let (config, host) = (scene.writable("c", &[]), csi::host(&scene));
+    // So many that RBAC's caches fill well after the server has begun to answer.
+    let bindings =
+        format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings", scene.foreign("none", &[]).namespace);
+    let subjects: Vec<_> = (0..500).map(|n| json!({"kind": "User", "name": format!("user-{n}")})).collect();
+    for n in 0..500 {
+        let role = json!({"kind": "ClusterRole", "name": "view"});
+        api::create(&bindings, &json!({"metadata": {"name": format!("b{n}")}, "roleRef": role, "subjects": subjects}));
+    }
+    let _bindings = Undo::with(move || api::delete(&bindings));
+    let names: Vec<_> = (0..20).map(|n| format!("v{n}")).collect();
+    let volumes: Vec<_> =
+        names.iter().map(|name| csi::request(&host, name, &format!("{AT_UNMOUNT} commitPattern=*"))).collect();
+    for (name, volume) in names.iter().zip(&volumes) {
+        csi::publish(volume).unwrap();
+        std::fs::write(host.target(name).join(name), "ours").unwrap();
+    }
+
+    let away = node::stop("kube-apiserver");
+    std::thread::scope(|threads| {
+        volumes.iter().for_each(|volume| drop(threads.spawn(|| csi::unpublish(volume).unwrap())))
+    });
+    drop(away);
+    wait_for(Vec::new(), driver::volume_ids);
+    assert_eq!(config.data(), names.iter().map(|name| (name.clone(), "ours")).collect::<serde_json::Value>());
+    assert_eq!((driver::rescued(&host), host.events("AccessRevoked")), (vec![], vec![]));
 }
 
 #[test]

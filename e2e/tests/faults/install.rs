@@ -154,3 +154,36 @@ fn the_driver_works_below_another_kubelet_root() {
     assert!(node::mounts(&pod.uid)[0].starts_with(root));
     pod.delete();
 }
+
+#[test]
+fn labels_and_annotations_that_a_policy_adds_can_be_tolerated() {
+    fn stamp(object: &mut serde_json::Value) {
+        let stamp = fastrand::u32(..).to_string();
+        object["metadata"]["labels"]["policy.example/stamp"] = json!(stamp);
+        object["metadata"]["annotations"]["stamped"] = json!(stamp);
+    }
+    let scene = Scene::alone();
+    let config = scene.writable("c", &[("a", "0")]);
+    let pod = scene.pod("p").volume("v", super::BOTH_WAYS).start();
+    let workload =
+        rollouts::from_environment(&scene, "w", &["c"]).workload("Deployment", 0, rollouts::asks("true")).minded();
+    let _stamping = webhook::mutate(&scene, stamp);
+    let advice = ["policy.example/stamp", "node.toleratedLabels"];
+    config.set("b", "theirs");
+    workload.wait_for_event("RolloutFailed", &advice);
+    pod.sh("printf ours >/v/a");
+    pod.wait_for_event("CommitDelayed", &advice);
+
+    let _configured =
+        driver::configure("node.toleratedLabels={policy.example/*,csi-cm/*},node.toleratedAnnotations={stamped}");
+    config.wait_for("a", "ours");
+    workload.wait_for_event("RolloutStarted", &[]);
+    for labels in [json!({"other": "1"}), json!({"csi-cm/writable": "true"})] {
+        let patch = json!({"metadata": {"labels": labels}});
+        for (account, path) in [("node", config.path()), ("controller", workload.path.clone())] {
+            let refusal = api::patch_as(&format!("system:serviceaccount:csi-cm:csi-cm-{account}"), &path, &patch);
+            assert!(refusal.unwrap_err().contains("may change only"));
+        }
+    }
+    pod.delete();
+}

@@ -1,6 +1,7 @@
 //! The kubelet restarts, or the node loses power.
 
 use std::fs;
+use std::os::fd::AsRawFd;
 
 use serde_json::json;
 
@@ -66,4 +67,74 @@ fn after_a_reboot_a_returning_pod_finds_its_edits_and_those_of_a_gone_pod_commit
     wait_until("the deleted pod is gone", || deleted.object().is_null());
     returns.delete();
     assert_eq!(config.get("returns"), "uncommitted");
+}
+
+/// The driver's state on a filesystem of its own, which can lose what was not synced.
+struct Disk(tempfile::NamedTempFile);
+
+impl Disk {
+    const PLACE: &str = "/var/lib/kubelet/plugins/csi-cm";
+
+    fn new() -> Self {
+        let image = tempfile::NamedTempFile::new().unwrap();
+        image.as_file().set_len(64 << 20).unwrap();
+        run(&["mkfs.ext4", "-q", "-F", image.path().to_str().unwrap()]);
+        Self(image)
+    }
+
+    /// Without ext4's own flushes, so that only a sync makes anything last.
+    fn mount(&self) {
+        run(&["mount", "-o", "loop,commit=600,noauto_da_alloc", self.0.path().to_str().unwrap(), Self::PLACE]);
+    }
+
+    #[expect(unsafe_code, reason = "no program that the suite has makes this request")]
+    fn cut_power(&self) {
+        const SHUTDOWN: nix::libc::Ioctl = 0x8004_587d;
+        const WITHOUT_LOG_FLUSH: u32 = 2;
+        let folder = fs::File::open(Self::PLACE).unwrap();
+        // SAFETY: the descriptor is open, and the request reads one integer.
+        assert_eq!(unsafe { nix::libc::ioctl(folder.as_raw_fd(), SHUTDOWN, &WITHOUT_LOG_FLUSH) }, 0);
+    }
+}
+
+#[test]
+fn a_real_power_cut_loses_no_edit_no_rescued_file_and_no_open_file() {
+    let (scene, disk) = (Scene::alone(), Disk::new());
+    let _own_disk_again = Undo::with(|| {
+        drop(node::power_off());
+        driver::wait_until_ready();
+        cex::wait_for_rollout();
+    });
+    let off = node::power_off();
+    disk.mount();
+    drop(off);
+    driver::wait_until_ready();
+
+    let config = scene.writable("c", &[("waits", "0"), ("log", "")]);
+    let frozen = scene.writable("frozen", &[("a", "0")]);
+    let ended = scene.pod("ended").volume("v", "configMap=frozen commitChangesOn=unmount conflictPolicy=merge").start();
+    let pod = scene.pod("p").volume("v", AT_UNMOUNT).start();
+    frozen.patch(json!({"immutable": true}));
+    ended.sh("printf refused >/v/a");
+    ended.delete();
+    pod.spawn("exec >>/v/log; printf 'never closed'; sleep infinity");
+    pod.wait_for_event("FileHeldOpen", &["\"log\""]);
+    // The edit comes last, since any later sync would take it along.
+    pod.sh("printf ours >/v/waits");
+    wait_for(json!(["waits"]), || driver::status(&pod, "v")["waitingEdits"].take());
+    fs::write(format!("{}/unsynced", Disk::PLACE), "").unwrap();
+
+    disk.cut_power();
+    let off = node::power_off();
+    disk.mount();
+    assert!(!fs::exists(format!("{}/unsynced", Disk::PLACE)).unwrap(), "the cut was none");
+    drop(off);
+    assert_eq!(pod.sh("cat /v/waits /v/log"), "ours");
+    pod.wait_for_event("EditRescued", &["\"log\"", "csi-cm rescued show"]);
+    assert_eq!(
+        [driver::rescued(&ended), driver::rescued(&pod)],
+        [["a immutable: refused"], ["log unfinished: never closed"]]
+    );
+    pod.delete();
+    assert_eq!(config.data(), json!({"waits": "ours", "log": ""}));
 }

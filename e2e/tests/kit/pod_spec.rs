@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Pod, Workload, api, attributes};
+use super::{Pod, Workload, api, attributes, wait_for};
 
 pub struct PodSpec {
     namespace: String,
@@ -108,6 +108,15 @@ impl PodSpec {
     pub fn create(self) -> Pod {
         let created = api::create(&format!("/api/v1/namespaces/{}/pods", self.namespace), &self.object);
         Pod::existing(&self.namespace, &api::text(&created["metadata"]["name"]))
+    }
+
+    /// Runs the script as a Job's pod would, and returns once the kubelet has taken the volume away.
+    #[track_caller]
+    pub fn run_to_its_end(self, script: &str, volume: &str) -> Pod {
+        let pod = self.command(script).spec("restartPolicy", json!("Never")).create();
+        wait_for(json!("Succeeded"), || pod.object()["status"]["phase"].take());
+        wait_for(false, || pod.target(volume).exists());
+        pod
     }
 
     #[track_caller]

@@ -1,4 +1,4 @@
-//! An admission webhook through which the real API server can be made to hold, refuse or fail the driver's commits.
+//! Admission webhooks through which the real API server can be made to hold, refuse, fail or change the driver's commits.
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use axum::Router;
 use axum::routing::post;
 use axum_server::tls_rustls::RustlsConfig;
 use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use rcgen::{CertifiedKey, KeyPair};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -15,8 +16,6 @@ use tokio::task::JoinHandle;
 
 use super::api::{self, RUNTIME};
 use super::{Scene, Undo, wait_until};
-
-const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verdict {
@@ -41,31 +40,10 @@ pub struct Webhook {
 impl Webhook {
     /// It sees the updates to the scene's ConfigMaps, and lets all but the driver's pass.
     pub fn start(scene: &Scene, verdict: Verdict) -> Self {
-        let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-        let (certificate, listener) = (certified.cert.pem(), TcpListener::bind("127.0.0.1:0").unwrap());
-        let url = format!("https://{}/", listener.local_addr().unwrap());
         let ((verdict, verdicts), counts) = (watch::channel(verdict), Arc::<Counts>::default());
         let counted = counts.clone();
         let routes = Router::new().route("/", post(move |body: String| review(body, verdicts, counted)));
-        let server = serve_tls(listener, &certified, routes);
-
-        let name = scene.namespace.clone();
-        api::create(
-            CONFIGURATIONS,
-            &json!({"metadata": {"name": name}, "webhooks": [{
-                "name": "test.csi-cm.example",
-                "admissionReviewVersions": ["v1"],
-                "sideEffects": "None",
-                "timeoutSeconds": 30,
-                "clientConfig": {"url": url, "caBundle": base64::engine::general_purpose::STANDARD.encode(certificate)},
-                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
-                "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]}],
-            }]}),
-        );
-        let undo = Undo::with(move || {
-            api::delete(&format!("{CONFIGURATIONS}/{name}"));
-            server.abort();
-        });
+        let undo = register(scene, "validating", &["configmaps"], routes);
         let probe = scene.config_map("webhook-probe", &[]);
         wait_until("the API server calls the webhook", || {
             probe.set("n", &fastrand::u64(..).to_string());
@@ -84,6 +62,52 @@ impl Webhook {
     }
 }
 
+/// Has `change` rewrite every updated ConfigMap and Deployment of the scene, until the result is dropped.
+pub fn mutate(scene: &Scene, change: fn(&mut Value)) -> Undo {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counted = calls.clone();
+    let review = async move |body: String| {
+        counted.fetch_add(1, Ordering::SeqCst);
+        let request = serde_json::from_str::<Value>(&body).unwrap()["request"].take();
+        let mut changed = request["object"].clone();
+        change(&mut changed);
+        let patch = BASE64.encode(serde_json::to_vec(&json_patch::diff(&request["object"], &changed)).unwrap());
+        reply(json!({"uid": request["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch}))
+    };
+    let undo = register(scene, "mutating", &["configmaps", "deployments"], Router::new().route("/", post(review)));
+    let probe = scene.config_map("webhook-probe", &[]);
+    wait_until("the API server calls the webhook", || {
+        probe.set("n", &fastrand::u64(..).to_string());
+        calls.load(Ordering::SeqCst) > 0
+    });
+    undo
+}
+
+fn register(scene: &Scene, kind: &str, resources: &[&str], routes: Router) -> Undo {
+    let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}/", listener.local_addr().unwrap());
+    let server = serve_tls(listener, &certified, routes);
+    let (name, all) =
+        (scene.namespace.clone(), format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"));
+    api::create(
+        &all,
+        &json!({"metadata": {"name": name}, "webhooks": [{
+            "name": "test.csi-cm.example",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "timeoutSeconds": 30,
+            "clientConfig": {"url": url, "caBundle": BASE64.encode(certified.cert.pem())},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
+            "rules": [{"apiGroups": ["", "apps"], "apiVersions": ["v1"], "resources": resources, "operations": ["UPDATE"]}],
+        }]}),
+    );
+    Undo::with(move || {
+        api::delete(&format!("{all}/{name}"));
+        server.abort();
+    })
+}
+
 pub fn serve_tls(listener: TcpListener, certified: &CertifiedKey<KeyPair>, routes: Router) -> JoinHandle<()> {
     let (certificate, key) = (certified.cert.pem(), certified.signing_key.serialize_pem());
     let tls = RUNTIME.block_on(RustlsConfig::from_pem(certificate.into(), key.into())).unwrap();
@@ -93,11 +117,7 @@ pub fn serve_tls(listener: TcpListener, certified: &CertifiedKey<KeyPair>, route
     })
 }
 
-async fn review(
-    body: String,
-    mut verdicts: watch::Receiver<Verdict>,
-    counts: Arc<Counts>,
-) -> ([(&'static str, &'static str); 1], String) {
+async fn review(body: String, mut verdicts: watch::Receiver<Verdict>, counts: Arc<Counts>) -> axum::Json<Value> {
     let request = serde_json::from_str::<Value>(&body).unwrap()["request"].take();
     let is_commit = api::text(&request["userInfo"]["username"]).starts_with("system:serviceaccount:csi-cm:");
     if is_commit { &counts.commits } else { &counts.others }.fetch_add(1, Ordering::SeqCst);
@@ -111,8 +131,9 @@ async fn review(
         }
         _ => json!({"uid": request["uid"], "allowed": true}),
     };
-    (
-        [("content-type", "application/json")],
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string(),
-    )
+    reply(response)
+}
+
+fn reply(response: Value) -> axum::Json<Value> {
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).into()
 }

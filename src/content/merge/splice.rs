@@ -321,14 +321,14 @@ fn interleave<'a>([base, ours, theirs]: [&[Token<'a>]; 3]) -> Option<Vec<Token<'
         diff(base, side).into_iter().map(note).collect::<HashMap<_, _>>()
     });
     let mut order = Vec::new();
-    for place in 0..=base.len() {
+    for (place, is_removed) in removed.into_iter().chain([true]).enumerate() {
         match (ours.get(&place), theirs.get(&place)) {
             (Some((true, ours)), Some((true, theirs))) if comments(ours) != comments(theirs) => return None,
             (Some((_, ours)), Some((_, theirs))) => order.extend(join(theirs, ours)),
             (Some((_, added)), None) | (None, Some((_, added))) => order.extend_from_slice(added),
             (None, None) => {}
         }
-        order.extend(base.get(place).filter(|_| !removed[place]));
+        order.extend(base.get(place).filter(|_| !is_removed));
     }
     Some(order)
 }

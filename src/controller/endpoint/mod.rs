@@ -175,14 +175,11 @@ impl Endpoint {
             };
             record.keys.iter_mut().for_each(|change| change.old = snapshot.values.get(&change.key).map(Value::digest));
             let commit = update.commit_onto(snapshot, Receipt { writer: self.writer, commit: fastrand::u32(..) })?;
-            let landed = if commit.writes.is_empty() {
-                Ok(commit.onto.version.clone())
-            } else {
-                source.commit(&commit, caller).await
-            };
+            let landed =
+                if commit.writes.is_empty() { Ok(commit.onto.clone()) } else { source.commit(&commit, caller).await };
             match landed {
-                Ok(version) => {
-                    record.resource_version = Some(version);
+                Ok(result) => {
+                    record.resource_version = Some(result.version.clone());
                     return Ok(commit.writes.into_keys().collect());
                 }
                 Err(CommitFailure::Outdated) => tokio::time::sleep(races.next_delay()).await,

@@ -1,5 +1,10 @@
 //! Marks the moments between two effects, so that tests can crash or race the driver at each of them.
 
+/// Lets the end-to-end tests, which run a development build, make a volume's task panic. Only root can write there.
+pub fn panic_if_asked(state_folder: &std::path::Path) {
+    debug_assert!(std::fs::remove_file(state_folder.join("panic")).is_err(), "a test asked for a panic");
+}
+
 #[cfg(not(test))]
 pub fn point() -> std::io::Result<()> {
     Ok(())

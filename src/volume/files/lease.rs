@@ -36,6 +36,12 @@ impl Lease {
         }
     }
 
+    /// Ends the lease sooner than closing the file does.
+    pub fn release(file: &File) {
+        // SAFETY: the descriptor is open, and the command takes one integer.
+        unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_UNLCK) };
+    }
+
     /// Whether someone is waiting for the lease to end.
     pub fn is_contested(self, file: &File) -> bool {
         // SAFETY: the descriptor is open, and the command takes no argument.

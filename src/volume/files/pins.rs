@@ -3,6 +3,7 @@
 //! Such a mount is tied to an inode. If the key is removed, or another container renames a new file over it, the
 //! container is left with a stranded file that is no longer in `data`. So a volume that is updated in place keeps a
 //! hard link to each file in `work/pinned/<key>`, and moves it to `work/stranded/<key>/<inode>` when that happens.
+//! On a volume that has no inodes left for those folders, the link stays where it is, and serves from there.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -26,13 +27,16 @@ pub type SubPathMounts = Arc<Mutex<BTreeSet<PathBuf>>>;
 impl Tree {
     /// Moves the key's link to its present file. Returns the earlier file as it was, if that is stranded by it.
     pub fn pin(&self, key: &Key) -> io::Result<Option<Entry>> {
-        let (name, pinned) = (key.as_str(), self.work.private_folder(PINNED)?);
+        let Some(pinned) = unless_full(self.work.private_folder(PINNED))? else { return Ok(None) };
+        let name = key.as_str();
         let (earlier, present) = (pinned.entry(name)?, self.file(key)?);
         if earlier.map(|entry| entry.inode) == present.map(|entry| entry.inode) {
             return Ok(None);
         }
-        if let Some(earlier) = earlier {
-            pinned.rename(name, &self.stranded_folder(key)?, &earlier.inode.to_string(), RenameFlags::empty())?;
+        if let Some(file) = earlier {
+            let folder = self.work.private_folder(STRANDED).and_then(|all| all.private_folder(name));
+            let Some(folder) = unless_full(folder)? else { return Ok(earlier) };
+            pinned.rename(name, &folder, &file.inode.to_string(), RenameFlags::empty())?;
             // A rename onto another link of the same file does nothing.
             pinned.remove(name)?;
         }
@@ -51,23 +55,47 @@ impl Tree {
         }
     }
 
-    /// Each has its inode number as its name in `stranded_folder`.
-    pub fn stranded_files(&self, key: &Key) -> io::Result<Vec<Entry>> {
-        match self.work.folder(STRANDED).and_then(|all| all.folder(key.as_str())) {
-            Ok(folder) => folder.names()?.iter().filter_map(|name| folder.entry(name).transpose()).collect(),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            Err(error) => Err(error),
+    /// `earlier` is what `pin` has just returned.
+    pub fn stranded_files(&self, key: &Key, earlier: Option<Entry>) -> io::Result<Vec<Entry>> {
+        let mut files = Vec::new();
+        if let Some(folder) = self.stranded_folder(key)? {
+            for name in folder.names()? {
+                files.extend(folder.entry(&name)?);
+            }
         }
+        let unmoved = self.stranded_pin(key)?.map(|(_, file)| file);
+        files.extend(unmoved.filter(|file| earlier.is_some_and(|earlier| earlier.inode == file.inode)));
+        Ok(files)
     }
 
-    pub fn stranded_folder(&self, key: &Key) -> io::Result<Dir> {
-        self.work.private_folder(STRANDED)?.private_folder(key.as_str())
+    pub fn stranded_file(&self, key: &Key, inode: u64) -> io::Result<Option<Entry>> {
+        self.find_stranded(key, inode)?.map_or(Ok(None), |(folder, name)| folder.entry(&name))
+    }
+
+    /// The folder that a stranded file is in, and its name there.
+    pub fn find_stranded(&self, key: &Key, inode: u64) -> io::Result<Option<(Dir, String)>> {
+        Ok(match self.stranded_pin(key)? {
+            Some((pinned, file)) if file.inode == inode => Some((pinned, key.to_string())),
+            _ => self.stranded_folder(key)?.map(|folder| (folder, inode.to_string())),
+        })
     }
 
     pub fn drop_stranded(&self, key: &Key, inode: u64) -> io::Result<()> {
-        let folder = self.stranded_folder(key)?;
-        folder.remove(&inode.to_string())?;
-        if folder.names()?.is_empty() { self.work.folder(STRANDED)?.remove_all(key.as_str()) } else { Ok(()) }
+        if let Some((folder, name)) = self.find_stranded(key, inode)? {
+            folder.remove(&name)?;
+        }
+        unless_absent(self.work.folder(STRANDED))?.map_or(Ok(()), |all| all.remove_if_empty(key.as_str()))
+    }
+
+    /// The key's link, if it leads to another file than the key's present one.
+    fn stranded_pin(&self, key: &Key) -> io::Result<Option<(Dir, Entry)>> {
+        let Some(pinned) = unless_absent(self.work.folder(PINNED))? else { return Ok(None) };
+        let (linked, present) = (pinned.entry(key.as_str())?, self.file(key)?.map(|file| file.inode));
+        Ok(linked.filter(|file| Some(file.inode) != present).map(|file| (pinned, file)))
+    }
+
+    fn stranded_folder(&self, key: &Key) -> io::Result<Option<Dir>> {
+        unless_absent(self.work.folder(STRANDED).and_then(|all| all.folder(key.as_str())))
     }
 
     pub fn is_mounted_by_sub_path(&self, file: &Entry) -> bool {
@@ -79,4 +107,12 @@ impl Tree {
             mount.metadata().is_ok_and(|mounted| (mounted.dev(), mounted.ino()) == (file.device, file.inode))
         })
     }
+}
+
+fn unless_full(folder: io::Result<Dir>) -> io::Result<Option<Dir>> {
+    folder.map(Some).or_else(|error| if error.kind() == ErrorKind::StorageFull { Ok(None) } else { Err(error) })
+}
+
+fn unless_absent(folder: io::Result<Dir>) -> io::Result<Option<Dir>> {
+    folder.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }

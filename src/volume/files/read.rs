@@ -24,43 +24,65 @@ pub enum Found {
     TooLarge(u64),
 }
 
+/// A file that is shorter is read in one system call.
+const PIECE: usize = 16 << 10;
+
 impl Dir {
     /// Reads a regular file that no one is writing. If it is not the `known` content, `admit` must accept its size.
+    ///
+    /// A pod's `open(O_NONBLOCK)` for writing fails while the lease is held, so nothing but reading is done under it.
     pub fn read(&self, name: &str, known: Option<&Value>, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
-        Ok(self.read_and_hold(name, Lease::NoWriters, known, admit)?.0)
+        let mut start = [0; PIECE];
+        let file = match self.open_leased(name, Lease::NoWriters)? {
+            Ok(file) => file,
+            Err(other) => return Ok(other),
+        };
+        let length = file.read_at(&mut start, 0)?;
+        if length == PIECE {
+            return match known {
+                Some(known) if holds(&file, known)? => Ok(Found::File(known.clone())),
+                _ => read_whole(file, admit),
+            };
+        }
+        Lease::release(&file);
+        Ok(match known {
+            Some(known) if known.bytes() == &start[..length] => Found::File(known.clone()),
+            _ if admit(length as u64) => Found::File(Value::new(start[..length].into())),
+            _ => Found::TooLarge(length as u64),
+        })
     }
 
-    /// Also returns the open file, which keeps the lease.
-    pub(super) fn read_and_hold(
-        &self,
-        name: &str,
-        lease: Lease,
-        known: Option<&Value>,
-        admit: impl FnOnce(u64) -> bool,
-    ) -> io::Result<(Found, Option<File>)> {
+    /// Finds a file only if it has the expected content. Also returns the open file, which keeps the lease.
+    pub(super) fn hold(&self, name: &str, lease: Lease, expected: Option<&Value>) -> io::Result<(Found, Option<File>)> {
+        Ok(match (self.open_leased(name, lease)?, expected) {
+            (Ok(file), Some(expected)) if holds(&file, expected)? => (Found::File(expected.clone()), Some(file)),
+            (Ok(file), _) => (Found::TooLarge(file.metadata()?.len()), None),
+            (Err(other), _) => (other, None),
+        })
+    }
+
+    fn open_leased(&self, name: &str, lease: Lease) -> io::Result<Result<File, Found>> {
         let access = if matches!(lease, Lease::Exclusive) { OFlag::O_RDWR } else { OFlag::O_RDONLY };
         let file = match self.open_regular(name, access)? {
             Ok(file) => file,
-            Err(other) => return Ok((other, None)),
+            Err(other) => return Ok(Err(other)),
         };
         // The kernel tells of a close before it has ended, and may have paused the writer to run the driver.
         let after_yielding = || {
             std::thread::yield_now();
             lease.take(&file)
         };
-        if !lease.take(&file)? && !after_yielding()? {
-            return Ok((Found::Busy, None));
-        }
-        let found = match known {
-            Some(known) if holds(&file, known)? => Found::File(known.clone()),
-            _ => read_whole(&file, admit)?,
-        };
-        Ok((found, Some(file)))
+        Ok(if lease.take(&file)? || after_yielding()? { Ok(file) } else { Err(Found::Busy) })
+    }
+
+    /// The file, even if someone is writing it.
+    pub fn open_unguarded(&self, name: &str) -> io::Result<Option<File>> {
+        Ok(self.open_regular(name, OFlag::O_RDONLY)?.ok())
     }
 
     /// For files that are about to vanish, when what is there now is better than nothing.
     pub fn read_unguarded(&self, name: &str, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
-        self.open_regular(name, OFlag::O_RDONLY)?.map_or_else(Ok, |file| read_whole(&file, admit))
+        self.open_regular(name, OFlag::O_RDONLY)?.map_or_else(Ok, |file| read_whole(file, admit))
     }
 
     /// The open file, or what is there in its place.
@@ -87,7 +109,6 @@ impl Dir {
 
 /// Compares piece by piece, so that an unchanged file takes no memory.
 fn holds(file: &File, content: &Value) -> io::Result<bool> {
-    const PIECE: usize = 16 << 10;
     if file.metadata()?.len() != content.size() {
         return Ok(false);
     }
@@ -101,7 +122,8 @@ fn holds(file: &File, content: &Value) -> io::Result<bool> {
     Ok(true)
 }
 
-fn read_whole(file: &File, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
+/// The file is closed, which ends a lease, before its content is hashed.
+fn read_whole(file: File, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
     let size = file.metadata()?.len();
     if !admit(size) {
         return Ok(Found::TooLarge(size));

@@ -112,6 +112,11 @@ impl Tree {
         self.find(key)?.map_or_else(Ok, |place| place.read(place.name, known, admit))
     }
 
+    /// The key's file, even if someone is writing it.
+    pub fn open_unguarded(&self, key: &Key) -> io::Result<Option<File>> {
+        self.find(key)?.map_or(Ok(None), |place| place.open_unguarded(place.name))
+    }
+
     /// The files that may be there.
     pub fn keys(&self) -> io::Result<Vec<Key>> {
         match self.layout.items.is_empty() {
@@ -172,13 +177,14 @@ impl Tree {
         self.pin(key)?;
         self.write_in_place(key, value)?;
         // Again, because a removal strands the file, and a new one needs its link.
-        self.pin(key)?;
-        for file in self.stranded_files(key)? {
+        let earlier = self.pin(key)?;
+        for file in self.stranded_files(key, earlier)? {
             if !self.is_mounted_by_sub_path(&file) {
                 self.drop_stranded(key, file.inode)?;
             // With a further link it is in the folder under another name, and not this key's to change.
             } else if let Some(value) = value.filter(|_| file.links == 1)
-                && let Ok(file) = self.stranded_folder(key)?.open_regular(&file.inode.to_string(), OFlag::O_WRONLY)?
+                && let Some((folder, name)) = self.find_stranded(key, file.inode)?
+                && let Ok(file) = folder.open_regular(&name, OFlag::O_WRONLY)?
             {
                 self.overwrite(key, &file, value)?;
             }
@@ -206,8 +212,10 @@ impl Tree {
             return Ok(removes && expected.is(&Found::Missing));
         };
         let name = place.name;
-        let (found, held) = place.read_and_hold(name, Lease::NoWriters, expected.content, |_| false)?;
-        if !expected.is(&found) || held.as_ref().is_some_and(|file| Lease::NoWriters.is_contested(file)) {
+        let (found, held) = place.hold(name, Lease::NoWriters, expected.content)?;
+        // The lease ends here. A writer that it held up during the trade would get the earlier file all the same.
+        let is_contested = held.is_some_and(|file| Lease::NoWriters.is_contested(&file));
+        if is_contested || !expected.is(&found) {
             return Ok(false);
         }
         unless_raced(match (found, removes) {
@@ -239,7 +247,7 @@ impl Tree {
 
     /// The same for the earlier file that a container has mounted.
     pub fn rewrite_stranded(&self, key: &Key, inode: u64, expected: &Value, value: &Value) -> io::Result<bool> {
-        let (folder, name) = (self.stranded_folder(key)?, inode.to_string());
+        let Some((folder, name)) = self.find_stranded(key, inode)? else { return Ok(false) };
         let file = match hold_for_rewrite(&folder, &name, Some(expected))? {
             (Found::File(_), None) => folder.open_regular(&name, OFlag::O_WRONLY)?.ok(),
             (Found::File(_), held) => held,
@@ -273,7 +281,7 @@ impl Tree {
 
 /// Finds a file only if it has the expected content, and locks everyone out of it if it can.
 fn hold_for_rewrite(folder: &Dir, name: &str, expected: Option<&Value>) -> io::Result<(Found, Option<File>)> {
-    match folder.read_and_hold(name, Lease::Exclusive, expected, |_| false)? {
+    match folder.hold(name, Lease::Exclusive, expected)? {
         // Perhaps only readers have it open. The write then goes unguarded, since a read lease would block it.
         (Found::Busy, _) => Ok((folder.read(name, expected, |_| false)?, None)),
         other => Ok(other),

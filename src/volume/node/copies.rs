@@ -6,11 +6,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tracing::Instrument;
 
-use super::{Error, Home, Running, Volumes, discard, mount_tmpfs};
+use super::{Error, Home, Running, Volumes, discard, mount_tmpfs, reopen};
 use crate::budget::{Charge, PER_SHARER};
 use crate::cluster::is_newer;
 use crate::content::Values;
@@ -70,16 +69,6 @@ pub struct Membership {
 }
 
 impl SharedCopy {
-    fn start(&self, runtime: &Handle, mirror: Mirror, since: Instant) {
-        let (link, places) = (Link::new(self.reporter.clone(), since), self.places.clone());
-        let mut owner = Owner { link, stage: self.stage.subscribe(), hints: None };
-        let own = async move {
-            drop(owner.run(Engine::Mirror(mirror.into())).await);
-            blocking(move || discard_copy(&places)).await;
-        };
-        runtime.spawn(own.instrument(tracing::error_span!(parent: None, "copy", id = self.id)));
-    }
-
     /// A new pod must find what was read for it, or something newer.
     async fn reaches(&self, version: &str) -> bool {
         let started = Instant::now();
@@ -126,7 +115,9 @@ impl Volumes {
         };
         let record = Arc::new(Record { copy: Some(copy.id.clone()), ..record });
         let running = enrol(target, record, &copy, &slot, charge);
-        new_mirror.into_iter().for_each(|mirror| copy.start(&self.settings.followers, mirror, since));
+        if let Some(mirror) = new_mirror {
+            self.start_copy(&copy, mirror, since);
+        }
         Ok(running)
     }
 
@@ -153,7 +144,7 @@ impl Volumes {
             lock(&self.running)
                 .insert(target.id.clone(), Arc::new(enrol(target, record.clone(), &copy, &slot, charge)));
         }
-        slot.insert(copy).start(&self.settings.followers, mirror, since);
+        self.start_copy(slot.insert(copy), mirror, since);
         Ok(())
     }
 
@@ -170,6 +161,22 @@ impl Volumes {
         }
     }
 
+    fn start_copy(self: &Arc<Self>, copy: &SharedCopy, mirror: Mirror, since: Instant) {
+        let link = Link::new(copy.reporter.clone(), since);
+        let mut owner = Owner { link, stage: copy.stage.subscribe(), hints: None, queue: None };
+        let (volumes, record) = (self.clone(), copy.reporter.record.clone());
+        let (places, sub_path_mounts) = (copy.places.clone(), copy.sub_path_mounts.clone());
+        let own = async move {
+            let reopen = || {
+                let (parts, rescue) = (volumes.parts_at(&places, &record, &sub_path_mounts), volumes.rescue.clone());
+                Box::pin(blocking(move || reopen(parts, rescue)))
+            };
+            drop(owner.run(Engine::Mirror(mirror.into()), reopen).await);
+            blocking(move || discard_copy(&places)).await;
+        };
+        self.settings.followers.spawn(own.instrument(tracing::error_span!(parent: None, "copy", id = copy.id)));
+    }
+
     async fn slot(&self, record: &Record) -> LockedSlot {
         self.copies.get(Likeness::of(record), Default::default).lock_owned().await
     }
@@ -182,8 +189,8 @@ impl Volumes {
     ) -> Result<(Arc<SharedCopy>, Mirror), SyncError> {
         let (places, sharers) = (Places::of_copy(&self.settings.kubelet_root, &id), Sharers::default());
         let reporter = Reporter { sharers: Some(sharers.clone()), ..self.reporter(&record) };
-        let (sub_path_mounts, charge) = (SubPathMounts::default(), self.cluster.budget.charge());
-        let parts = Parts { record, places: places.clone(), sub_path_mounts: sub_path_mounts.clone(), charge };
+        let sub_path_mounts = SubPathMounts::default();
+        let parts = self.parts_at(&places, &record, &sub_path_mounts);
         let made = mirror(parts).and_then(|mirror| {
             mounts::make_read_only_view(&Tree::data_path(&places.tmpfs), &places.read_only_view())?;
             Ok(mirror)

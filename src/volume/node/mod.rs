@@ -13,24 +13,26 @@ mod unpublish;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 pub use error::Error;
 pub use publish::Request;
 pub use status::Status;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedMutexGuard, watch};
+use tokio::sync::{OwnedMutexGuard, SetOnce, watch};
 use tracing::Instrument;
 
-use super::files::Tree;
+use super::files::{SubPathMounts, Tree};
 use super::hints::Hints;
 use super::mounts;
-use super::owner::{Engine, Link, Owner, Progress, Reporter, Stage};
-use super::store::{Bounds, Places, Record, Rescue};
-use super::sync::Parts;
+use super::notice::Notice;
+use super::owner::{DeliveryQueue, Engine, Link, Owner, Progress, QueueMember, Reporter, Stage};
+use super::store::{Bounds, Journal, Places, Record, Rescue, sync_parent};
+use super::sync::{Mirror, Parts, WriteBack};
 use super::target::Target;
 use crate::cluster::Cluster;
+use crate::content::Origin;
 use crate::shared::{Shared, blocking, lock, unless_missing};
 
 pub struct Settings {
@@ -39,6 +41,8 @@ pub struct Settings {
     /// Whether the driver has the right to write ConfigMaps.
     pub commits: bool,
     pub rescue: Bounds,
+    /// How long after an unmount its edits are still delivered.
+    pub delivery_timeout: Duration,
     /// Runs the owners of volumes that never commit, which do their file work in line.
     pub followers: Handle,
 }
@@ -49,6 +53,9 @@ pub struct Volumes {
     copies: Shared<copies::Likeness, copies::Slot>,
     hints: Arc<Hints>,
     rescue: Arc<Rescue>,
+    queues: Shared<Origin, DeliveryQueue>,
+    /// No volume commits before all that an earlier process left have their places in the queues.
+    recovered: SetOnce<()>,
     locks: Shared<String, tokio::sync::Mutex<()>>,
     running: Mutex<HashMap<String, Arc<Running>>>,
 }
@@ -79,11 +86,16 @@ impl Volumes {
     }
 
     fn parts(&self, target: &Target, record: &Arc<Record>) -> Parts {
+        self.parts_at(&self.places(&target.id), record, &Arc::new(Mutex::new([target.sub_path_mounts()].into())))
+    }
+
+    fn parts_at(&self, places: &Places, record: &Arc<Record>, sub_path_mounts: &SubPathMounts) -> Parts {
         Parts {
             record: record.clone(),
-            places: self.places(&target.id),
-            sub_path_mounts: Arc::new(Mutex::new([target.sub_path_mounts()].into())),
+            places: places.clone(),
+            sub_path_mounts: sub_path_mounts.clone(),
             charge: self.cluster.budget.charge(),
+            delivery_timeout: self.settings.delivery_timeout,
         }
     }
 
@@ -119,25 +131,55 @@ impl Volumes {
                 .ok()
         });
         let runtime = if options.commit.is_some() { Handle::current() } else { self.settings.followers.clone() };
+        let queue = options.commit.as_ref().map(|_| self.queues.get(options.config_map.clone(), Default::default));
         let (sender, stage) = watch::channel(stage);
-        lock(&self.running).insert(
-            id.clone(),
-            Arc::new(Running { target, record, progress: link.reporter.progress.clone(), home: Home::Own(sender) }),
-        );
-        runtime.spawn(self.clone().supervise(id, Owner { link, stage, hints }, engine).instrument(span.clone()));
+        let running = Running {
+            target: target.clone(),
+            record,
+            progress: link.reporter.progress.clone(),
+            home: Home::Own(sender),
+        };
+        lock(&self.running).insert(id.clone(), Arc::new(running));
+        let owner = Owner { link, stage, hints, queue: queue.map(|queue| QueueMember::new(queue, id)) };
+        owner.enqueue(&engine);
+        runtime.spawn(self.clone().supervise(target, owner, engine).instrument(span.clone()));
     }
 
-    async fn supervise(self: Arc<Self>, id: String, mut owner: Owner, mut engine: Engine) {
+    async fn supervise(self: Arc<Self>, target: Target, mut owner: Owner, mut engine: Engine) {
+        self.recovered.wait().await;
+        let record = owner.link.reporter.record.clone();
+        let reopen = || {
+            let (parts, rescue) = (self.parts(&target, &record), self.rescue.clone());
+            Box::pin(blocking(move || reopen(parts, rescue)))
+        };
         let _guard = loop {
-            engine = owner.run(engine).await;
-            let guard = self.lock(&id).await;
-            // Otherwise it was published again in the meantime.
-            if !owner.stage.has_changed().unwrap_or(false) {
-                break guard;
+            let ended = owner.run(engine, reopen).await;
+            let guard = self.lock(&target.id).await;
+            let is_published_again = owner.stage.has_changed().unwrap_or(false);
+            match ended {
+                Some(ended) if is_published_again => engine = ended,
+                Some(_) => break guard,
+                // Its files are rescued when the pod ends, as those of any volume that the driver does not know.
+                None if is_published_again => return drop(lock(&self.running).remove(&target.id)),
+                None => return Box::pin(self.give_up(target.clone(), &owner.link.reporter)).await,
             }
         };
-        drop(engine);
-        self.forget(&id).await;
+        self.forget(&target.id).await;
+    }
+
+    /// Rescues the files and the edits of a released volume that cannot be run. The caller holds its lock.
+    async fn give_up(self: &Arc<Self>, target: Target, reporter: &Reporter) {
+        reporter.report(&Notice::Unmanaged("its task keeps panicking".into()));
+        let (volumes, id) = (self.clone(), target.id.clone());
+        let salvaged = blocking(move || {
+            let places = volumes.places(&target.id);
+            volumes.salvage_folder(&places, &target, &Tree::data_path(&places.tmpfs))?;
+            volumes.salvage_state(&places, Some(&target))
+        });
+        if let Err(error) = salvaged.await {
+            tracing::error!(%error, "a volume's edits could not be rescued; the driver tries again when it next starts");
+        }
+        lock(&self.running).remove(&id);
     }
 
     async fn forget(&self, id: &str) {
@@ -149,6 +191,18 @@ impl Volumes {
     }
 }
 
+/// Takes up a volume whose task panicked.
+fn reopen(parts: Parts, rescue: Arc<Rescue>) -> Option<Engine> {
+    let opened = match parts.record.options.commit.clone() {
+        Some(policy) => {
+            let loaded = Journal::load(parts.places.journal()).ok().filter(|loaded| !loaded.damaged)?;
+            WriteBack::open(parts, policy, rescue, loaded).map(|volume| Engine::WriteBack(volume.into()))
+        }
+        None => Mirror::open(parts, Instant::now()).map(|volume| Engine::Mirror(volume.into())),
+    };
+    opened.inspect_err(|error| tracing::warn!(%error, "a volume could not be taken up again")).ok()
+}
+
 fn mount_tmpfs(places: &Places, record: &Record) -> io::Result<()> {
     mounts::unmount(&places.tmpfs)?;
     fs::create_dir_all(&places.tmpfs)?;
@@ -157,7 +211,8 @@ fn mount_tmpfs(places: &Places, record: &Record) -> io::Result<()> {
 
 /// Removes a volume's state. Edits in the journal are taken for undelivered, so that goes before all else.
 fn discard(places: &Places) -> io::Result<()> {
-    unless_missing(fs::remove_file(places.journal()))?;
+    // Otherwise a power cut could bring back edits that are delivered or refused.
+    unless_missing(fs::remove_file(places.journal()).and_then(|()| sync_parent(&places.journal())))?;
     unless_missing(fs::remove_file(places.record()))?;
     mounts::unmount(&places.tmpfs)?;
     unless_missing(fs::remove_dir_all(&places.folder))

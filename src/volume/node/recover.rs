@@ -35,6 +35,8 @@ impl Volumes {
             hints: Hints::start()?,
             rescue: Arc::new(Rescue::open(&settings.kubelet_root, settings.rescue)?),
             copies: Default::default(),
+            queues: Default::default(),
+            recovered: Default::default(),
             locks: Default::default(),
             running: Default::default(),
             settings,
@@ -46,6 +48,7 @@ impl Volumes {
             sharers.extend(blocking(move || volumes.recover(&id, started)).await);
         }
         volumes.recover_copies(sharers, started).await?;
+        drop(volumes.recovered.set(()));
         tracing::info!(volumes = lock(&volumes.running).len(), "took up the recorded volumes");
         tokio::spawn(sweep(Arc::downgrade(&volumes)));
         Ok(volumes)

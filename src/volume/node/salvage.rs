@@ -10,23 +10,29 @@ use crate::content::items::DEEPEST_PATH;
 use crate::volume::files::{Dir, Found, current_generation};
 use crate::volume::mounts;
 use crate::volume::notice::SyncError;
-use crate::volume::store::{Journal, Label, Loaded, Places, Record};
+use crate::volume::store::{Journal, Label, Loaded, OpenCopies, Places, Record};
 use crate::volume::sync::State;
 use crate::volume::target::Target;
 
 const MOST_FILES: usize = 2000;
 const MOST_FOLDERS: usize = 256;
+const INSPECTING: &str = "reading the files of an unknown volume";
 
 impl Volumes {
     /// Rescues the files of an unknown volume, unless the pod could not have changed them.
     pub(super) fn salvage_files(&self, places: &Places, target: &Target) -> Result<(), Error> {
-        let inspecting = Error::mount("reading the files of an unknown volume");
-        if !target.path.exists() || mounts::is_read_only(&target.path).map_err(&inspecting)? {
+        if !target.path.exists() || mounts::is_read_only(&target.path).map_err(Error::mount(INSPECTING))? {
             return Ok(());
         }
-        let mounted = mounts::is_mounted(&target.path).map_err(&inspecting)?;
+        self.salvage_folder(places, target, &target.path)
+    }
+
+    /// The path may also be that of a single mounted file.
+    pub(super) fn salvage_folder(&self, places: &Places, target: &Target, path: &Path) -> Result<(), Error> {
+        let inspecting = Error::mount(INSPECTING);
+        let mounted = mounts::is_mounted(path).map_err(&inspecting)?;
         let label = label(places, Some(target));
-        let (mut room, folders) = (self.settings.max_size_limit, files_at(&target.path, mounted).map_err(&inspecting)?);
+        let (mut room, folders) = (self.settings.max_size_limit, files_at(path, mounted).map_err(&inspecting)?);
         let mut files =
             folders.iter().flat_map(|(prefix, folder, names)| names.iter().map(move |name| (prefix, folder, name)));
         for (prefix, folder, name) in files.by_ref().take(MOST_FILES) {
@@ -66,6 +72,7 @@ impl Volumes {
 
     pub(super) fn salvage_journal(&self, places: &Places, target: Option<&Target>) -> Result<(), Error> {
         let label = label(places, target);
+        OpenCopies::of(places).rescue(&self.rescue).map_err(SyncError::Disk)?;
         let loaded = match Journal::<State>::load(places.journal()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             other => other.ok(),

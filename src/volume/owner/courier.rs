@@ -1,12 +1,13 @@
 //! Makes a committing volume's requests, one at a time and at a bounded rate.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::grant::Check;
 use super::{Link, Stage};
 use crate::cluster::{ApiError, CommitFailure, Observed};
 use crate::content::pace::{Backoff, RateLimit};
-use crate::content::{Commit, Receipt};
+use crate::content::{Commit, Mutation, Receipt, Snapshot};
 use crate::shared::Task;
 use crate::volume::notice::Notice;
 use crate::volume::sync::{Answer, Remote};
@@ -17,11 +18,11 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 const NOTABLE_DELAY: Duration = Duration::from_secs(5);
 
 enum Reply {
-    Commit(Receipt, Result<String, CommitFailure>),
+    Commit(Receipt, Result<(String, Vec<Mutation>), CommitFailure>),
     /// A review from this time or later said no.
     Denied(Instant),
     Unreviewed(ApiError),
-    Refresh(Instant, Result<(), ApiError>),
+    Refresh(Instant, Result<Observed, ApiError>),
 }
 
 pub struct Courier {
@@ -35,6 +36,10 @@ pub struct Courier {
     races: Backoff,
     /// The release for which the ConfigMap has been read afresh.
     refreshed: Option<Instant>,
+    /// The last release for which a read has ended, well or not.
+    first_read: Option<Instant>,
+    /// What the first read after the release found.
+    at_release: Option<Arc<Snapshot>>,
     failure: Option<ApiError>,
     waiting_since: Option<Instant>,
     delay_reported: bool,
@@ -51,6 +56,8 @@ impl Courier {
             failures: Backoff::new(Duration::from_millis(200), Duration::from_secs(3)),
             races: Backoff::new(Duration::from_millis(4), Duration::from_millis(100)),
             refreshed: None,
+            first_read: None,
+            at_release: None,
             failure: None,
             waiting_since: None,
             delay_reported: false,
@@ -68,6 +75,10 @@ impl Courier {
 
     pub fn take_answer(&mut self) -> Option<Answer> {
         self.answer.take().or_else(|| self.request.as_ref().map(|_| Answer::Pending))
+    }
+
+    pub fn take_snapshot_at_release(&mut self) -> Option<Arc<Snapshot>> {
+        self.at_release.take()
     }
 
     fn ready_at(&self, now: Instant) -> Instant {
@@ -90,7 +101,13 @@ impl Courier {
         let (source, record) = (link.source(), link.reporter.record.clone());
         self.request = Some(Task::spawn(async move {
             match check.denied_at().await {
-                Ok(None) => Reply::Commit(commit.receipt, source.commit(&commit, &record.pod).await),
+                Ok(None) => {
+                    let landed = source.commit(&commit, &record.pod).await;
+                    Reply::Commit(
+                        commit.receipt,
+                        landed.map(|result| (result.version.clone(), commit.mutations(&result))),
+                    )
+                }
                 Ok(Some(asked)) => Reply::Denied(asked),
                 Err(error) => Reply::Unreviewed(error),
             }
@@ -110,8 +127,7 @@ impl Courier {
             return Some(self.retry_at);
         }
         let source = link.source();
-        self.request =
-            Some(Task::spawn(async move { Reply::Refresh(released, source.refresh(released).await.map(drop)) }));
+        self.request = Some(Task::spawn(async move { Reply::Refresh(released, source.refresh(released).await) }));
         None
     }
 
@@ -119,8 +135,12 @@ impl Courier {
     pub async fn replied(&mut self) -> Option<Instant> {
         let reply = Task::finish(&mut self.request).await;
         let now = Instant::now();
-        if matches!(reply, Reply::Commit(..)) {
-            self.unsent = None;
+        let was_only_copy = matches!(reply, Reply::Commit(..)) && self.unsent.take().is_some();
+        if let Reply::Refresh(released, read) = &reply {
+            if let (true, Ok(Observed::Present(snapshot))) = (self.first_read != Some(*released), read) {
+                self.at_release = Some(snapshot.clone());
+            }
+            self.first_read = Some(*released);
         }
         match reply {
             Reply::Commit(_, Err(CommitFailure::Uncertain(error)))
@@ -135,12 +155,19 @@ impl Courier {
                 self.answer = self.unsent.take().map(Answer::Withheld);
                 return Some(at);
             }
-            Reply::Refresh(released, Ok(())) => self.refreshed = Some(released),
+            Reply::Refresh(released, Ok(_)) => self.refreshed = Some(released),
             Reply::Commit(_, Err(CommitFailure::Outdated)) => self.retry_at = now + self.races.next_delay(),
+            Reply::Commit(receipt, Err(CommitFailure::Refused(error))) if error.code == Some(403) => {
+                self.answered(Answer::Denied { receipt, cause: error.to_string(), was_only_copy }, now);
+                self.failure = Some(error);
+                return None;
+            }
             Reply::Commit(receipt, Err(CommitFailure::Refused(error))) => {
                 self.answered(Answer::Rejected { receipt, cause: error.to_string() }, now)
             }
-            Reply::Commit(receipt, Ok(version)) => self.answered(Answer::Landed { receipt, version }, now),
+            Reply::Commit(receipt, Ok((version, mutations))) => {
+                self.answered(Answer::Landed { receipt, version, mutations }, now)
+            }
         }
         self.failure = None;
         self.failures.reset();
@@ -153,17 +180,23 @@ impl Courier {
         self.races.reset();
     }
 
-    pub fn note_delay(&mut self, link: &Link, wants_cluster: bool) {
-        match self.failure.as_ref().or(link.review_failure()).filter(|_| wants_cluster) {
+    /// Returns when to call it again.
+    pub fn note_delay(&mut self, link: &Link, wants_cluster: bool, waits_for_turn: bool) -> Option<Instant> {
+        let failure =
+            self.failure.as_ref().or(link.review_failure()).filter(|_| wants_cluster).map(ToString::to_string);
+        let turn =
+            || waits_for_turn.then(|| "an older edit of the same key on this node must be delivered first".into());
+        match failure.or_else(turn) {
             None => (self.waiting_since, self.delay_reported) = (None, false),
             Some(cause) => {
                 if self.waiting_since.get_or_insert_with(Instant::now).elapsed() >= NOTABLE_DELAY
                     && !self.delay_reported
                 {
-                    link.reporter.report(&Notice::CommitDelayed(cause.to_string()));
+                    link.reporter.report(&Notice::CommitDelayed(cause));
                     self.delay_reported = true;
                 }
             }
         }
+        self.waiting_since.filter(|_| !self.delay_reported).map(|since| since + NOTABLE_DELAY)
     }
 }

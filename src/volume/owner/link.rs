@@ -41,15 +41,23 @@ impl Link {
         self.subscription.is_some()
     }
 
+    /// While this holds, the volume must not commit, and must not refuse an edit either.
+    pub fn is_denial_in_doubt(&self) -> bool {
+        self.grant.as_ref().is_some_and(Grant::is_denial_in_doubt)
+    }
+
     /// The ConfigMap, as far as the pod may know it.
     pub fn remote(&mut self) -> Remote {
         let remote = match (self.rights_since(ago(grant::LIFETIME)), self.source().observed()) {
+            (Some(Rights::Nothing), _) if self.is_denial_in_doubt() => return Remote::Unknown,
             (Some(Rights::Nothing), _) => return Remote::Forbidden,
             (None, _) | (_, Observed::Nothing) => return Remote::Unknown,
             (_, Observed::Missing) => Remote::Missing,
             (_, Observed::Unaffordable) => Remote::Unknown,
-            (Some(Rights::ReadOnly), Observed::Present(snapshot)) => Remote::ReadOnly(snapshot),
-            (Some(Rights::All), Observed::Present(snapshot)) => Remote::Writable(snapshot),
+            (Some(Rights::ReadOnly), Observed::Present(snapshot)) if !self.is_denial_in_doubt() => {
+                Remote::ReadOnly(snapshot)
+            }
+            (Some(_), Observed::Present(snapshot)) => Remote::Writable(snapshot),
         };
         let options = &self.reporter.record.options;
         let absence = match &remote {
@@ -91,6 +99,10 @@ impl Link {
             error.iter().for_each(|cause| self.reporter.report(&Notice::SyncFailed(cause.clone())));
             self.error = error;
         }
+    }
+
+    pub fn forget_error(&mut self) {
+        (self.error, lock(&self.reporter.progress).stalled) = (None, false);
     }
 
     /// Waits until `remote` may have changed. Safe to cancel.

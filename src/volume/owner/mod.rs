@@ -9,19 +9,27 @@ mod courier;
 mod following;
 mod grant;
 mod link;
+mod queue;
 mod reporter;
 
 use std::time::{Duration, Instant};
 
 pub use link::Link;
+pub use queue::{DeliveryQueue, QueueMember};
 pub use reporter::{Progress, Reporter, Sharers};
 use tokio::sync::watch;
 
 use super::hints::FolderWatch;
+use super::notice::Notice;
 use super::sync::{Mirror, WriteBack};
+use crate::content::pace::Backoff;
+use crate::shared::{catch_panic, lock};
 
 /// How long an unpublish waits for the last commit.
 pub const UNPUBLISH_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A released volume whose task has panicked this often is given up.
+const MOST_PANICS_AFTER_RELEASE: usize = 3;
 
 /// What the kubelet last said of a volume.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,11 +53,49 @@ pub struct Owner {
     pub stage: watch::Receiver<Stage>,
     /// Without one, a committing volume polls.
     pub hints: Option<FolderWatch>,
+    /// For a volume that commits.
+    pub queue: Option<QueueMember>,
 }
 
 impl Owner {
-    /// Returns when the volume is released and owes nothing.
-    pub async fn run(&mut self, engine: Engine) -> Engine {
+    /// Puts the edits that the volume starts with in the queue. They have waited for the driver at least.
+    pub fn enqueue(&self, engine: &Engine) {
+        if let (Engine::WriteBack(volume), Some(queue)) = (engine, &self.queue) {
+            queue.post(volume.pending(committing::phase(*self.stage.borrow(), Instant::now())), Vec::new());
+        }
+    }
+
+    /// Returns when the volume is released and owes nothing, or with `None` when it is released and keeps panicking.
+    /// After a panic, `reopen` takes the volume up from its journal, as a new process would.
+    pub async fn run<Reopened: Future<Output = Option<Engine>>>(
+        &mut self,
+        engine: Engine,
+        reopen: impl Fn() -> Reopened,
+    ) -> Option<Engine> {
+        let (mut engine, mut panics_after_release) = (Some(engine), 0);
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
+        loop {
+            if let Some(engine) = engine
+                && let Some(ended) = catch_panic(self.run_engine(engine)).await
+            {
+                return Some(ended);
+            }
+            self.link.reporter.report(&Notice::Restarted);
+            if matches!(*self.stage.borrow_and_update(), Stage::Released { .. }) {
+                panics_after_release += 1;
+                backoff.reset();
+            }
+            if panics_after_release == MOST_PANICS_AFTER_RELEASE {
+                return None;
+            }
+            lock(&self.link.reporter.progress).stalled = true;
+            drop(tokio::time::timeout(backoff.next_delay(), self.stage.changed()).await);
+            engine = catch_panic(reopen()).await.flatten();
+            self.link.forget_error();
+        }
+    }
+
+    async fn run_engine(&mut self, engine: Engine) -> Engine {
         match engine {
             Engine::Mirror(volume) => Engine::Mirror(following::run(self, volume).await),
             Engine::WriteBack(volume) => Engine::WriteBack(Box::pin(committing::run(self, volume)).await),

@@ -20,6 +20,9 @@ pub struct Progress {
     /// The version of the ConfigMap with which the volume last compared itself.
     pub version: String,
     pub waiting_edits: Vec<Key>,
+    /// Files that have been open for writing for long.
+    #[serde(default)]
+    pub open_files: Vec<Key>,
     pub stalled: bool,
     /// It may not hear of changes at present.
     #[serde(skip)]
@@ -93,7 +96,7 @@ fn count(notice: &Notice) {
         }
         Notice::Discarded(_) => METRICS.conflicts.add("discarded", 1),
         Notice::Rescued { reason: Reason::Overlap | Reason::Displaced, .. } => METRICS.conflicts.add("rescued", 1),
-        Notice::Rescued { reason: Reason::Stale | Reason::NameTaken, .. } => {}
+        Notice::Rescued { reason: Reason::Stale | Reason::NameTaken | Reason::Undone | Reason::Replaced, .. } => {}
         Notice::Rescued { reason, keys, .. } => METRICS.refusals.add(reason.word(), keys.len()),
         _ => {}
     }

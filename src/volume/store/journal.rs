@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
-use super::{Durability, decode, encode, write_file};
+use super::{Durability, decode, disk, encode};
 use crate::content::{Digest, Value};
 use crate::volume::files::interruption;
 
@@ -74,7 +74,8 @@ impl<S: Journaled> Journal<S> {
         for value in state.values_mut() {
             *value = values.get(&value.digest()).ok_or_else(|| invalid("a value is missing"))?.clone();
         }
-        Ok(Loaded { journal: Self { saved: Some(state.clone()), ..Self::new(path) }, state, damaged })
+        // The first save writes it anew, because the process that wrote it may have died before its last sync.
+        Ok(Loaded { journal: Self::new(path), state, damaged })
     }
 
     pub fn save(&mut self, state: &S, durability: Durability) -> io::Result<()> {
@@ -103,19 +104,19 @@ impl<S: Journaled> Journal<S> {
     }
 
     fn append(&self, line: &[u8], values: &[&Value], durability: Durability) -> io::Result<()> {
-        let mut file = File::options().append(true).open(&self.path)?;
-        for part in std::iter::once(line).chain(values.iter().map(|value| value.bytes())) {
-            interruption::point()?;
-            file.write_all(part)?;
-        }
-        if durability == Durability::Synced { file.sync_data() } else { Ok(()) }
+        disk::append(&self.path, durability, |mut file| {
+            for part in std::iter::once(line).chain(values.iter().map(|value| value.bytes())) {
+                interruption::point()?;
+                file.write_all(part)?;
+            }
+            Ok(())
+        })
     }
 
     fn rewrite(&mut self, values: &[&Value], json: Json) -> io::Result<()> {
         let (header, line) = (encode(&())?, frame_line(values, json)?);
-        let parts: Vec<&[u8]> =
-            [&header[..], &line].into_iter().chain(values.iter().map(|value| value.bytes())).collect();
-        write_file(&self.path, &parts, S::DURABILITY)?;
+        let mut parts = [&header[..], &line].into_iter().chain(values.iter().map(|value| value.bytes()));
+        disk::write_file(&self.path, S::DURABILITY, |mut file| parts.try_for_each(|part| file.write_all(part)))?;
         self.stored.clear();
         self.room = size(&line, values) + S::SLACK;
         Ok(())

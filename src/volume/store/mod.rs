@@ -2,22 +2,24 @@
 //!
 //! Every file starts with its format version. A later release must open all that an earlier one wrote.
 
+mod disk;
 mod journal;
+mod open_copies;
+#[cfg(test)]
+pub mod power_cut;
 mod record;
 mod rescue;
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
+pub use disk::{Durability, sync_parent};
 pub use journal::{Journal, Journaled, Loaded};
+pub use open_copies::OpenCopies;
 pub use record::Record;
 pub use rescue::{Bounds, Label, Rescue};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use super::files::interruption;
 
 const FORMAT: u32 = 1;
 
@@ -69,14 +71,6 @@ impl Places {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Durability {
-    /// Survives a power cut.
-    Synced,
-    /// Survives the driver.
-    Cached,
-}
-
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     format: u32,
@@ -96,24 +90,4 @@ fn decode<T: DeserializeOwned>(line: &[u8]) -> io::Result<T> {
         FORMAT => Ok(serde_json::from_slice::<Versioned<T>>(line)?.content),
         other => Err(io::Error::other(format!("it has format {other}, from a later release of csi-cm"))),
     }
-}
-
-/// Replaces a file whole.
-fn write_file(path: &Path, parts: &[&[u8]], durability: Durability) -> io::Result<()> {
-    let unfinished = path.with_extension("unfinished");
-    let write = || {
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
-        parts.iter().try_for_each(|part| file.write_all(part))?;
-        if durability == Durability::Synced {
-            file.sync_data()?;
-        }
-        interruption::point()?;
-        fs::rename(&unfinished, path)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
-    if durability == Durability::Synced { sync_parent(path) } else { Ok(()) }
-}
-
-fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }

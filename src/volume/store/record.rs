@@ -1,10 +1,11 @@
 //! What a volume is. It is written once, at publish.
 
-use std::io;
+use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Durability, Places, decode, encode, sync_parent, write_file};
+use super::disk::{sync_parent, write_file};
+use super::{Durability, Places, decode, encode};
 use crate::content::PodRef;
 use crate::volume::files::Permissions;
 use crate::volume::options::Options;
@@ -34,10 +35,11 @@ impl Record {
 
     /// A volume that never commits has nothing that could outlast a reboot, so its record need not either.
     pub fn save(&self, places: &Places) -> io::Result<()> {
+        let write = |durability| write_file(&places.record(), durability, |mut file| file.write_all(&encode(self)?));
         if self.options.commit.is_none() {
-            return write_file(&places.record(), &[&encode(self)?], Durability::Cached);
+            return write(Durability::Cached);
         }
-        write_file(&places.record(), &[&encode(self)?], Durability::Synced)?;
+        write(Durability::Synced)?;
         sync_parent(&places.folder)
     }
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -12,7 +12,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Durability, Record, decode, encode, state_folder, write_file};
+use super::disk::{sync_parent, write_file};
+use super::{Durability, Record, decode, encode, state_folder};
 use crate::content::{Digest, Origin, PodRef, Value};
 use crate::shared::lock;
 use crate::telemetry::METRICS;
@@ -72,6 +73,8 @@ impl Rescue {
     pub fn open(kubelet_root: &Path, bounds: Bounds) -> io::Result<Self> {
         let folder = folder(kubelet_root);
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        // On the first start, this makes the driver's folders themselves last.
+        [&folder, &state_folder(kubelet_root)].into_iter().try_for_each(|folder| sync_parent(folder))?;
         for entry in fs::read_dir(&folder)? {
             let path = entry?.path();
             if path.extension().is_some_and(|extension| extension == "unfinished") {
@@ -107,14 +110,27 @@ impl Rescue {
 
     /// Returns the entry's id. Keeping the same edit again, as after a crash, gives the same entry.
     pub fn keep(&self, label: Label, value: &Value) -> io::Result<String> {
+        self.store(label, value.digest(), value.size(), value.bytes())
+    }
+
+    /// The same for the next `size` bytes of a file, which are never all in memory.
+    pub fn keep_from(&self, label: Label, mut file: impl Read + Seek, size: u64) -> io::Result<String> {
+        let start = file.stream_position()?;
+        let digest = Digest::of_reader(file.by_ref().take(size))?;
+        file.seek(SeekFrom::Start(start))?;
+        self.store(label, digest, size, file.take(size))
+    }
+
+    fn store(&self, label: Label, digest: Digest, size: u64, content: impl Read) -> io::Result<String> {
         let line = encode(&label)?;
-        let id = Digest::of(&[&line, value.digest().to_string().as_bytes()].concat()).short();
-        write_file(&self.folder.join(&id), &[&line, value.bytes()], Durability::Synced)?;
+        let id = Digest::of(&[&line, digest.to_string().as_bytes()].concat()).short();
+        let mut whole = line.as_slice().chain(content);
+        write_file(&self.folder.join(&id), Durability::Synced, |mut file| io::copy(&mut whole, &mut file).map(drop))?;
         METRICS.rescues.inc();
         let now = SystemTime::now();
         let mut entries = lock(&self.entries);
         entries.retain(|entry| entry.id != id);
-        entries.push(Entry { id: id.clone(), time: now, size: value.size(), label: Some(label) });
+        entries.push(Entry { id: id.clone(), time: now, size, label: Some(label) });
         drop(entries);
         self.enforce_bounds(now);
         Ok(id)
@@ -162,7 +178,7 @@ fn is_id(name: &str) -> bool {
 }
 
 /// The label's line, and the file from there on.
-fn open_entry(path: &Path) -> io::Result<(Vec<u8>, BufReader<File>)> {
+pub(super) fn open_entry(path: &Path) -> io::Result<(Vec<u8>, BufReader<File>)> {
     let (mut line, mut file) = (Vec::new(), BufReader::new(File::open(path)?));
     file.by_ref().take(LONGEST_LABEL).read_until(b'\n', &mut line)?;
     Ok((line, file))

@@ -29,11 +29,16 @@ pub(super) enum Condition {
         reported: bool,
     },
     TooLarge,
+    /// The volume is unmounted, and the file is rescued as it was, because it stayed open or kept failing.
+    Abandoned,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Doubt {
+    /// Open for writing.
     Busy,
+    /// It could not be read, or a write to it is in doubt.
+    Failed,
     Empty,
     Missing,
     /// A file that is no key, and may be temporary.
@@ -71,19 +76,31 @@ impl WriteBack {
         }
         let mut keys = match touched {
             Touched::These(keys) => keys,
-            Touched::Any => self.tree.keys()?.into_iter().chain(self.state.keys().into_iter().cloned()).collect(),
+            Touched::Any => {
+                let listed = self.tree.keys().unwrap_or_else(|error| {
+                    (self.touched, self.outcome.error) = (Touched::Any, Some(error.into()));
+                    Vec::new()
+                });
+                listed.into_iter().chain(self.state.keys().into_iter().cloned()).collect()
+            }
         };
         keys.extend(self.conditions.keys().cloned());
+        keys.retain(|key| self.conditions.get(key) != Some(&Condition::Abandoned));
 
         let edited_bytes = self.state.edited_values().map(Value::size).sum();
         let mut usage =
             Usage { base: self.state.base_footprint(), versions: self.versions_footprint(), edited_bytes, new_keys };
         for key in keys {
             let is_content = self.state.is_key(&key) || self.state.edits.contains_key(&key) || self.may_create(&key);
-            let condition = if is_content {
-                self.look_at(&key, &mut usage, phase, now)?
+            let failed = Condition::Unsettled(Doubt::Failed, now);
+            let condition = if self.state.is_moving(&key) {
+                // It may be half-written by the driver.
+                Some(failed)
+            } else if is_content {
+                let looked = self.look_at(&key, &mut usage, phase, now);
+                self.contain(&key, looked)?.unwrap_or(Some(failed))
             } else {
-                self.look_at_new_file(&key, now)?
+                self.look_at_new_file(&key, now).unwrap_or(None)
             };
             match condition {
                 Some(condition) => self.conditions.insert(key, condition),
@@ -147,7 +164,6 @@ impl WriteBack {
             // Once the containers have stopped, no save is in progress.
             (!phase.is_final() && now < since + patience).then_some(Condition::Unsettled(doubt, since))
         };
-        let busy = Condition::Unsettled(Doubt::Busy, self.doubted_since(key, Doubt::Busy, now));
         Ok(match found {
             Found::File(value) if self.state.local(key) == Some(&value) => None,
             Found::File(value) => {
@@ -175,11 +191,8 @@ impl WriteBack {
             Found::Folder => {
                 Some(Condition::Folder { reported: previous == Some(Condition::Folder { reported: true }) })
             }
-            Found::Busy => Some(busy),
-            Found::TooLarge(size) if size <= room => {
-                self.outcome.error = Some(SyncError::Budget);
-                Some(busy)
-            }
+            Found::Busy => Some(Condition::Unsettled(Doubt::Busy, self.doubted_since(key, Doubt::Busy, now))),
+            Found::TooLarge(size) if size <= room => return Err(SyncError::Budget),
             Found::TooLarge(_) => {
                 if previous != Some(Condition::TooLarge) {
                     self.outcome.notices.push(Notice::FileTooLarge(key.clone()));
@@ -195,13 +208,15 @@ impl WriteBack {
             self.rescue_one(Reason::Stale, key, value.clone())?;
             self.state.rebase(key, Some(ancestor), None);
         }
-        self.state.edit(key, value);
+        self.state.edit(key, value, self.wall_time);
         self.unsynced = true;
         Ok(())
     }
 
     fn stale_ancestor(&self, key: &Key, edit: &Value) -> Option<Value> {
-        let current = self.state.base_value(key).filter(|_| self.policy.conflict == ConflictPolicy::Merge)?;
+        // An update that only brought a webhook's version of the pod's own commit is no change of another's.
+        let may_be_stale = self.policy.conflict == ConflictPolicy::Merge && self.state.last_saved.contains_key(key);
+        let current = self.state.base_value(key).filter(|_| may_be_stale)?;
         let earlier = self.state.displaced.values().filter(|displaced| displaced.key == *key && displaced.undisturbed);
         stale_ancestor(key, edit, current, earlier.flat_map(|displaced| &displaced.held)).cloned()
     }
@@ -228,6 +243,7 @@ impl WriteBack {
             self.outcome.owes |= doubt != Doubt::New;
             self.wake_at(match doubt {
                 Doubt::Busy => next_check(since, now),
+                Doubt::Failed => now + Duration::from_secs(2),
                 Doubt::Empty => since + EMPTY_SETTLES,
                 Doubt::Missing | Doubt::New => since + NAME_SETTLES,
             });

@@ -9,7 +9,7 @@ use super::Parts;
 use crate::budget::{fixed_cost, footprint, synced_cost};
 use crate::content::oversize::CONFIG_MAP_LIMIT;
 use crate::content::{Digest, Key, Snapshot, Value, Values};
-use crate::volume::files::{Found, Generations, Tree, current_generation};
+use crate::volume::files::{Found, Generations, Tree, current_generation, interruption};
 use crate::volume::notice::{Notice, SyncError};
 use crate::volume::options::{Projection, UpdateMode};
 use crate::volume::store::{Durability, Journal, Journaled};
@@ -131,6 +131,7 @@ impl Mirror {
 
     /// As with the built-in volume, an update that lacks a required key is held back whole.
     pub fn follow(&mut self, snapshot: &Snapshot, now: Instant) -> Result<Vec<Notice>, SyncError> {
+        interruption::panic_if_asked(&self.parts.places.folder);
         let Projection { files, missing, clashes } = self.parts.record.options.project(snapshot);
         let mut notices =
             if missing.is_some() || self.switch_quickly(&files, now) { Vec::new() } else { self.show(&files, now)? };

@@ -3,21 +3,27 @@
 //! Nothing here talks to the API server or reads a clock. The volume's owner passes in what it knows, and sends the
 //! commits that come out.
 
+mod denials;
 mod local;
 mod mirror;
 mod moves;
+mod open_files;
 mod plan;
 mod state;
 mod stranded;
+mod turn;
+mod unfinished;
 mod write_back;
 
 #[cfg(test)]
 pub mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use mirror::Mirror;
 pub use state::State;
+pub use turn::{Rank, Ranks, Turn};
 pub use write_back::{Answer, Pass, Phase, Remote, WriteBack};
 
 use super::files::{Layout, SubPathMounts};
@@ -30,6 +36,8 @@ pub struct Parts {
     pub places: Places,
     pub sub_path_mounts: SubPathMounts,
     pub charge: Charge,
+    /// How long after the unmount edits are still delivered. They are rescued then.
+    pub delivery_timeout: Duration,
 }
 
 impl Parts {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::local::{Condition, Doubt, EMPTY_SETTLES, next_check};
 use super::plan;
-use super::state::Move;
+use super::state::{Displaced, Move};
 use super::write_back::{Phase, WriteBack};
 use crate::budget::{Charge, footprint, synced_cost};
 use crate::content::merge::merge;
@@ -38,7 +38,7 @@ pub(super) enum FileAt<'a> {
 impl WriteBack {
     pub(super) fn follow(&mut self, remote: &Snapshot, now: Instant) -> Result<(), SyncError> {
         let behind = std::mem::take(&mut self.state.behind);
-        self.state.behind = behind.into_iter().filter(|key| self.state.changed_in(remote, key)).collect();
+        self.state.behind = behind.into_iter().filter(|key| self.state.is_outdated(remote, key)).collect();
 
         let (mut moves, mut names_taken) = (Vec::new(), 0);
         for key in plan::keys_to_follow(&self.state, remote, &self.parts.record.options) {
@@ -54,10 +54,12 @@ impl WriteBack {
             }
             let before = match self.state.local(&key) {
                 Some(known) => Some(known.clone()),
-                None => match self.free_name(&key, after.as_ref(), names_taken, now)? {
-                    Some(before) => before.inspect(|local| names_taken += footprint([local])),
-                    None => continue,
-                },
+                None => {
+                    let freed = self.free_name(&key, after.as_ref(), names_taken, now);
+                    let Some(before) = self.contain(&key, freed)?.flatten() else { continue };
+                    names_taken += footprint(&before);
+                    before
+                }
             };
             moves.push(Move { key, before, after, staged: None, carries: None });
         }
@@ -121,7 +123,10 @@ impl WriteBack {
         let found = match file {
             FileAt::Data(key) => self.tree.read(key, known, admit),
             FileAt::Work(slot) => self.tree.work.read(&slot.to_string(), known, admit),
-            FileAt::Stranded(key, inode) => self.tree.stranded_folder(key)?.read(&inode.to_string(), known, admit),
+            FileAt::Stranded(key, inode) => match self.tree.find_stranded(key, inode)? {
+                Some((folder, name)) => folder.read(&name, known, admit),
+                None => Ok(Found::Missing),
+            },
         };
         Ok(match found? {
             Found::TooLarge(size) if size <= limit => {
@@ -136,48 +141,77 @@ impl WriteBack {
         if moves.is_empty() {
             return Ok(());
         }
-        let in_place = self.in_place();
+        let mut slots = Vec::new();
         self.crowded = false;
         for mut step in moves {
             let slot = self.state.take_number();
-            if !in_place {
+            if !self.in_place() {
                 let staged = self.tree.stage(&slot.to_string(), &step.key, step.after.as_ref());
-                let Some(staged) = self.unless_full(staged)? else { continue };
+                let staged = self.unless_full(staged);
+                let Some(staged) = self.contain(&step.key, staged)?.flatten() else { continue };
                 step.staged = staged;
             }
-
-            self.state.moves.insert(slot, step);
+            self.state.moves.insert(slot, step.clone());
+            slots.push((slot, step));
         }
         self.save()?;
 
-        for (slot, step) in self.state.moves.clone() {
-            let expected = Expected {
-                content: step.before.as_ref(),
-                may_be_missing: self.conditions.get(&step.key) == Some(&Condition::Gone),
-            };
-            let moved = match in_place {
-                true => self.tree.rewrite(&step.key, expected, step.after.as_ref()),
-                false => self.tree.exchange(&step.key, expected, &slot.to_string(), step.after.is_none()),
-            };
-            match self.unless_full(moved)? {
-                Some(true) => {
-                    self.conditions.remove(&step.key);
-                    self.tree.still_occupied(footprint(&step.after));
-                    self.outcome.updated |= step.carries.is_none();
-                    self.unsynced |= step.carries.is_some();
-                    self.state.complete(slot);
-                    self.displaced_at.insert(slot, now);
-                    self.note_stranded(&step.key, step.before)?;
-                    self.wake_at(now + FIRST_CHECK);
-                    continue;
-                }
-                Some(false) => self.look_again(&step.key, now),
-                None => {}
+        for (slot, step) in slots {
+            let key = step.key.clone();
+            let moved = self.make_move(slot, step, now);
+            // The move stays in the journal, and the next pass finds out how far it came.
+            if self.contain(&key, moved)?.is_none() {
+                self.conditions.insert(key, Condition::Unsettled(Doubt::Failed, now));
             }
-            self.state.moves.remove(&slot);
         }
         self.save()?;
-        Ok(self.clear_unused_slots()?)
+        if let Err(error) = self.clear_unused_slots() {
+            self.outcome.error = Some(error.into());
+        }
+        Ok(())
+    }
+
+    fn make_move(&mut self, slot: u64, step: Move, now: Instant) -> Result<(), SyncError> {
+        let expected = Expected {
+            content: step.before.as_ref(),
+            may_be_missing: self.conditions.get(&step.key) == Some(&Condition::Gone),
+        };
+        let moved = match self.in_place() {
+            true => self.tree.rewrite(&step.key, expected, step.after.as_ref()),
+            false => self.tree.exchange(&step.key, expected, &slot.to_string(), step.after.is_none()),
+        };
+        match self.unless_full(moved)? {
+            Some(true) => {
+                self.conditions.remove(&step.key);
+                self.tree.still_occupied(footprint(&step.after));
+                self.outcome.updated |= step.carries.is_none();
+                self.displaced_at.insert(slot, now);
+                self.wake_at(now + FIRST_CHECK);
+                return self.complete_move(slot, step);
+            }
+            Some(false) => self.look_again(&step.key, now),
+            None => {}
+        }
+        self.state.moves.remove(&slot);
+        Ok(())
+    }
+
+    fn complete_move(&mut self, slot: u64, step: Move) -> Result<(), SyncError> {
+        self.unsynced |= step.carries.is_some();
+        self.state.complete(slot, self.wall_time);
+        self.note_stranded(&step.key, step.before)
+    }
+
+    /// An error stays with its file: it is reported, the file is tried again later, and the pass goes on. Only an error
+    /// of the node's disk ends the pass, since nothing may happen that the journal does not know.
+    pub(super) fn contain<T>(&mut self, key: &Key, result: Result<T, SyncError>) -> Result<Option<T>, SyncError> {
+        self.outcome.error = Some(match result {
+            Ok(value) => return Ok(Some(value)),
+            Err(error @ SyncError::Disk(_)) => return Err(error),
+            Err(SyncError::Files(cause)) => SyncError::File(key.clone(), cause),
+            Err(other) => other,
+        });
+        Ok(None)
     }
 
     /// A full volume holds up only the files that do not fit, and no commit.
@@ -199,18 +233,24 @@ impl WriteBack {
     /// Finds out which of the moves that a crash or an error interrupted have happened.
     pub(super) fn resume_moves(&mut self) -> Result<(), SyncError> {
         for (slot, step) in self.state.moves.clone() {
-            let happened = match self.in_place() {
-                true => self.finish_rewrite(&step)?,
-                false => self.tree.work.entry(&slot.to_string())?.map(|entry| entry.inode) != step.staged,
-            };
-            if happened {
-                self.unsynced |= step.carries.is_some();
-                self.state.complete(slot);
-                self.note_stranded(&step.key, step.before)?;
-            } else {
-                self.state.moves.remove(&slot);
+            let key = step.key.clone();
+            if self.conditions.get(&key) != Some(&Condition::Abandoned) {
+                let resumed = self.resume_move(slot, step);
+                self.contain(&key, resumed)?;
             }
         }
+        Ok(())
+    }
+
+    fn resume_move(&mut self, slot: u64, step: Move) -> Result<(), SyncError> {
+        let happened = match self.in_place() {
+            true => self.finish_rewrite(&step)?,
+            false => self.tree.work.entry(&slot.to_string())?.map(|entry| entry.inode) != step.staged,
+        };
+        if happened {
+            return self.complete_move(slot, step);
+        }
+        self.state.moves.remove(&slot);
         Ok(())
     }
 
@@ -253,21 +293,9 @@ impl WriteBack {
                 || now >= since + DISPLACED_LIFETIME
                 || (settled && self.crowded)
                 || (surplus && now >= since + FIRST_CHECK);
-            match self.read_within_budget(FileAt::Work(slot), displaced.late.as_ref().or(displaced.held.as_ref()), 0)? {
-                Found::Busy => self.outcome.owes = true,
-                Found::File(value) if Some(&value) != displaced.held.as_ref() => match value.size() > 0 || settled {
-                    true => self.carry_over(slot, value, phase, now)?,
-                    false => self.outcome.owes = true,
-                },
-                Found::Missing if displaced.late.is_some() => {
-                    displaced.late.into_iter().try_for_each(|late| self.carry_over(slot, late, phase, now))?
-                }
-                _ if expired => {
-                    self.tree.work.remove(&slot.to_string())?;
-                    self.state.displaced.remove(&slot);
-                    (count, bytes) = (count - 1, bytes - footprint(&displaced.held));
-                }
-                _ => {}
+            let tended = self.tend_slot(slot, &displaced, (settled, expired), phase, now);
+            if self.contain(&displaced.key, tended)? == Some(true) {
+                (count, bytes) = (count - 1, bytes - footprint(&displaced.held));
             }
             if self.state.displaced.contains_key(&slot) {
                 self.wake_at(next_check(since, now).max(since + FIRST_CHECK));
@@ -275,6 +303,32 @@ impl WriteBack {
         }
         self.displaced_at.retain(|slot, _| self.state.displaced.contains_key(slot));
         Ok(())
+    }
+
+    /// Returns whether the file was let go without a write in it.
+    fn tend_slot(
+        &mut self,
+        slot: u64,
+        Displaced { held, late, .. }: &Displaced,
+        (settled, expired): (bool, bool),
+        phase: Phase,
+        now: Instant,
+    ) -> Result<bool, SyncError> {
+        match (self.read_within_budget(FileAt::Work(slot), late.as_ref().or(held.as_ref()), 0)?, late) {
+            (Found::Busy, _) => self.outcome.owes = true,
+            (Found::File(value), _) if Some(&value) != held.as_ref() => match value.size() > 0 || settled {
+                true => self.carry_over(slot, value, phase, now)?,
+                false => self.outcome.owes = true,
+            },
+            (Found::Missing, Some(late)) => self.carry_over(slot, late.clone(), phase, now)?,
+            _ if expired => {
+                self.tree.work.remove(&slot.to_string())?;
+                self.state.displaced.remove(&slot);
+                return Ok(true);
+            }
+            _ => {}
+        }
+        Ok(false)
     }
 
     /// A late write was made from what the slot held, so it conflicts with the update that displaced it.
@@ -293,7 +347,7 @@ impl WriteBack {
             ConflictPolicy::Discard => None,
         };
         match (after, self.conditions.get(&key)) {
-            (Some(_), Some(Condition::Unsettled(Doubt::Busy | Doubt::Empty | Doubt::Missing, _))) => {}
+            (Some(_), Some(Condition::Unsettled(Doubt::Busy | Doubt::Failed | Doubt::Empty | Doubt::Missing, _))) => {}
             // Once the pod is gone, no one will make room for the file.
             (Some(after), None | Some(Condition::Gone)) if !(phase.is_final() && self.crowded) => {
                 let step = Move { key: key.clone(), before, after: Some(after), staged: None, carries: Some(slot) };

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::state::{Sent, State, Write};
-use crate::content::merge::merge;
+use super::denials::Denials;
+use super::state::{Replaced, Sent, State, Write};
+use super::turn::Turn;
+use crate::content::merge::{merge, undoes};
 use crate::content::oversize::{self, CONFIG_MAP_LIMIT, Candidate, Fit};
 use crate::content::{Key, Snapshot, Value};
 use crate::volume::notice::Reason;
@@ -18,6 +20,18 @@ pub struct Rules<'a> {
     /// The pod has been gone for a while, so what it did not touch is no longer its to assert.
     pub late: bool,
     pub retry_refused: bool,
+    pub retry_denied: bool,
+    pub denials: &'a Denials,
+    /// Keys whose edits wait for older ones of other volumes.
+    pub held: &'a BTreeSet<Key>,
+}
+
+/// Edits that failed together are tried together, and apart from all others, which they must not hold up.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Batch {
+    Fresh,
+    Denied(u64),
+    Refused(u64),
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -36,7 +50,8 @@ pub struct Plan {
 pub fn decide(state: &State, remote: &Snapshot, rules: Rules) -> Plan {
     let mut plan = Plan::default();
     for (key, edit) in &state.edits {
-        let list = if edit.value.as_ref() == remote.values.get(key) { &mut plan.settled } else { &mut plan.writes };
+        let is_there = edit.value.as_ref() == remote.values.get(key) && !rules.held.contains(key);
+        let list = if is_there { &mut plan.settled } else { &mut plan.writes };
         list.insert(key.clone(), plain(edit.value.as_ref()));
     }
     // A following volume is reset as soon as its edits are doomed, so that later ones are not.
@@ -46,21 +61,25 @@ pub fn decide(state: &State, remote: &Snapshot, rules: Rules) -> Plan {
     {
         plan.discarded = std::mem::take(&mut plan.writes).into_keys().collect();
     }
-    if !rules.due {
-        plan.writes.clear();
-    }
+    plan.writes.retain(|key, _| rules.due && !rules.held.contains(key));
     if rules.policy.conflict == ConflictPolicy::Merge {
         merge_writes(&mut plan, state, remote);
     }
 
-    // Edits that were refused together are tried together, and apart from all others, which they must not hold up.
     let mut batches: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
     for (key, write) in std::mem::take(&mut plan.writes) {
-        batches.entry(state.edits.get(&key).and_then(|edit| edit.refused)).or_default().insert(key, write);
+        let refused = state.edits.get(&key).and_then(|edit| edit.refused).map(Batch::Refused);
+        let denied = rules.denials.batch(&key, write.from.as_ref()).map(Batch::Denied);
+        batches.entry(refused.or(denied).unwrap_or(Batch::Fresh)).or_default().insert(key, write);
     }
-    for (refusal, writes) in batches.into_iter().filter(|(refusal, _)| refusal.is_none() || rules.retry_refused) {
+    batches.retain(|batch, _| match batch {
+        Batch::Fresh => true,
+        Batch::Denied(_) => rules.retry_denied,
+        Batch::Refused(_) => rules.retry_refused,
+    });
+    for (batch, writes) in batches {
         plan.writes = writes;
-        shape_commit(&mut plan, state, remote, rules, refusal.is_some());
+        shape_commit(&mut plan, state, remote, rules, matches!(batch, Batch::Refused(_)));
         if !plan.writes.is_empty() {
             break;
         }
@@ -88,7 +107,7 @@ fn shape_commit(plan: &mut Plan, state: &State, remote: &Snapshot, rules: Rules,
 }
 
 fn plain(value: Option<&Value>) -> Write {
-    Write { from: value.cloned(), to: value.cloned(), merged: false, uncut: None, untouched: false }
+    Write { from: value.cloned(), to: value.cloned(), merged: false, uncut: None, untouched: false, replaces: None }
 }
 
 /// A key that is only waiting to take the ConfigMap's value is in no conflict.
@@ -116,10 +135,12 @@ fn merge_writes(plan: &mut Plan, state: &State, remote: &Snapshot) {
     }
 }
 
-/// Keys that others changed and the pod did not. One that they deleted stays deleted.
+/// Keys that others changed while the pod ran, and the pod did not. One that they deleted stays deleted.
 fn untouched_overrides<'a>(state: &'a State, remote: &'a Snapshot) -> impl Iterator<Item = (Key, Write)> {
-    let overridden =
-        |key: &Key| !state.edits.contains_key(key) && remote.values.contains_key(key) && state.changed_in(remote, key);
+    let overridden = |key: &Key| {
+        let is_changed = remote.values.contains_key(key) && state.changed_in(remote, key);
+        !state.edits.contains_key(key) && is_changed && state.is_from_before_the_end(remote, key)
+    };
     let bases = state.base.iter().filter(move |(key, _)| overridden(key));
     bases.map(|(key, base)| (key.clone(), Write { untouched: true, ..plain(Some(&base.value)) }))
 }
@@ -144,18 +165,30 @@ fn fit_writes(plan: &mut Plan, remote: &Snapshot, rules: Rules, was_refused: boo
     left_out
 }
 
+/// The ConfigMap's value, if this write takes away something that its pod may not have meant to.
+pub fn replaced_by(write: &Write, key: &Key, state: &State, remote: &Snapshot, turn: &Turn) -> Option<Replaced> {
+    let current = remote.values.get(key).filter(|_| !write.untouched)?;
+    let is_undone = match (state.last_saved.get(key).map(|saved| &saved.value), &write.to) {
+        (Some(Some(saved)), Some(next)) => write.uncut.is_none() && undoes(key, saved, current, next),
+        (Some(None), None) => true,
+        _ => false,
+    };
+    let is_newer = !state.is_from_before_the_end(remote, key) && !turn.is_an_older_edit(state, key, current);
+    (is_undone || (is_newer && !write.merged)).then(|| Replaced { value: current.clone(), is_undone })
+}
+
 /// The keys whose files should take the ConfigMap's value now.
 pub fn keys_to_follow(state: &State, remote: &Snapshot, options: &Options) -> BTreeSet<Key> {
     let wanted = |key: &&Key| {
         let waits = state.edits.contains_key(*key) || state.is_sent(key);
         let possible = options.shows(key) && (!options.keeps_files() || remote.values.contains_key(*key));
-        (options.follows || state.behind.contains(*key)) && !waits && possible && state.changed_in(remote, key)
+        (options.follows || state.behind.contains(*key)) && !waits && possible && state.is_outdated(remote, key)
     };
     state.base.keys().chain(remote.values.keys()).filter(wanted).cloned().collect()
 }
 
 /// Whether a later version of the ConfigMap shows that the commit landed. The values tell if the receipt is gone.
 pub fn landed(sent: &Sent, remote: &Snapshot) -> bool {
-    let edited = || sent.writes.iter().filter(|(_, write)| !write.untouched);
-    remote.receipts.contains(sent.receipt) || edited().all(|(key, write)| write.to.as_ref() == remote.values.get(key))
+    let mut edited = sent.writes.iter().filter(|(_, write)| !write.untouched);
+    remote.receipts.contains(sent.receipt) || edited.all(|(key, write)| write.to.as_ref() == remote.values.get(key))
 }

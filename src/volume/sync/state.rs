@@ -30,6 +30,27 @@ pub struct State {
     /// For the next slot or refusal.
     pub next_number: u64,
     pub new_files_reported: bool,
+    /// For each file that has taken others' changes since the pod last saved it, what it held then.
+    #[serde(default)]
+    pub last_saved: BTreeMap<Key, LastSaved>,
+    /// Set while the volume is unmounted.
+    pub ending: Option<Ending>,
+}
+
+/// Microseconds since 1970 by the node's clock, which goes on across restarts and reboots.
+pub type WallTime = u64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastSaved {
+    /// `None` if there was no such file.
+    pub value: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub at: WallTime,
+    /// The values that others had changed by then. `None` unless the ConfigMap could be read at once.
+    pub changed: Option<BTreeMap<Key, Digest>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +58,14 @@ pub struct Base {
     pub value: Value,
     /// What the ConfigMap holds for it, if that was truncated.
     pub cut: Option<Digest>,
+    /// What the ConfigMap holds for it, if an admission webhook changed that during the volume's own commit.
+    pub mutated: Option<Digest>,
+}
+
+impl Base {
+    fn stored(&self) -> Digest {
+        self.mutated.or(self.cut).unwrap_or(self.value.digest())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,6 +76,9 @@ pub struct Edit {
     pub refused: Option<u64>,
     /// The rescued entry of this edit, or of one that it supersedes.
     pub rescued: Option<String>,
+    /// When the driver saw it.
+    #[serde(default)]
+    pub made_at: WallTime,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +101,15 @@ pub struct Write {
     pub uncut: Option<u64>,
     /// The pod did not edit this key.
     pub untouched: bool,
+    /// The ConfigMap's value, if that is to be rescued when the commit lands.
+    pub replaces: Option<Replaced>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replaced {
+    pub value: Value,
+    /// The commit takes back a change of someone else's. Otherwise the value was written after the pod ended.
+    pub is_undone: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,7 +148,7 @@ impl State {
     pub fn new(values: Values, writer: u32) -> Self {
         Self {
             writer,
-            base: values.into_iter().map(|(key, value)| (key, Base { value, cut: None })).collect(),
+            base: values.into_iter().map(|(key, value)| (key, Base { value, cut: None, mutated: None })).collect(),
             ..Self::default()
         }
     }
@@ -134,6 +175,10 @@ impl State {
         self.sent.as_ref().is_some_and(|sent| sent.writes.contains_key(key))
     }
 
+    pub fn is_moving(&self, key: &Key) -> bool {
+        self.moves.values().any(|step| step.key == *key)
+    }
+
     /// Whether the ConfigMap has the key, as far as the volume knows, or may be about to.
     pub fn is_key(&self, key: &Key) -> bool {
         self.base.contains_key(key) || self.is_sent(key)
@@ -141,12 +186,30 @@ impl State {
 
     /// Whether the ConfigMap's value is no longer the one that the volume agreed with.
     pub fn changed_in(&self, remote: &Snapshot, key: &Key) -> bool {
-        remote.values.get(key).map(Value::digest)
-            != self.base.get(key).map(|base| base.cut.unwrap_or(base.value.digest()))
+        remote.values.get(key).map(Value::digest) != self.base.get(key).map(Base::stored)
+    }
+
+    /// Whether the key's file should take the ConfigMap's value, if the volume follows.
+    pub fn is_outdated(&self, remote: &Snapshot, key: &Key) -> bool {
+        self.changed_in(remote, key) || self.base.get(key).is_some_and(|base| base.mutated.is_some())
+    }
+
+    /// Notes that a commit which should have left `expected` under the key has left `stored`.
+    pub fn note_mutation(&mut self, key: &Key, expected: Digest, stored: Digest) {
+        if let Some(base) = self.base.get_mut(key).filter(|base| base.stored() == expected) {
+            base.mutated = Some(stored).filter(|stored| *stored != base.value.digest());
+        }
+    }
+
+    /// Whether the ConfigMap's value is known to have been written before the pod ended.
+    pub fn is_from_before_the_end(&self, remote: &Snapshot, key: &Key) -> bool {
+        let Some(ending) = &self.ending else { return true };
+        let at_the_end = ending.changed.as_ref().and_then(|changed| changed.get(key)).copied();
+        !self.changed_in(remote, key) || remote.values.get(key).map(Value::digest) == at_the_end
     }
 
     /// Notes that the pod has written this.
-    pub fn edit(&mut self, key: &Key, value: Option<Value>) {
+    pub fn edit(&mut self, key: &Key, value: Option<Value>, made_at: WallTime) {
         self.displaced
             .values_mut()
             .filter(|displaced| displaced.key == *key)
@@ -157,7 +220,7 @@ impl State {
             .for_each(|stranded| stranded.undisturbed = false);
         let rescued = self.edits.remove(key).and_then(|edit| edit.rescued);
         if value.as_ref() != self.base_value(key) {
-            self.edits.insert(key.clone(), Edit { value, refused: None, rescued });
+            self.edits.insert(key.clone(), Edit { value, refused: None, rescued, made_at });
         }
     }
 
@@ -167,10 +230,10 @@ impl State {
         if local == value {
             self.edits.remove(key);
         } else {
-            self.edits.entry(key.clone()).or_insert(Edit { value: local, refused: None, rescued: None });
+            self.edits.entry(key.clone()).or_insert(Edit { value: local, refused: None, rescued: None, made_at: 0 });
         }
         match value {
-            Some(value) => self.base.insert(key.clone(), Base { value, cut }),
+            Some(value) => self.base.insert(key.clone(), Base { value, cut, mutated: None }),
             None => self.base.remove(key),
         };
     }
@@ -179,6 +242,9 @@ impl State {
     pub fn settle(&mut self, key: &Key, write: Write) {
         let cut = write.to.filter(|_| write.uncut.is_some() && !write.merged).map(|part| part.digest());
         self.rebase(key, write.from, cut);
+        if !write.untouched {
+            self.last_saved.remove(key);
+        }
         if write.merged {
             self.behind.insert(key.clone());
         }
@@ -188,23 +254,35 @@ impl State {
     pub fn give_way(&mut self, key: &Key) {
         if let Some(edit) = self.edits.get(key) {
             self.rebase(key, edit.value.clone(), None);
+            self.last_saved.remove(key);
         }
         self.behind.insert(key.clone());
     }
 
     /// Notes that the move in this slot has happened.
-    pub fn complete(&mut self, slot: u64) {
+    pub fn complete(&mut self, slot: u64, now: WallTime) {
         let Some(Move { key, before, after, carries, .. }) = self.moves.remove(&slot) else { return };
         let undisturbed = carries.is_none() && before.as_ref() == self.base_value(&key);
         if let Some(late_slot) = carries {
             self.displaced.remove(&late_slot);
-            self.edit(&key, after);
+            self.edit(&key, after, now);
         } else {
+            self.note_update(&key, &before, after.as_ref());
             self.rebase(&key, after, None);
             self.edits.remove(&key);
             self.behind.remove(&key);
         }
         self.displaced.insert(slot, Displaced { key, held: before, undisturbed, late: None });
+    }
+
+    fn note_update(&mut self, key: &Key, before: &Option<Value>, after: Option<&Value>) {
+        let is_own_commit =
+            after.is_some_and(|after| self.base.get(key).and_then(|base| base.mutated) == Some(after.digest()));
+        if after.is_none() {
+            self.last_saved.remove(key);
+        } else if !is_own_commit && self.last_saved.get(key).is_none_or(|saved| saved.value.is_none()) {
+            self.last_saved.insert(key.clone(), LastSaved { value: before.clone() });
+        }
     }
 
     /// The pod's writes that the ConfigMap is not known to hold.
@@ -228,6 +306,10 @@ impl State {
         self.edits.values().flat_map(|edit| &edit.value)
     }
 
+    pub fn last_saved_footprint(&self) -> u64 {
+        footprint(self.last_saved.values().flat_map(|saved| &saved.value))
+    }
+
     pub fn displaced_footprint(&self) -> u64 {
         footprint(self.displaced.values().flat_map(|displaced| [&displaced.held, &displaced.late]).flatten())
     }
@@ -239,19 +321,19 @@ impl Journaled for State {
 
     fn values_mut(&mut self) -> Vec<&mut Value> {
         let edits = self.edits.values_mut().map(|edit| &mut edit.value);
-        let sent = self
-            .sent
-            .iter_mut()
-            .flat_map(|sent| sent.writes.values_mut())
-            .flat_map(|write| [&mut write.from, &mut write.to]);
+        let writes = self.sent.iter_mut().flat_map(|sent| sent.writes.values_mut());
+        let sent = writes.flat_map(|Write { from, to, replaces, .. }| {
+            from.iter_mut().chain(to).chain(replaces.as_mut().map(|replaced| &mut replaced.value))
+        });
         let moves = self.moves.values_mut().flat_map(|step| [&mut step.before, &mut step.after]);
         let displaced = self.displaced.values_mut().flat_map(|displaced| [&mut displaced.held, &mut displaced.late]);
         edits
-            .chain(sent)
+            .chain(self.last_saved.values_mut().map(|saved| &mut saved.value))
             .chain(moves)
             .chain(displaced)
             .chain(self.stranded.values_mut().flat_map(|stranded| [&mut stranded.shown, &mut stranded.writing]))
             .flatten()
+            .chain(sent)
             .chain(self.base.values_mut().map(|base| &mut base.value))
             .collect()
     }

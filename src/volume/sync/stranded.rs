@@ -20,8 +20,9 @@ impl WriteBack {
             return Ok(());
         }
         // What was written before the file was replaced is superseded by the replacement.
-        let superseded = self.tree.pin(key)?.filter(|earlier| !earlier.written_last).map(|earlier| earlier.inode);
-        for file in self.tree.stranded_files(key)? {
+        let earlier = self.tree.pin(key)?;
+        let superseded = earlier.filter(|earlier| !earlier.written_last).map(|earlier| earlier.inode);
+        for file in self.tree.stranded_files(key, earlier)? {
             if self.state.stranded.contains_key(&file.inode) {
                 continue;
             }
@@ -42,7 +43,9 @@ impl WriteBack {
     pub(super) fn tend_stranded(&mut self, phase: Phase, now: Instant) -> Result<(), SyncError> {
         let mut waits = false;
         for (inode, stranded) in self.state.stranded.clone() {
-            waits |= !self.tend(inode, stranded, phase, now)?;
+            let key = stranded.key.clone();
+            let tended = self.tend(inode, stranded, phase, now);
+            waits |= self.contain(&key, tended)? != Some(true);
         }
         self.outcome.owes |= waits;
         self.stranded_waits_since = waits.then(|| self.stranded_waits_since.unwrap_or(now));
@@ -58,7 +61,7 @@ impl WriteBack {
         phase: Phase,
         now: Instant,
     ) -> Result<bool, SyncError> {
-        let file = self.tree.stranded_files(&key)?.into_iter().find(|file| file.inode == inode);
+        let file = self.tree.stranded_file(&key, inode)?;
         let mounted = !phase.is_final() && file.is_some_and(|file| self.tree.is_mounted_by_sub_path(&file));
         // The pod has given it another name, as in a backup or a log rotation, so it is not this key's to change.
         let renamed = file.is_some_and(|file| file.links > 1);

@@ -4,22 +4,26 @@
 //! The journal is saved before each effect that must not be mistaken for something else after a crash: a commit
 //! before it is sent, and a write to a file before it begins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::Parts;
-use super::local::Condition;
+use super::denials::Denials;
+use super::local::{Condition, Doubt};
+use super::open_files::OpenFiles;
 use super::plan::{self, Plan, Rules};
-use super::state::{Edit, Sent, State, Write};
+use super::state::{Ending, Sent, State, WallTime, Write};
+use super::turn::{self, Rank, Ranks, Turn};
+use super::unfinished::FILE_PATIENCE;
 use crate::budget::{footprint, synced_cost};
-use crate::content::{Commit, Key, Receipt, Snapshot, Value, Values};
-use crate::volume::files::Tree;
+use crate::content::{Commit, Digest, Key, Mutation, Receipt, Snapshot, Value, Values};
+use crate::volume::files::{Tree, interruption};
 use crate::volume::hints::Touched;
 use crate::volume::notice::{Notice, Reason, SyncError};
 use crate::volume::options::{CommitOn, CommitPolicy, ConflictPolicy, UpdateMode};
-use crate::volume::store::{Durability, Journal, Label, Loaded, Rescue};
+use crate::volume::store::{Durability, Journal, Label, Loaded, OpenCopies, Rescue};
 
 /// How long a commit that the API server rejected rests before it is offered again.
 const REJECTION_PAUSE: Duration = Duration::from_secs(30);
@@ -57,6 +61,14 @@ pub enum Answer {
     Landed {
         receipt: Receipt,
         version: String,
+        mutations: Vec<Mutation>,
+    },
+    /// A 403, which an API server that is starting gives to anyone.
+    Denied {
+        receipt: Receipt,
+        cause: String,
+        /// No other copy of the commit is in doubt.
+        was_only_copy: bool,
     },
     Rejected {
         receipt: Receipt,
@@ -69,10 +81,16 @@ pub enum Answer {
 pub struct Pass {
     pub remote: Remote,
     pub phase: Phase,
+    /// The ConfigMap as it was at the unmount, if it could be read at once.
+    pub at_unmount: Option<Arc<Snapshot>>,
     pub touched: Touched,
+    /// Files that were written a while ago, and have not been closed since.
+    pub unclosed: BTreeSet<Key>,
     pub answer: Option<Answer>,
     pub may_send: bool,
+    pub turn: Turn,
     pub now: Instant,
+    pub wall_time: SystemTime,
 }
 
 #[derive(Default)]
@@ -90,6 +108,12 @@ pub struct Outcome {
     /// Files took values from the ConfigMap.
     pub updated: bool,
     pub waiting_edits: Vec<Key>,
+    /// An edit waits for an older one of another volume.
+    pub waits_for_turn: bool,
+    /// The edits that have landed.
+    pub delivered: Vec<(Key, (Rank, Digest))>,
+    /// Files that have been open for writing for long.
+    pub open_files: Vec<Key>,
     /// When another pass is needed, even if nothing is heard.
     pub wake: Option<Instant>,
     pub notices: Vec<Notice>,
@@ -114,8 +138,12 @@ pub struct WriteBack {
     /// An edit or a commit is not on disk yet.
     pub(super) unsynced: bool,
     pub(super) outcome: Outcome,
+    /// The time of the current pass.
+    pub(super) wall_time: WallTime,
+    pub(super) rescue: Arc<Rescue>,
     journal: Journal<State>,
-    rescue: Arc<Rescue>,
+    open_files: OpenFiles,
+    denials: Denials,
     rejected_at: Option<Instant>,
     refusals_checked: bool,
     /// How the commit that was last sent resolves a conflict.
@@ -161,7 +189,13 @@ impl WriteBack {
             )
         })?;
         tree.still_occupied(loaded.state.base_footprint());
-        Ok(Self::assemble(parts, policy, rescue, loaded, tree))
+        let rescued = OpenCopies::of(&parts.places).rescue(&rescue).map_err(SyncError::Disk)?;
+        let mut volume = Self::assemble(parts, policy, rescue, loaded, tree)?;
+        if !rescued.is_empty() {
+            let (keys, entries) = rescued.into_iter().unzip();
+            volume.outcome.notices.push(Notice::Rescued { reason: Reason::Unfinished, keys, entries });
+        }
+        Ok(volume)
     }
 
     /// Takes up a tmpfs that an earlier process left.
@@ -172,13 +206,22 @@ impl WriteBack {
         loaded: Loaded<State>,
     ) -> Result<Self, SyncError> {
         let tree = Tree::open(&parts.places.tmpfs, parts.layout())?;
-        let volume = Self::assemble(parts, policy, rescue, loaded, tree);
+        let volume = Self::assemble(parts, policy, rescue, loaded, tree)?;
         volume.clear_unused_slots()?;
         Ok(volume)
     }
 
-    fn assemble(parts: Parts, policy: CommitPolicy, rescue: Arc<Rescue>, loaded: Loaded<State>, tree: Tree) -> Self {
+    fn assemble(
+        parts: Parts,
+        policy: CommitPolicy,
+        rescue: Arc<Rescue>,
+        loaded: Loaded<State>,
+        tree: Tree,
+    ) -> Result<Self, SyncError> {
         let mut volume = Self {
+            open_files: OpenFiles::load(&parts).map_err(SyncError::Disk)?,
+            denials: Denials::default(),
+            wall_time: 0,
             parts,
             policy,
             tree,
@@ -198,45 +241,67 @@ impl WriteBack {
             sent_conflict: None,
         };
         volume.update_charge();
-        volume
+        Ok(volume)
+    }
+
+    /// The edits that are due, and neither committed nor refused.
+    pub fn pending(&self, phase: Phase) -> Ranks {
+        if self.is_due(phase) { turn::pending(&self.state) } else { Ranks::new() }
+    }
+
+    fn is_due(&self, phase: Phase) -> bool {
+        self.policy.on == CommitOn::Modify || phase.is_final()
     }
 
     /// `on_commit` is called once there is a commit, and before that is on disk.
     pub fn pass(&mut self, pass: Pass, on_commit: impl FnOnce()) -> Outcome {
-        let worked = self.work(pass);
+        interruption::panic_if_asked(&self.parts.places.folder);
+        let since_1970 = pass.wall_time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        self.wall_time = since_1970.as_micros().try_into().unwrap_or(WallTime::MAX);
+        let worked = self.work(&pass);
         if self.outcome.commit.is_some() {
             on_commit();
         }
-        if let Err(error) = worked.and(self.save()) {
-            self.outcome.commit = None;
-            self.outcome.error = Some(error);
-            self.touched = Touched::Any;
+        // The journal of a volume that has ended is removed next, so a full disk must not hold that up.
+        let has_ended = worked.is_ok() && pass.phase.is_final() && !self.outcome.owes && self.outcome.error.is_none();
+        match worked.and(self.save()) {
+            _ if has_ended => {}
+            Ok(()) => self.tend_open_files(pass.now),
+            Err(error) => {
+                self.outcome.commit = None;
+                self.outcome.error = Some(error);
+                self.touched = Touched::Any;
+            }
         }
         self.outcome.owes |= self.outcome.error.is_some();
         self.outcome.waiting_edits = self.state.edits.keys().cloned().collect();
+        self.outcome.open_files = self.open_files.reported();
         self.update_charge();
         std::mem::take(&mut self.outcome)
     }
 
-    fn work(&mut self, pass: Pass) -> Result<(), SyncError> {
-        let Pass { remote, phase, now, .. } = &pass;
-        if let Some(Answer::Landed { receipt, version }) = &pass.answer {
-            self.conclude(*receipt, version);
+    fn work(&mut self, pass: &Pass) -> Result<(), SyncError> {
+        let Pass { remote, phase, now, .. } = pass;
+        if let Some(Answer::Landed { receipt, version, mutations }) = &pass.answer {
+            self.conclude(*receipt, version, mutations)?;
         }
-        self.resume_moves()?;
-        self.look(&pass.touched, *phase, *now)?;
-        self.tend_displaced(*phase, *now)?;
-        self.tend_stranded(*phase, *now)?;
-        self.learn_fate(&pass)?;
+        self.note_ending(pass);
+        // A busy writer keeps its turn, or two of them would let each other go first for ever.
+        let ranks_before = if pass.turn.waiting.is_empty() { Ranks::new() } else { self.pending(*phase) };
+        self.tend_files(pass)?;
+        self.learn_fate(pass)?;
         if phase.is_final() {
             self.forget_lapsed_refusals();
         }
 
-        let due = self.policy.on == CommitOn::Modify || phase.is_final();
+        let due = self.is_due(*phase);
         self.outcome.due = due;
         match remote {
+            _ if self.has_been_unmounted_for(self.parts.delivery_timeout) => {
+                self.refuse_all(Reason::Expired(self.parts.delivery_timeout))?
+            }
             Remote::Unknown => self.outcome.owes |= !self.state.edits.is_empty() || self.state.sent.is_some(),
-            Remote::Writable(snapshot) => self.advance_edits(snapshot, due, &pass)?,
+            Remote::Writable(snapshot) => self.advance_edits(snapshot, ranks_before, pass)?,
             Remote::Missing if due => self.refuse_all(Reason::Deleted)?,
             Remote::Forbidden | Remote::ReadOnly(_) if due => self.refuse_all(Reason::Revoked)?,
             _ => self.outcome.owes |= !self.state.edits.is_empty(),
@@ -264,24 +329,82 @@ impl WriteBack {
         Ok(())
     }
 
+    fn note_ending(&mut self, pass: &Pass) {
+        if !pass.phase.is_final() {
+            self.state.ending = None;
+            return;
+        }
+        let ending = self.state.ending.take().unwrap_or(Ending { at: self.wall_time, changed: None });
+        let changed_in = |remote: &Arc<Snapshot>| {
+            let held = remote.values.iter().filter(|(key, _)| {
+                self.state.is_key(key) || self.state.edits.contains_key(*key) || self.may_create(key)
+            });
+            let changed = held.filter(|(key, _)| self.state.changed_in(remote, key));
+            changed.map(|(key, value)| (key.clone(), value.digest())).collect()
+        };
+        let changed = ending.changed.or_else(|| pass.at_unmount.as_ref().map(changed_in));
+        self.state.ending = Some(Ending { changed, ..ending });
+    }
+
+    fn has_been_unmounted_for(&self, duration: Duration) -> bool {
+        let elapsed = |ending: &Ending| Duration::from_micros(self.wall_time.saturating_sub(ending.at));
+        self.state.ending.as_ref().is_some_and(|ending| elapsed(ending) >= duration)
+    }
+
+    fn tend_files(&mut self, pass: &Pass) -> Result<(), SyncError> {
+        let Pass { phase, now, .. } = *pass;
+        self.touched.add(Touched::These(pass.unclosed.clone()));
+        self.resume_moves()?;
+        self.look(&pass.touched, phase, now)?;
+        self.tend_displaced(phase, now)?;
+        self.tend_stranded(phase, now)?;
+        if (self.outcome.owes || self.outcome.error.is_some()) && self.has_been_unmounted_for(FILE_PATIENCE) {
+            self.abandon_unfinished_files()?;
+            (self.outcome.owes, self.outcome.error) = (false, None);
+        }
+        Ok(())
+    }
+
+    /// Only call this when the journal is saved.
+    fn tend_open_files(&mut self, now: Instant) {
+        let is_open = |condition: &Condition| matches!(condition, Condition::Unsettled(Doubt::Busy, _));
+        let open: Vec<_> =
+            self.conditions.iter().filter(|(_, condition)| is_open(condition)).map(|(key, _)| key).collect();
+        let newly_reported = self.open_files.note(&open, now);
+        if !newly_reported.is_empty() {
+            self.outcome.notices.push(Notice::HeldOpen(newly_reported));
+        }
+        self.open_files.forget_closed(|key| !matches!(self.conditions.get(key), Some(Condition::Unsettled(..))));
+        if let Err(error) = self.open_files.copy(&self.parts, &self.tree, &self.state, now) {
+            self.outcome.error = Some(error);
+        }
+    }
+
     fn learn_fate(&mut self, pass: &Pass) -> Result<(), SyncError> {
         let Some(sent) = &self.state.sent else { return Ok(()) };
         match (&pass.answer, &pass.remote) {
             (Some(Answer::Withheld(receipt)), _) if *receipt == sent.receipt => {}
             (Some(Answer::Rejected { receipt, cause }), _) if *receipt == sent.receipt => {
-                let unchanged = |(key, write): &(&Key, &Write)| {
-                    self.state.edits.get(*key).is_some_and(|edit| edit.value == write.from)
-                };
-                let keys = sent.writes.iter().filter(unchanged).map(|(key, _)| key.clone()).collect();
-                self.refuse(Reason::Rejected(cause.clone()), keys)?;
-                self.rejected_at = Some(pass.now);
+                self.reject(sent.writes.keys().cloned().collect(), cause, pass.now)?
+            }
+            (Some(Answer::Denied { receipt, cause, was_only_copy }), _) if *receipt == sent.receipt => {
+                let is_refused = |key: &Key| self.state.edits.get(key).is_some_and(|edit| edit.refused.is_some());
+                let (refused, new): (Vec<_>, Vec<_>) = sent.writes.iter().partition(|(key, _)| is_refused(key));
+                let new = new.into_iter().filter(|(_, write)| !write.untouched);
+                let mut final_keys = self.denials.note(new.map(|(key, write)| (key, write.from.as_ref())), pass.now);
+                final_keys.extend(refused.into_iter().map(|(key, _)| key.clone()));
+                if !final_keys.is_empty() {
+                    self.reject(final_keys, cause, pass.now)?;
+                } else if !was_only_copy {
+                    return Ok(());
+                }
             }
             (_, Remote::Writable(remote) | Remote::ReadOnly(remote)) if remote.version == sent.onto => return Ok(()),
-            (_, Remote::Writable(remote) | Remote::ReadOnly(remote)) if plan::landed(sent, remote) => {
-                self.conclude(sent.receipt, &remote.version)
-            }
-            // The reply is better evidence, and is on its way.
+            // The reply is on its way, and only it tells what a webhook made of the commit.
             (Some(Answer::Pending), _) | (_, Remote::Unknown | Remote::Forbidden) => return Ok(()),
+            (_, Remote::Writable(remote) | Remote::ReadOnly(remote)) if plan::landed(sent, remote) => {
+                self.conclude(sent.receipt, &remote.version, &[])?
+            }
             // Its version is past, so it can never land.
             _ => {}
         }
@@ -289,16 +412,40 @@ impl WriteBack {
         Ok(())
     }
 
-    fn conclude(&mut self, receipt: Receipt, version: &str) {
-        let Some(sent) = self.state.sent.take_if(|sent| sent.receipt == receipt) else { return };
-        let keys = sent.writes.keys().cloned().collect();
+    /// Refuses the edits of these keys, unless the pod has changed them since they were sent.
+    fn reject(&mut self, mut keys: Vec<Key>, cause: &str, now: Instant) -> Result<(), SyncError> {
+        let sent = |key: &Key| self.state.sent.as_ref()?.writes.get(key);
+        keys.retain(|key| {
+            self.state.edits.get(key).zip(sent(key)).is_some_and(|(edit, write)| edit.value == write.from)
+        });
+        self.rejected_at = Some(now);
+        self.refuse(Reason::Rejected(cause.into()), keys)
+    }
+
+    fn conclude(&mut self, receipt: Receipt, version: &str, mutations: &[Mutation]) -> Result<(), SyncError> {
+        let Some(sent) = self.state.sent.clone().filter(|sent| sent.receipt == receipt) else { return Ok(()) };
+        for (key, write) in &sent.writes {
+            if let Some(replaced) = &write.replaces {
+                let reason = if replaced.is_undone { Reason::Undone } else { Reason::Replaced };
+                self.rescue_one(reason, key, Some(replaced.value.clone()))?;
+            }
+            if let (Some(rank), Some(value)) = (Rank::of(&self.state, key), &write.to) {
+                self.outcome.delivered.push((key.clone(), (rank, value.digest())));
+            }
+        }
         self.outcome.notices.push(Notice::Committed {
-            keys,
+            keys: sent.writes.keys().cloned().collect(),
             from_version: sent.onto,
             to_version: version.into(),
             conflict: self.sent_conflict.take(),
         });
+        self.state.sent = None;
+        self.denials.retain(|key| !sent.writes.contains_key(key));
         self.settle(sent.writes);
+        for Mutation { key, expected, stored } in mutations {
+            self.state.note_mutation(key, *expected, *stored);
+        }
+        Ok(())
     }
 
     fn settle(&mut self, writes: BTreeMap<Key, Write>) {
@@ -306,39 +453,55 @@ impl WriteBack {
             if let (Some(of), Some(part)) = (write.uncut, &write.to) {
                 self.outcome.notices.push(Notice::Truncated { key: key.clone(), kept: part.size(), of });
             }
-            let is_whole = |edit: &&Edit| edit.refused.is_some() && edit.value == write.from && write.uncut.is_none();
-            self.state
-                .edits
-                .get(&key)
-                .filter(is_whole)
-                .iter()
-                .flat_map(|edit| &edit.rescued)
-                .for_each(|id| self.rescue.forget(id));
+            let is_whole = write.uncut.is_none();
+            let refused = self.state.edits.get(&key).filter(|edit| edit.refused.is_some() && edit.value == write.from);
+            if let Some(id) = refused.filter(|_| is_whole).and_then(|edit| edit.rescued.as_ref()) {
+                self.rescue.forget(id);
+            }
             self.state.settle(&key, write);
         }
     }
 
-    fn advance_edits(&mut self, remote: &Arc<Snapshot>, due: bool, pass: &Pass) -> Result<(), SyncError> {
+    fn advance_edits(&mut self, remote: &Arc<Snapshot>, ranks_before: Ranks, pass: &Pass) -> Result<(), SyncError> {
         let late = matches!(pass.phase, Phase::Waiting | Phase::Overdue);
-        if self.state.sent.is_none() {
-            let retry_refused = self.rejected_at.is_none_or(|at| pass.now >= at + REJECTION_PAUSE);
-            let rules = Rules { options: &self.parts.record.options, policy: &self.policy, due, late, retry_refused };
+        let mut ranks = if pass.turn.waiting.is_empty() { Ranks::new() } else { self.pending(pass.phase) };
+        ranks.extend(ranks_before.into_iter().filter(|(key, _)| self.state.edits.contains_key(key)));
+        let held = pass.turn.held(&ranks);
+        self.outcome.waits_for_turn = !held.is_empty();
+        self.denials.retain(|key| self.state.edits.get(key).is_some_and(|edit| edit.refused.is_none()));
+        let denial_rests_until = self.denials.retry_at().filter(|at| pass.now < *at);
+        if let Some(at) = denial_rests_until {
+            self.outcome.wants_to_send = true;
+            self.wake_at(at);
+        }
+
+        let mut may_send = pass.may_send;
+        if let Some(sent) = &self.state.sent {
+            let is_its_turn = !sent.writes.keys().any(|key| held.contains(key)) || pass.turn.has_the_oldest(&ranks);
+            may_send &= is_its_turn && denial_rests_until.is_none();
+        } else {
+            let rules = Rules {
+                options: &self.parts.record.options,
+                policy: &self.policy,
+                due: self.is_due(pass.phase),
+                late,
+                retry_refused: self.rejected_at.is_none_or(|at| pass.now >= at + REJECTION_PAUSE),
+                retry_denied: denial_rests_until.is_none(),
+                denials: &self.denials,
+                held: &held,
+            };
             let writes = self.carry_out(plan::decide(&self.state, remote, rules), remote)?;
             if writes.is_empty() {
                 self.outcome.owes |= self.state.edits.values().any(|edit| edit.refused.is_none());
                 return Ok(());
             }
-            if pass.may_send {
-                let receipt = Receipt { writer: self.state.writer, commit: fastrand::u32(..) };
-                let resolution = if self.policy.conflict == ConflictPolicy::Merge { "merged" } else { "overridden" };
-                self.sent_conflict = writes.keys().any(|key| self.state.changed_in(remote, key)).then_some(resolution);
-                self.state.sent = Some(Sent { receipt, onto: remote.version.clone(), writes });
-                (self.unsynced, self.outcome.is_first_attempt) = (true, true);
+            if may_send {
+                self.begin_commit(writes, remote, &pass.turn);
             }
         }
         self.outcome.owes = true;
         // A commit in doubt is repeated as it was. Both copies are conditional on one version, so one lands at most.
-        match self.state.sent.as_ref().filter(|sent| pass.may_send && sent.onto == remote.version) {
+        match self.state.sent.as_ref().filter(|sent| may_send && sent.onto == remote.version) {
             Some(sent) => {
                 let writes = sent.writes.iter().filter(|(_, write)| !(late && write.untouched));
                 let writes = writes.map(|(key, write)| (key.clone(), write.to.clone())).collect();
@@ -347,6 +510,17 @@ impl WriteBack {
             None => self.outcome.wants_to_send = true,
         }
         Ok(())
+    }
+
+    fn begin_commit(&mut self, mut writes: BTreeMap<Key, Write>, remote: &Snapshot, turn: &Turn) {
+        for (key, write) in &mut writes {
+            write.replaces = plan::replaced_by(write, key, &self.state, remote, turn);
+        }
+        let receipt = Receipt { writer: self.state.writer, commit: fastrand::u32(..) };
+        let resolution = if self.policy.conflict == ConflictPolicy::Merge { "merged" } else { "overridden" };
+        self.sent_conflict = writes.keys().any(|key| self.state.changed_in(remote, key)).then_some(resolution);
+        self.state.sent = Some(Sent { receipt, onto: remote.version.clone(), writes });
+        (self.unsynced, self.outcome.is_first_attempt) = (true, true);
     }
 
     /// Does all of the plan but its writes, which it returns.
@@ -411,8 +585,11 @@ impl WriteBack {
     /// A rescued entry can expire while its pod runs. The file is about to go, so its edit must be rescued anew.
     fn forget_lapsed_refusals(&mut self) {
         if !std::mem::replace(&mut self.refusals_checked, true) {
-            let lapsed = |edit: &&mut Edit| edit.rescued.as_ref().is_some_and(|id| !self.rescue.contains(id));
-            self.state.edits.values_mut().filter(lapsed).for_each(|edit| edit.refused = None);
+            for edit in self.state.edits.values_mut() {
+                if edit.rescued.as_ref().is_some_and(|id| !self.rescue.contains(id)) {
+                    edit.refused = None;
+                }
+            }
         }
     }
 
@@ -448,6 +625,8 @@ impl WriteBack {
     }
 
     fn update_charge(&mut self) {
-        self.parts.charge.set(synced_cost(self.state.base_footprint(), self.versions_footprint()));
+        // Updates do not ask for the room of the last saves, so that they go on when the budget is used up.
+        let versions = self.versions_footprint().max(self.state.last_saved_footprint());
+        self.parts.charge.set(synced_cost(self.state.base_footprint(), versions));
     }
 }

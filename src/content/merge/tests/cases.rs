@@ -203,10 +203,10 @@ fn what_is_past_a_limit_conflicts() {
     let many = |a, b| format!("{{\"a\":{a},\n\"n\":[{}0],\n\"b\":{b}}}", "0,".repeat(100_000));
     let laughs: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     let aliases = |a, b| format!("a0: &a0 {a}\n{laughs}b: {b}\n");
-    let cases: [(&str, &dyn Fn(u8, u8) -> String); 3] = [("a.json", &deep), ("a.json", &many), ("a.yaml", &aliases)];
-    for (name, text) in cases {
-        conflicts(name, [&text(1, 1), &text(2, 1), &text(1, 2)]);
-    }
+    let is_refused = |name, text: &dyn Fn(u8, u8) -> String| conflicts(name, [&text(1, 1), &text(2, 1), &text(1, 2)]);
+    is_refused("a.json", &deep);
+    is_refused("a.json", &many);
+    is_refused("a.yaml", &aliases);
 }
 
 #[test]

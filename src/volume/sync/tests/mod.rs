@@ -3,9 +3,11 @@
 mod editing;
 mod format;
 mod items;
+mod late;
 mod mirroring;
 mod model;
 mod policies;
 mod races;
 pub mod rig;
 mod sub_paths;
+mod troubled_files;

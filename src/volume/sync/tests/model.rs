@@ -1,4 +1,4 @@
-//! Several volumes share one ConfigMap through random edits, late and lost news, crashes and reboots.
+//! Several volumes share one ConfigMap through random edits, late and lost news, crashes and power cuts.
 //!
 //! Each edit puts a new token on one line of one key, so the model can trace what became of it.
 
@@ -19,6 +19,7 @@ use crate::volume::files::interruption::during;
 use crate::volume::hints::Touched;
 use crate::volume::notice::Notice;
 use crate::volume::options::{CommitOn, ConflictPolicy, UpdateMode};
+use crate::volume::store::power_cut;
 use crate::volume::sync::{Answer, Phase, Remote};
 
 const KEYS: [&str; 2] = ["a", "b"];
@@ -50,9 +51,15 @@ enum Step {
     Deliver {
         reply_arrives: bool,
     },
+    /// The newest request never reaches the server.
     LoseRequest,
+    /// The volume stops waiting for a reply. Its request may still arrive.
+    TimeOut,
+    /// The oldest request gets a 403.
+    Deny,
+    ToggleRateLimit,
     Wait(u64),
-    Reboot,
+    PowerCut,
 }
 
 #[derive(Clone, Debug)]
@@ -101,7 +108,11 @@ struct Pod {
     granted: bool,
     touched: Touched,
     writer: Option<(&'static str, File, String)>,
-    requests: Vec<Commit>,
+    /// Oldest first, each with whether it is the first copy of its commit.
+    requests: Vec<(Commit, bool)>,
+    /// The volume waits for the reply to the newest request.
+    is_in_flight: bool,
+    is_rate_limited: bool,
 }
 
 impl Pod {
@@ -121,6 +132,11 @@ impl Pod {
         let touched = std::mem::take(&mut self.touched);
         // The manual states that writing in place leaves a window.
         let may_race = self.rig.record.options.update_mode == UpdateMode::Rename && self.writer.is_none();
+        self.rig.may_send = !self.is_in_flight && !self.is_rate_limited;
+        if self.is_in_flight {
+            self.rig.answer = Some(Answer::Pending);
+        }
+        let (earlier_notices, seen) = (self.rig.notices.len(), self.ledger.borrow().open.clone());
         let outcome = match mishap {
             Mishap::KilledAt(point) | Mishap::FailsFrom(point) => {
                 during(die_after(point), || self.rig.pass(remote, touched))
@@ -136,9 +152,15 @@ impl Pod {
             }
             _ => self.rig.pass(remote, touched),
         };
-        self.requests.extend(outcome.commit);
+        self.excuse_discarded(earlier_notices, &seen);
+        if let Some(commit) = outcome.commit {
+            assert!(self.rig.may_send);
+            self.requests.push((commit, outcome.is_first_attempt));
+            self.is_in_flight = true;
+        }
         if let Mishap::KilledAt(_) = mishap {
             self.rig.restart();
+            self.is_in_flight = false;
             self.heard = server.remote();
         }
         if outcome.error.is_some() {
@@ -147,16 +169,30 @@ impl Pod {
         }
     }
 
+    /// A notice excuses only the edits that had been made, and that their file has lost or is about to.
+    fn excuse_discarded(&mut self, earlier_notices: usize, made_before: &[(&'static str, String)]) {
+        let discarded = self.rig.notices[earlier_notices..].iter().filter_map(|notice| match notice {
+            Notice::Discarded(keys) => Some(keys),
+            _ => None,
+        });
+        let waiting = self.rig.edits();
+        for discarded in discarded.flatten() {
+            let file = fs::read_to_string(self.rig.path(discarded.as_str())).unwrap_or_default();
+            let still_waiting = tokens(waiting.get(discarded).and_then(Option::as_ref));
+            let is_dropped = |edit @ (name, token): &(&str, String)| {
+                let is_racing = !made_before.contains(edit) && file.lines().any(|line| line == token);
+                *name == discarded.as_str() && !is_racing && !still_waiting.contains(token)
+            };
+            let being_written = self.writer.as_ref().map(|(.., text)| text.clone()).unwrap_or_default();
+            let mut ledger = self.ledger.borrow_mut();
+            ledger.open.retain(|edit| !is_dropped(edit) || being_written.lines().any(|line| line == edit.1));
+        }
+    }
+
     fn assert_accounted_for(&self, committed: &BTreeSet<String>) {
         let rescued = self.rig.rescued().concat();
-        let discarded = |name: &str| {
-            self.rig.notices.iter().any(|notice| matches!(notice, Notice::Discarded(keys) if keys.contains(&key(name))))
-        };
-        for (name, token) in &self.ledger.borrow().open {
-            assert!(
-                committed.contains(token) || rescued.contains(&format!("{token}\n")) || discarded(name),
-                "{token} is lost"
-            );
+        for (_, token) in &self.ledger.borrow().open {
+            assert!(committed.contains(token) || rescued.contains(&format!("{token}\n")), "{token} is lost");
         }
     }
 }
@@ -170,6 +206,7 @@ struct World {
 
 impl World {
     fn new(attributes: &[String]) -> Self {
+        power_cut::prepare();
         let server = Server::new(&[("a", "a0\na1\na2\n"), ("b", "b0\nb1\nb2\n")]);
         let pods = attributes.iter().enumerate().map(|(name, attributes)| Pod {
             rig: Rig::new(&server, attributes),
@@ -179,6 +216,8 @@ impl World {
             touched: Touched::default(),
             writer: None,
             requests: Vec::new(),
+            is_in_flight: false,
+            is_rate_limited: false,
         });
         Self { pods: pods.collect(), server, committed: BTreeSet::new() }
     }
@@ -215,14 +254,28 @@ impl World {
             Step::ToggleGrant => pod.granted = !pod.granted,
             Step::Pass(mishap) => pod.pass(mishap, server),
             Step::Deliver { reply_arrives } => self.deliver(index, reply_arrives),
-            Step::LoseRequest => drop(pod.requests.pop()),
+            Step::LoseRequest => {
+                pod.requests.pop();
+                pod.is_in_flight = false;
+            }
+            Step::TimeOut => pod.is_in_flight = false,
+            Step::Deny if pod.requests.is_empty() => {}
+            Step::Deny => {
+                let (Commit { receipt, .. }, was_only_copy) = pod.requests.remove(0);
+                if pod.is_in_flight && pod.requests.is_empty() {
+                    pod.rig.answer = Some(Answer::Denied { receipt, cause: "no".into(), was_only_copy });
+                    pod.is_in_flight = false;
+                }
+            }
+            Step::ToggleRateLimit => pod.is_rate_limited = !pod.is_rate_limited,
             Step::Wait(milliseconds) => pod.rig.now += Duration::from_millis(milliseconds),
-            Step::Reboot => {
+            Step::PowerCut => {
                 // Only what the driver has seen can outlast a power cut.
                 pod.close();
-                pod.rig.pass(Remote::Unknown, Touched::Any);
-                pod.rig.reboot();
-                pod.heard = server.remote();
+                (pod.touched, pod.heard) = (Touched::Any, Remote::Unknown);
+                pod.pass(Mishap::None, server);
+                pod.rig.cut_power();
+                (pod.heard, pod.is_in_flight) = (server.remote(), false);
             }
         }
     }
@@ -232,7 +285,7 @@ impl World {
         if pod.requests.is_empty() {
             return;
         }
-        let commit = pod.requests.remove(0);
+        let (commit, _) = pod.requests.remove(0);
         let answer = self.server.apply(&commit);
         if let Some(Answer::Landed { .. }) = answer {
             let brought: BTreeSet<_> = commit
@@ -247,14 +300,17 @@ impl World {
             assert!(overrides || new == brought, "a commit turns lines back: {brought:?}");
             self.committed.extend(new);
         }
-        if reply_arrives {
-            (pod.rig.answer, pod.heard) = (answer, self.server.remote());
+        if pod.is_in_flight && pod.requests.is_empty() {
+            pod.is_in_flight = false;
+            if reply_arrives {
+                (pod.rig.answer, pod.heard) = (answer, self.server.remote());
+            }
         }
     }
 
     fn calm_down(&mut self, index: usize) {
         self.pods[index].close();
-        self.pods[index].granted = true;
+        (self.pods[index].granted, self.pods[index].is_rate_limited) = (true, false);
         for _ in 0..6 {
             self.pods[index].touched = Touched::Any;
             [Step::Hear, Step::Pass(Mishap::None), Step::Wait(3000)]
@@ -316,8 +372,11 @@ fn step() -> impl Strategy<Value = Step> {
         6 => (0..10usize, place()).prop_map(|(point, place)| Step::Pass(Mishap::SaveAt(point, place))),
         12 => prop::bool::weighted(0.6).prop_map(|reply_arrives| Step::Deliver { reply_arrives }),
         1 => Just(Step::LoseRequest),
+        2 => Just(Step::TimeOut),
+        2 => Just(Step::Deny),
+        2 => Just(Step::ToggleRateLimit),
         2 => (0..6000u64).prop_map(Step::Wait),
-        1 => Just(Step::Reboot),
+        2 => Just(Step::PowerCut),
     ]
 }
 

@@ -20,20 +20,23 @@ use crate::volume::files::Tree;
 use crate::volume::hints::Touched;
 use crate::volume::notice::Notice;
 use crate::volume::options::CommitPolicy;
-use crate::volume::store::{Bounds, Journal, Loaded, Places, Record, Rescue};
+use crate::volume::store::{Bounds, Journal, Loaded, Places, Record, Rescue, power_cut, state_folder, sync_parent};
 use crate::volume::sync::write_back::Outcome;
-use crate::volume::sync::{Answer, Parts, Pass, Phase, Remote, State, WriteBack};
+use crate::volume::sync::{Answer, Parts, Pass, Phase, Ranks, Remote, State, Turn, WriteBack};
 
+pub const DAY: Duration = Duration::from_secs(86_400);
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 pub struct Server {
     pub current: Arc<Snapshot>,
     pub commits: usize,
+    /// What a mutating webhook makes of each value in a commit.
+    pub mutate: fn(&str) -> String,
 }
 
 impl Server {
     pub fn new(pairs: &[(&str, &str)]) -> Self {
-        Self { current: snapshot(pairs).into(), commits: 0 }
+        Self { current: snapshot(pairs).into(), commits: 0, mutate: str::to_owned }
     }
 
     pub fn change(&mut self, change: impl FnOnce(&mut Snapshot)) {
@@ -54,14 +57,19 @@ impl Server {
     pub fn apply(&mut self, commit: &Commit) -> Option<Answer> {
         (commit.onto.version == self.current.version).then(|| {
             self.commits += 1;
+            let mutate = self.mutate;
             self.change(|next| {
                 next.receipts = next.receipts.with(commit.receipt);
                 for (key, value) in &commit.writes {
                     next.values.remove(key);
                     next.values.extend(value.clone().map(|value| (key.clone(), value)));
                 }
+                for stored in next.values.values_mut() {
+                    *stored = stored.text().map_or_else(|| stored.clone(), |text| value(&mutate(text)));
+                }
             });
-            Answer::Landed { receipt: commit.receipt, version: self.current.version.clone() }
+            let (version, mutations) = (self.current.version.clone(), commit.mutations(&self.current));
+            Answer::Landed { receipt: commit.receipt, version, mutations }
         })
     }
 
@@ -111,6 +119,8 @@ impl Site {
         let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let site = Self { root, record, budget: Budget::new(64 << 20), mounted: RefCell::default() };
         fs::create_dir_all(site.places().tmpfs).unwrap();
+        site.record.save(&site.places()).unwrap();
+        sync_parent(&Places::all(site.root.path())).unwrap();
         site
     }
 
@@ -124,6 +134,7 @@ impl Site {
             places: self.places(),
             sub_path_mounts: Arc::new(Mutex::new([self.root.path().join("subpaths")].into())),
             charge: self.budget.charge(),
+            delivery_timeout: DAY,
         }
     }
 
@@ -177,12 +188,19 @@ pub fn die_after(mut points: usize) -> impl FnMut() -> io::Result<()> {
     }
 }
 
+fn open_rescue(site: &Site) -> Arc<Rescue> {
+    Arc::new(Rescue::open(site.root.path(), Bounds { max_age: YEAR, max_bytes: u64::MAX }).unwrap())
+}
+
 pub struct Rig {
     pub site: Site,
     pub now: Instant,
     pub phase: Phase,
     pub answer: Option<Answer>,
     pub notices: Vec<Notice>,
+    pub may_send: bool,
+    pub turn: Turn,
+    started: Instant,
     rescue: Arc<Rescue>,
     volume: WriteBack,
 }
@@ -198,7 +216,7 @@ impl std::ops::Deref for Rig {
 impl Rig {
     pub fn new(server: &Server, attributes: &str) -> Self {
         let site = Site::new(attributes);
-        let rescue = Arc::new(Rescue::open(site.root.path(), Bounds { max_age: YEAR, max_bytes: u64::MAX }).unwrap());
+        let rescue = open_rescue(&site);
         let options = &site.record.options;
         let volume = WriteBack::create(
             site.parts(),
@@ -207,9 +225,13 @@ impl Rig {
             options.project(&server.current).files,
         )
         .unwrap();
+        let now = Instant::now();
         let mut rig = Self {
             site,
-            now: Instant::now(),
+            now,
+            started: now,
+            may_send: true,
+            turn: Turn::default(),
             phase: Phase::Mounted,
             answer: None,
             notices: Vec::new(),
@@ -221,8 +243,22 @@ impl Rig {
     }
 
     pub fn pass(&mut self, remote: Remote, touched: Touched) -> Outcome {
-        let pass =
-            Pass { remote, phase: self.phase, touched, answer: self.answer.take(), may_send: true, now: self.now };
+        let at_unmount = match (&remote, self.phase) {
+            (Remote::Writable(snapshot), Phase::Unmounted) => Some(snapshot.clone()),
+            _ => None,
+        };
+        let pass = Pass {
+            remote,
+            phase: self.phase,
+            at_unmount,
+            touched,
+            unclosed: Default::default(),
+            answer: self.answer.take(),
+            may_send: self.may_send,
+            turn: self.turn.clone(),
+            now: self.now,
+            wall_time: SystemTime::UNIX_EPOCH + YEAR + (self.now - self.started),
+        };
         let mut outcome = self.volume.pass(pass, || ());
         self.notices.append(&mut outcome.notices);
         outcome
@@ -262,6 +298,17 @@ impl Rig {
         fs::remove_dir_all(self.places().tmpfs).unwrap();
         fs::create_dir(self.places().tmpfs).unwrap();
         self.take_up(WriteBack::restore);
+    }
+
+    /// A reboot that also loses all that was not synced. The test must have prepared for it.
+    pub fn cut_power(&mut self) {
+        power_cut::strike(&state_folder(self.root.path()));
+        self.rescue = open_rescue(&self.site);
+        self.reboot();
+    }
+
+    pub fn pending(&self) -> Ranks {
+        self.volume.pending(self.phase)
     }
 
     fn take_up<E: std::fmt::Debug>(

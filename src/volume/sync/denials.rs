@@ -1,0 +1,55 @@
+//! Edits whose commit got a 403 that is not final yet.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::content::pace::Denial;
+use crate::content::{Digest, Key, Value};
+
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Denials {
+    keys: BTreeMap<Key, Denied>,
+    batches: u64,
+    last: Option<Instant>,
+}
+
+struct Denied {
+    edit: Option<Digest>,
+    batch: u64,
+    /// It goes on over the key's later edits, so that a busy writer is told too.
+    denial: Denial,
+}
+
+impl Denials {
+    /// Takes the edits of a commit that was denied, and returns the keys whose denial is now final.
+    pub fn note<'a>(&mut self, edits: impl Iterator<Item = (&'a Key, Option<&'a Value>)>, now: Instant) -> Vec<Key> {
+        (self.batches, self.last) = (self.batches + 1, Some(now));
+        // Batches take turns, and any denial shows that the server still denies.
+        for denied in self.keys.values_mut() {
+            denied.denial = Denial::extend(Some(denied.denial), now);
+        }
+        let mut final_keys = Vec::new();
+        for (key, edit) in edits {
+            let denial = Denial::extend(self.keys.get(key).map(|denied| denied.denial), now);
+            self.keys.insert(key.clone(), Denied { edit: edit.map(Value::digest), batch: self.batches, denial });
+            final_keys.extend(denial.is_final().then(|| key.clone()));
+        }
+        final_keys
+    }
+
+    /// The same number for edits that were denied together, and a lower one for those that have waited longer.
+    pub fn batch(&self, key: &Key, edit: Option<&Value>) -> Option<u64> {
+        self.keys.get(key).filter(|denied| denied.edit == edit.map(Value::digest)).map(|denied| denied.batch)
+    }
+
+    /// When a denied edit may be offered again, if there is one.
+    pub fn retry_at(&self) -> Option<Instant> {
+        self.last.filter(|_| !self.keys.is_empty()).map(|last| last + RETRY_PAUSE)
+    }
+
+    pub fn retain(&mut self, mut still_waits: impl FnMut(&Key) -> bool) {
+        self.keys.retain(|key, _| still_waits(key));
+    }
+}
