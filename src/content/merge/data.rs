@@ -24,6 +24,8 @@ pub fn id(of: impl Hash) -> Id {
 #[derive(Clone)]
 pub struct Data {
     hash: Id,
+    /// What tells it from the other items of a list.
+    name: Option<Id>,
     collection: Option<Rc<Collection>>,
 }
 
@@ -31,8 +33,6 @@ struct Collection {
     is_list: bool,
     /// A map's entries by key, sorted. A list's items in order, by name or else by whole value.
     items: Vec<(Id, Data)>,
-    /// What tells this map from the other items of a list.
-    name: Option<Id>,
     values: usize,
     depth: usize,
 }
@@ -45,7 +45,14 @@ impl PartialEq for Data {
 
 impl Data {
     pub fn scalar(content: impl Hash) -> Self {
-        Self { hash: id(content), collection: None }
+        Self { hash: id(content), name: None, collection: None }
+    }
+
+    /// In a list, `NAME=value` and `--name=value` are settings that have a name.
+    pub fn string(text: &str) -> Self {
+        let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+        let name = text.split_once('=').map(|(name, _)| name).filter(is_name);
+        Self { name: name.map(|name| id(("setting", name))), ..Self::scalar(("string", text)) }
     }
 
     /// Fails if a key is repeated, since programs differ in which of the two counts.
@@ -54,7 +61,7 @@ impl Data {
         for (key, value) in entries {
             let key = key.as_ref();
             let name = match &value.collection {
-                Some(inner) => inner.name.filter(|_| key == "metadata"),
+                Some(_) => value.name.filter(|_| key == "metadata"),
                 None => is_name(key).then_some(value.hash),
             };
             has_name |= name.is_some();
@@ -71,7 +78,7 @@ impl Data {
     }
 
     pub fn list(items: Vec<Self>) -> Result<Self, Unreadable> {
-        let name = |item: &Self| item.collection.as_ref()?.name;
+        let name = |item: &Self| item.name;
         let counts = count(items.iter().filter_map(name));
         let item_id = |item: &Self| name(item).filter(|name| counts[name] == 1).unwrap_or(item.hash);
         Self::collect(true, items.into_iter().map(|item| (item_id(&item), item)).collect(), None)
@@ -86,7 +93,7 @@ impl Data {
         }
         let hashed = |(key, item): &(Id, Self)| (if is_list { 0 } else { *key }, item.hash);
         let hash = id((is_list, items.iter().map(hashed).collect::<Vec<_>>()));
-        Ok(Self { hash, collection: Some(Rc::new(Collection { is_list, items, name, values, depth })) })
+        Ok(Self { hash, name, collection: Some(Rc::new(Collection { is_list, items, values, depth })) })
     }
 
     pub fn is_collection(&self) -> bool {

@@ -1,8 +1,8 @@
 //! Merges text by line.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::data::{Id, id};
+use super::data::{Id, count, id};
 use super::sequence;
 
 pub fn split(text: &str) -> Vec<&str> {
@@ -11,7 +11,38 @@ pub fn split(text: &str) -> Vec<&str> {
 
 pub fn merge(texts: [&str; 3]) -> Option<String> {
     let lines = texts.map(split);
-    Some(sequence::merge(lines.each_ref().map(Vec::as_slice))?.concat())
+    let merged = sequence::merge(lines.each_ref().map(Vec::as_slice))?;
+    // Git brings back a line that one side removed, if the other has moved it.
+    let [base, ours, theirs] = lines.each_ref().map(|lines| count(lines.iter().map(|line| line.trim())));
+    let was_removed = |line: &str| base.get(line) == Some(&1) && ours.contains_key(line) != theirs.contains_key(line);
+    let has_words = |line: &&str| line.contains(char::is_alphanumeric);
+    (!merged.iter().map(|line| line.trim()).filter(has_words).any(was_removed)).then(|| merged.concat())
+}
+
+/// Whether a comment that a side wrote right above a setting stands above another in `merged`.
+pub fn moves_a_comment(merged: &str, [base, ours, theirs]: [&str; 3]) -> bool {
+    let (known, result) = (count(base.lines().map(str::trim)), comments_with_subjects(merged));
+    let result: HashSet<_> = result.into_iter().collect();
+    let written = [ours, theirs].into_iter().flat_map(comments_with_subjects);
+    written.filter(|(comment, _)| !known.contains_key(comment)).any(|pair| !result.contains(&pair))
+}
+
+/// Each comment line with the key, or else the line, that follows it with no blank line between.
+fn comments_with_subjects(text: &str) -> Vec<(&str, Id)> {
+    let (mut pairs, mut subject) = (Vec::new(), None);
+    for line in text.lines().rev().map(str::trim) {
+        if is_comment(line) {
+            pairs.extend(subject.map(|subject| (line, subject)));
+        } else {
+            let name = key_of(line).unwrap_or_else(|| line.trim_end_matches(',').into());
+            subject = line.contains(char::is_alphanumeric).then(|| id(name));
+        }
+    }
+    pairs
+}
+
+fn is_comment(line: &str) -> bool {
+    line.starts_with(['#', ';']) || line.starts_with("//")
 }
 
 /// Whether a block of `merged` repeats a key more often than it does on either side.
@@ -34,7 +65,7 @@ fn repeats(text: &str) -> HashMap<Id, usize> {
     let (mut open, mut repeats) = (vec![block(id(""), None)], HashMap::new());
     for line in text.trim_start_matches(super::BYTE_ORDER_MARK).lines() {
         let (content, indent) = (line.trim(), line.len() - line.trim_start().len());
-        if content.is_empty() || content.starts_with(['#', ';']) || content.starts_with("//") {
+        if content.is_empty() || is_comment(content) {
             continue;
         }
         if content.starts_with('[') && content.ends_with(']') && indent == 0 {

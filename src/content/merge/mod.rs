@@ -119,6 +119,7 @@ impl Parsed {
         let is_right = |merged: &String| {
             self.format.parse(&Source::of(merged).text).is_ok_and(|root| root.data == expected)
                 && !self.format.needs_a_laxer_parser(merged, texts)
+                && !(self.is_certain && lines::moves_a_comment(merged, texts))
                 && (is_strict || !lines::repeats_a_key(merged, texts))
         };
         let by_line = lines::merge(texts).filter(is_right);

@@ -24,8 +24,13 @@ pub fn stale_ancestor<'a>(
     let on_the_way = |version: &'a Value| {
         let lines = lines_of(version)?;
         let own_change = distance(&lines, &edit_lines);
-        (own_change < direct && own_change + distance(&lines, &current_lines) == direct)
-            .then_some((own_change, version))
+        let is_by_line = own_change < direct && own_change + distance(&lines, &current_lines) == direct;
+        // Within one line, the two changes are apart if taking both back from their merge leads to the version again.
+        let is_by_value = || {
+            let merged = merge(key, version, edit, current).filter(|merged| merged != edit && merged != current);
+            merged.and_then(|merged| merge(key, &merged, edit, current)).as_ref() == Some(version)
+        };
+        (is_by_line || is_by_value()).then_some((own_change, version))
     };
     let (own_change, ancestor) = earlier.filter_map(on_the_way).min_by_key(|&(own_change, _)| own_change)?;
     // With no change of its own, the edit is a deliberate return to the earlier version.

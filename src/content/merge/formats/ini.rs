@@ -40,7 +40,14 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Node, Unreadable> {
                 end_section(std::mem::replace(&mut name, next), std::mem::take(&mut values))?;
             }
             Line::Setting { key, start, value, .. } => {
-                let data = Data::scalar(text[value.clone()].lines().map(str::trim).collect::<Vec<_>>());
+                let mut written = text[value.clone()].lines().map(str::trim).collect::<Vec<_>>().join("\n");
+                // Java escapes these whenever it saves the file.
+                if dialect == Dialect::Properties && !written.contains("\\\\") {
+                    written = [":", "=", "#", "!"]
+                        .iter()
+                        .fold(written, |text, mark| text.replace(&format!("\\{mark}"), mark));
+                }
+                let data = Data::scalar(written);
                 values.entry(key.clone()).or_default().push(data.hash());
                 settings.push(Entry { id: id(key), start, value: Node::leaf(data, value) });
             }

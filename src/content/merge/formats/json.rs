@@ -48,7 +48,7 @@ fn node(text: &str, value: Value) -> Result<Node, Unreadable> {
             let entries = list_entries(&data, items.into_iter().map(|item| (item.span.start, item)));
             Node::brackets(data, span, entries)
         }
-        Value::StringLit(string) => Node::leaf(Data::scalar(("string", &*string.value)), span),
+        Value::StringLit(string) => Node::leaf(Data::string(&string.value), span),
         // A number is compared as it is written, so no digit is rounded away.
         _ => Node::leaf(Data::scalar(text.get(span.clone())), span),
     })

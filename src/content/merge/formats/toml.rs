@@ -83,7 +83,7 @@ fn inline(text: &str, value: &Spanned<DeValue>) -> Result<Node, Unreadable> {
             let entries = list_entries(&data, items.into_iter().map(|item| (item.span.start, item)));
             Node::brackets(data, value.span(), entries)
         }
-        DeValue::String(string) => Node::leaf(Data::scalar(("string", &**string)), value.span()),
+        DeValue::String(string) => Node::leaf(Data::string(string), value.span()),
         _ => Node::leaf(Data::scalar(text.get(value.span())), value.span()),
     })
 }

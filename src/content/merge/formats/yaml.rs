@@ -161,7 +161,8 @@ impl<'a> Reader<'a> {
 /// Quotes matter only around what could be taken for a number, a boolean, a null or a date.
 fn scalar(content: &str, style: ScalarStyle) -> Data {
     const WORDS: [&str; 9] = ["true", "false", "yes", "no", "y", "n", "on", "off", "null"];
-    let is_text = content.starts_with(|c: char| !c.is_ascii_digit() && !"+-.~<=".contains(c))
+    let is_text = (content.starts_with("--")
+        || content.starts_with(|c: char| !c.is_ascii_digit() && !"+-.~<=".contains(c)))
         && !WORDS.iter().any(|word| word.eq_ignore_ascii_case(content));
-    Data::scalar((content, is_text || style != ScalarStyle::Plain))
+    if is_text || style != ScalarStyle::Plain { Data::string(content) } else { Data::scalar(content) }
 }

@@ -58,6 +58,7 @@ fn an_item_without_a_name_merges_only_as_a_whole() {
 
 #[test]
 fn an_item_that_both_sides_added_is_never_doubled() {
+    conflicts("a.yaml", ["- A=1\n- B=2\n", "- D=1\n- A=1\n- B=2\n", "- A=1\n- B=2\n- D=2\n"]);
     conflicts("a.yaml", ["- a\n- b\n", "- x\n- a\n- b\n", "- a\n- b\n- x\n"]);
     conflicts("a.yaml", ["- a\n- b\n", "- name: x\n- a\n- b\n", "- a\n- b\n- name: x\n  n: 1\n"]);
     merges("a.yaml", ["l: [a]\nn: 1\n", "l: [a, x]\nn: 2\n", "l: [a, x]\nn: 1\n"], "l: [a, x]\nn: 2\n");
@@ -65,6 +66,7 @@ fn an_item_that_both_sides_added_is_never_doubled() {
 
 #[test]
 fn an_item_that_one_side_removed_does_not_return_because_the_other_moved_it() {
+    conflicts("a.env", ["DEBUG=1\nA=2\nB=3\n", "A=2\nB=3\nDEBUG=1\n", "A=2\nB=3\n"]);
     conflicts("a.yaml", ["- x\n- a\n- b\n- c\n", "- a\n- b\n- c\n", "- a\n- b\n- c\n- x\n"]);
     conflicts("a.yaml", ["- {u: x}\n- a\n- b\n", "- a\n- b\n", "- a\n- b\n- {u: x, n: 1}\n"]);
 }
@@ -130,12 +132,17 @@ fn comments_stay_with_what_they_describe() {
     let json = ["{\n  \"a\": 1 // one\n}", "{\n  \"a\": 1, // one\n  \"b\": 2\n}", "{\n  // why\n  \"a\": 5 // one\n}"];
     merges("a.json", json, "{\n  // why\n  \"a\": 5, // one\n  \"b\": 2\n}");
     merges("a.ini", ["[a]\nx=1\n", "[a]\nx=1\ny=2\n", "[a]\nx=1\n; b\n[b]\n"], "[a]\nx=1\ny=2\n; b\n[b]\n");
+    let (base, reworded) = ("# B\nb: 1\n# A\na: 1\n", "# Bee\nb: 1\n# A\na: 1\n");
+    conflicts("a.yaml", [base, reworded, "# A\na: 1\n# B\nb: 1\n"]);
+    conflicts("a.yaml", [base, reworded, "# A\na: 1\n"]);
+    merges("a.yaml", [base, reworded, "# B\nb: 2\n# A\na: 1\n"], "# Bee\nb: 2\n# A\na: 1\n");
     conflicts("a.yaml", ["# a\nx: 1\n", "# b\nx: 1\n", "# c\nx: 1\n"]);
     conflicts("a.yaml", ["x: 1 # a\n", "x: 1 # b\n", "x: 1 # c\n"]);
 }
 
 #[test]
 fn a_side_that_laid_the_file_out_anew_keeps_its_layout() {
+    merges("a.properties", ["u=db:x\nn=1\n", "u=db\\:x\nn=2\n", "u=db:y\nn=1\n"], "u=db:y\nn=2\n");
     let added = "m:\n  b: x\n  a: y\n  c:\n    d: z\n";
     merges(
         "a.yaml",

@@ -15,6 +15,13 @@ fn an_edit_made_from_an_earlier_version_is_recognised() {
 }
 
 #[test]
+fn so_is_one_in_json_of_one_line() {
+    let earlier = [value(r#"{"a":1,"b":1}"#)];
+    let is_stale = |edit| stale_ancestor(&key("a.json"), &value(edit), &value(r#"{"a":2,"b":1}"#), &earlier).is_some();
+    assert_eq!([r#"{"a":1,"b":5}"#, r#"{"a":2,"b":5}"#, r#"{"a":3,"b":5}"#].map(is_stale), [true, false, false]);
+}
+
+#[test]
 fn only_a_return_to_what_the_pod_last_saved_is_an_undoing() {
     for (name, saved, current, undoing, other) in [
         ("a.conf", "port 1\n", "port 1\nmaxmemory 5\n", "port 1\nmaxclients 9\n", "port 1\nmaxmemory 6\n"),
