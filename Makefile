@@ -41,7 +41,7 @@ e2e: up $(if $(ONLY),,installed)
 	@e2e/suite $(ONLY)
 
 soak: up
-	@SOAK=full e2e/suite faults::soak --nocapture
+	@SOAK=full e2e/suite faults::soak a_seeded_mix too_many_keys --nocapture
 
 # ONLY=name runs the parts whose name contains it. A whole run draws the README's chart anew.
 bench: prerequisites

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::channel;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -114,17 +113,11 @@ pub fn isolation(report: &mut Report) {
     let measure =
         |work: &str| report.ratio(work, &floor.against_volumes(&config, &[pod.path("/v")], KIB, 300, 15), 1.15);
     let during = |pause: Duration, disturb: &(dyn Fn() + Sync), work: &str| {
-        let over = AtomicBool::new(false);
-        thread::scope(|threads| {
-            threads.spawn(|| {
-                while !over.load(Ordering::Relaxed) {
-                    disturb();
-                    sleep(pause);
-                }
-            });
-            measure(work);
-            over.store(true, Ordering::Relaxed);
-        });
+        let disturb = || {
+            disturb();
+            sleep(pause);
+        };
+        loads::during(disturb, || measure(work));
     };
     let save = || std::fs::write(&path, text(KIB)).unwrap();
     during(Duration::from_micros(200), &save, "Edit to file, beside a volume with thousands of saves a second");
@@ -132,6 +125,26 @@ pub fn isolation(report: &mut Report) {
     let editor = Editor::new();
     let update = || _ = editor.set(&stormy, KEY, &text(KIB));
     during(Duration::from_millis(100), &update, "Edit to file, beside one whose updates wait for a writer");
+}
+
+/// Another namespace has filled the budget, and keeps the driver as busy as it can with two volumes of deep items.
+pub fn neighbour(report: &mut Report) {
+    let scene = Scene::alone();
+    let (config, hostile) = (scene.config_map("c", &[(KEY, "")]), scene.neighbour());
+    let (pod, floor) = (scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start(), Floor::new(&scene));
+    let mut volumes = loads::Volumes::of(&hostile);
+    let folders = [(); 2].map(|()| loads::deep_items(&hostile, &mut volumes, 500, COMMITS).unwrap());
+    loads::fill_the_budget(&hostile, &mut volumes);
+    // A folder that comes or goes has the whole volume scanned again.
+    let disturb = || {
+        for folder in &folders {
+            let [name, aside] = ["0", "aside"].map(|name| format!("{folder}/{name}"));
+            std::fs::rename(&name, &aside).and_then(|()| std::fs::rename(&aside, &name)).unwrap();
+        }
+        sleep(Duration::from_millis(5));
+    };
+    let times = loads::during(disturb, || floor.against_volumes(&config, &[pod.path("/v")], KIB, 600, 15));
+    report.ratio("Edit to file, beside a namespace that fills the budget and churns 15,000 folders", &times, 2.0);
 }
 
 pub fn pods(report: &mut Report) {

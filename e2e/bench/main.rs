@@ -21,6 +21,7 @@ const PARTS: &[Part] = &[
     ("busy-writer", latency::busy_writer),
     ("leases", latency::leases),
     ("isolation", latency::isolation),
+    ("neighbour", latency::neighbour),
     ("cex", latency::cex),
     ("one-key", footprint::one_key),
     ("thousand-private", scale::thousand_private),

@@ -29,6 +29,8 @@ node:
   maxSizeLimit: 64Mi
   # What all volumes of a node may cost the driver. Keep it at about half of the memory limit.
   memoryBudget: 256Mi
+  # What the volumes of one namespace may take of it, such as {"*": 64Mi, shop: 128Mi}.
+  namespaceMemoryLimits: {}
   # How long after a pod's end its edits are still delivered. They are rescued then.
   deliveryTimeout: 24h
   # Edits that could not be committed stay on the node within these bounds.

@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
 use super::Failure;
-use crate::budget::Budget;
+use crate::budget::{Budget, return_freed_memory, tune_allocator};
 use crate::cluster::{Access, Authorization, Cluster};
 use crate::telemetry::start_logging;
 
@@ -46,6 +46,7 @@ impl Logging {
 }
 
 pub fn runtime(threads: usize) -> Result<Runtime, Failure> {
+    tune_allocator();
     let runtime =
         Builder::new_multi_thread().worker_threads(threads).max_blocking_threads(BLOCKING_THREADS).enable_all().build();
     runtime.map_err(|error| format!("cannot start threads: {error}"))
@@ -53,7 +54,9 @@ pub fn runtime(threads: usize) -> Result<Runtime, Failure> {
 
 /// For the roles other than the driver.
 pub async fn connect(access: Access) -> Result<Arc<Cluster>, Failure> {
-    let cluster = Cluster::new(access, "", Authorization::Rbac, Budget::fixed()).await;
+    let budget = Budget::fixed();
+    tokio::spawn(return_freed_memory(budget.clone()));
+    let cluster = Cluster::new(access, "", Authorization::Rbac, budget).await;
     cluster.map(Arc::new).map_err(|error| error.to_string())
 }
 

@@ -73,7 +73,7 @@ enum Command {
     /// Show what each volume of a node is doing; run it in the driver's pod
     #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm status")]
     Status(status::Arguments),
-    /// Give back edits that could not be committed; run it in the driver's pod on their node
+    /// Give back edits that could not be committed, and values that a commit replaced; run it in the driver's pod on their node
     #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list")]
     Rescued(rescued::Arguments),
     /// Print a script with which a shell completes this command

@@ -12,13 +12,13 @@ use tokio::runtime::Handle;
 
 use super::daemon::{Logging, SHUTDOWN_PATIENCE, runtime, serve_until_stopped};
 use super::{Failure, KubeletRoot, size};
-use crate::budget::Budget;
+use crate::budget::{Budget, return_freed_memory};
 use crate::cluster::{Access, Authorization, Cluster};
 use crate::csi::Driver;
 use crate::https::serve_plainly;
 use crate::socket::Address;
 use crate::telemetry::Health;
-use crate::volume::{Bounds, Settings, Volumes, state_folder};
+use crate::volume::{Bounds, DeliveryLimits, Settings, Volumes, state_folder};
 
 /// Enough that a few volumes on which the kernel makes the driver wait leave threads for the rest.
 const FOLLOWER_THREADS: usize = 8;
@@ -45,6 +45,9 @@ pub struct Arguments {
     /// What all volumes may cost the driver; keep it at about half of the container's memory limit
     #[arg(long, value_parser = size, default_value = "256Mi", value_name = "SIZE")]
     memory_budget: u64,
+    /// What the volumes of one namespace may take of that budget; * is any namespace that has no limit of its own
+    #[arg(long, value_parser = namespace_limit, value_name = "NAMESPACE=SIZE")]
+    namespace_memory_limit: Vec<(String, u64)>,
     /// How long after a pod's end its edits are still delivered; they are rescued then
     #[arg(long, value_parser = super::lifetime, default_value = "24h", value_name = "DURATION")]
     delivery_timeout: Duration,
@@ -69,6 +72,11 @@ enum AuthorizationMode {
     None,
 }
 
+fn namespace_limit(text: &str) -> Result<(String, u64), String> {
+    let (name, limit) = text.split_once('=').ok_or("write it like shop=64Mi, or *=64Mi for all namespaces")?;
+    Ok((if name.trim() == "*" { "*".into() } else { super::namespace(name.trim())? }, size(limit)?))
+}
+
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     arguments.logging.start();
     let _sole_driver = lock_state_folder(&arguments.kubelet_root.path)?;
@@ -88,15 +96,16 @@ async fn serve(arguments: Arguments, followers: Handle) -> Result<(), Failure> {
             Authorization::None
         }
     };
-    let cluster = Cluster::new(Access::default(), node, authorization, Budget::new(arguments.memory_budget))
-        .await
-        .map_err(|error| error.to_string())?;
+    let budget = Budget::new(arguments.memory_budget, arguments.namespace_memory_limit.iter().cloned().collect());
+    tokio::spawn(return_freed_memory(budget.clone()));
+    let cluster =
+        Cluster::new(Access::default(), node, authorization, budget).await.map_err(|error| error.to_string())?;
     let settings = Settings {
         kubelet_root: root.clone(),
         max_size_limit: arguments.max_size_limit,
         commits: arguments.commits,
         followers,
-        delivery_timeout: arguments.delivery_timeout,
+        delivery: DeliveryLimits { timeout: arguments.delivery_timeout, most_parked_bytes: arguments.rescue_max_size },
         rescue: Bounds {
             max_age: Duration::from_secs(arguments.rescue_max_age_days * 86_400),
             max_bytes: arguments.rescue_max_size,

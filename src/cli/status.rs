@@ -1,5 +1,6 @@
 //! `csi-cm status`.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufReader};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -38,5 +39,15 @@ pub fn run(Arguments { kubelet_root, output }: Arguments) -> Result<(), Failure>
             .map(String::clone)
     };
     let header = ["POD", "VOLUME", "CONFIGMAP", "KIND", "STAGE", "VERSION", "WAITING", "OPEN", "LAST ERROR"];
-    output.print(&all, || table(header, all.iter().map(cells), "No volumes on this node."))
+    output.print(&all, || table(header, all.iter().map(cells), "No volumes on this node.") + &memory_table(&all))
+}
+
+fn memory_table(all: &[Status]) -> String {
+    let by_namespace: BTreeMap<_, _> =
+        all.iter().filter_map(|status| Some((status.pod.split_once('/')?.0, status.namespace_memory))).collect();
+    let mebibytes = |bytes: u64| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
+    let rows = by_namespace
+        .into_iter()
+        .map(|(namespace, memory)| [namespace.into(), mebibytes(memory.used_bytes), mebibytes(memory.limit_bytes)]);
+    if all.is_empty() { String::new() } else { format!("\n{}", table(["NAMESPACE", "MEMORY", "LIMIT"], rows, "")) }
 }

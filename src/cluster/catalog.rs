@@ -1,27 +1,80 @@
-//! Keeps a summary of every object of a kind, and never the objects.
+//! Keeps a summary of every object of a kind, and never the objects. A namespace whose summaries take too much memory
+//! is left out, so that it cannot cost the others theirs.
 
-use std::collections::BTreeMap;
-use std::fmt::{self, Debug};
-use std::sync::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
-use kube::{Api, Resource};
-use serde::de::DeserializeOwned;
 
-use super::watch::{Change, Observer, Scope};
+use super::config_maps::{ConfigMap, ConfigMaps};
+use super::watch::{Change, Endpoint, Object, Observer, Scope};
 use super::{ApiError, Cluster, source};
-use crate::content::{Origin, Values};
+use crate::budget::Tenant;
+use crate::content::{Digest, Key, Origin};
 use crate::shared::lock;
 
-/// Each object of a page may have 1 MiB.
-const PAGE_SIZE: u32 = 32;
+/// A page is read one ConfigMap at a time. With few pages, a list of a large cluster ends before its version expires.
+const PAGE_SIZE: u32 = 500;
+const LARGEST_NAMESPACE: u64 = 32 << 20;
+const LARGEST_CATALOG: u64 = 96 << 20;
+/// The map's entry, beside the two names.
+const PER_ENTRY: u64 = 128;
 
 /// A namespace, and a name in it.
 pub type Name = (String, String);
 
-pub struct Catalog<T>(Mutex<Option<BTreeMap<Name, T>>>);
+pub trait Summarised: Clone + PartialEq + Send {
+    /// About how much memory it takes.
+    fn weight(&self) -> u64;
+}
+
+pub struct Entries<T> {
+    pub all: BTreeMap<Name, T>,
+    /// The namespaces of which it has nothing, until the next list.
+    pub left_out: BTreeSet<String>,
+    weights: BTreeMap<String, u64>,
+    total_weight: u64,
+}
+
+impl<T: Summarised> Entries<T> {
+    fn new() -> Self {
+        Self { all: BTreeMap::new(), left_out: BTreeSet::new(), weights: BTreeMap::new(), total_weight: 0 }
+    }
+
+    /// Adds, replaces or removes an entry, and returns the earlier one.
+    fn put(&mut self, name: &Name, summary: Option<T>) -> Option<T> {
+        let weight = |summary: &Option<T>| {
+            summary.as_ref().map_or(0, |summary| summary.weight() + PER_ENTRY + (name.0.len() + name.1.len()) as u64)
+        };
+        let added = weight(&summary);
+        let earlier = match summary {
+            Some(summary) => self.all.insert(name.clone(), summary),
+            None => self.all.remove(name),
+        };
+        let of_namespace = self.weights.remove(&name.0).unwrap_or(0) + added - weight(&earlier);
+        self.weights.extend((of_namespace > 0).then(|| (name.0.clone(), of_namespace)));
+        self.total_weight = self.total_weight + added - weight(&earlier);
+        if of_namespace > LARGEST_NAMESPACE || self.total_weight > LARGEST_CATALOG {
+            self.leave_out_the_largest();
+        }
+        earlier
+    }
+
+    fn leave_out_the_largest(&mut self) {
+        let largest = self.weights.iter().max_by_key(|(_, weight)| **weight).map(|(namespace, _)| namespace.clone());
+        let Some((namespace, weight)) = largest.and_then(|namespace| self.weights.remove_entry(&namespace)) else {
+            return;
+        };
+        tracing::warn!(namespace, bytes = weight, "a namespace's objects take too much memory, and are no longer kept");
+        self.all.retain(|(its, _), _| *its != namespace);
+        self.total_weight -= weight;
+        self.left_out.insert(namespace);
+    }
+}
+
+pub struct Catalog<T>(Mutex<Option<Entries<T>>>);
 
 impl<T> Default for Catalog<T> {
     fn default() -> Self {
@@ -29,110 +82,144 @@ impl<T> Default for Catalog<T> {
     }
 }
 
-impl<T: Clone + PartialEq + Send> Catalog<T> {
+impl<T: Summarised> Catalog<T> {
     /// `None` until the first list is complete.
-    pub fn read<R>(&self, look: impl FnOnce(&BTreeMap<Name, T>) -> R) -> Option<R> {
+    pub fn read<R>(&self, look: impl FnOnce(&Entries<T>) -> R) -> Option<R> {
         lock(&self.0).as_ref().map(look)
     }
 
-    /// Runs for ever. `changed` gets the name whose summary changed, or `None` after a list.
-    pub(super) async fn keep<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static>(
+    /// Runs for ever. `changed` gets the name whose summary changed, or `None` if any may have.
+    pub(super) async fn keep<E: Endpoint>(
         &self,
-        api: Api<K>,
-        selection: ListParams,
-        summarise: impl Fn(K) -> Option<T> + Sync,
+        scope: Scope<E>,
+        summarise: impl Fn(E::Object) -> Option<T> + Sync,
         changed: impl Fn(Option<&Name>) + Sync,
     ) {
-        let scope = Scope::new(api, selection);
         scope.keep_watching(&Keeper { catalog: self, scope: &scope, summarise, changed }, Instant::now()).await
     }
 }
 
-struct Keeper<'a, K, T, S, C> {
+struct Keeper<'a, E, T, S, C> {
     catalog: &'a Catalog<T>,
-    scope: &'a Scope<K>,
+    scope: &'a Scope<E>,
     summarise: S,
     changed: C,
 }
 
-impl<K, T, S, C> Observer<K> for Keeper<'_, K, T, S, C>
+impl<E, T, S, C> Observer<E::Object> for Keeper<'_, E, T, S, C>
 where
-    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
-    T: Clone + PartialEq + Send,
-    S: Fn(K) -> Option<T> + Sync,
+    E: Endpoint,
+    T: Summarised,
+    S: Fn(E::Object) -> Option<T> + Sync,
     C: Fn(Option<&Name>) + Sync,
 {
     async fn relist(&self, _: Instant) -> Result<String, ApiError> {
-        let mut all = BTreeMap::new();
+        let mut entries = Entries::new();
         let listed = self.scope.list(|object| {
             let name = name_of(&object);
-            if let Some(summary) = (self.summarise)(object) {
+            if !entries.left_out.contains(&name.0)
+                && let Some(summary) = (self.summarise)(object)
+            {
                 // An unchanged summary is not held twice.
-                let known = self.catalog.read(|all| all.get(&name).filter(|known| **known == summary).cloned());
-                all.insert(name, known.flatten().unwrap_or(summary));
+                let known = self.catalog.read(|known| known.all.get(&name).filter(|known| **known == summary).cloned());
+                entries.put(&name, Some(known.flatten().unwrap_or(summary)));
             }
             Ok(())
         });
         let version = listed.await?;
-        *lock(&self.catalog.0) = Some(all);
+        *lock(&self.catalog.0) = Some(entries);
         (self.changed)(None);
         Ok(version)
     }
 
-    fn observe(&self, change: Change<K>) -> Result<(), ApiError> {
-        let (name, summary) = match change {
-            Change::Applied(object) => (name_of(&object), (self.summarise)(object)),
-            Change::Deleted(object) => (name_of(&object), None),
-        };
-        let earlier = lock(&self.catalog.0).as_mut().and_then(|all| match summary.clone() {
-            Some(summary) => all.insert(name.clone(), summary),
-            None => all.remove(&name),
-        });
-        if earlier != summary {
+    fn observe(&self, change: Change<E::Object>) -> Result<(), ApiError> {
+        let (Change::Applied(object) | Change::Deleted(object)) = &change;
+        let (name, left_out) = (name_of(object), || self.catalog.read(|entries| entries.left_out.len()));
+        if self.catalog.read(|entries| entries.left_out.contains(&name.0)) == Some(true) {
+            return Ok(());
+        }
+        let summary = if let Change::Applied(object) = change { (self.summarise)(object) } else { None };
+        let left_out_before = left_out();
+        let earlier = lock(&self.catalog.0).as_mut().and_then(|entries| entries.put(&name, summary.clone()));
+        if left_out() != left_out_before {
+            (self.changed)(None);
+        } else if earlier != summary {
             (self.changed)(Some(&name));
         }
         Ok(())
     }
 }
 
-impl<K: Resource, T, S, C> fmt::Display for Keeper<'_, K, T, S, C> {
+impl<E: Endpoint, T, S, C> fmt::Display for Keeper<'_, E, T, S, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.scope.api.resource_url())
+        f.write_str(self.scope.endpoint.path())
     }
 }
 
-fn name_of(object: &impl Resource) -> Name {
-    (object.meta().namespace.clone().unwrap_or_default(), object.meta().name.clone().unwrap_or_default())
+fn name_of(object: &impl Object) -> Name {
+    let (namespace, name) = object.name();
+    (namespace.into(), name.into())
 }
 
-type Labels = BTreeMap<String, String>;
+/// Takes a ConfigMap's labels, and the digest of each of its values.
+pub type Summarise<T> = fn(BTreeMap<String, String>, &mut dyn Iterator<Item = (Key, Digest)>) -> T;
 
 impl Cluster {
-    pub async fn catalog_config_maps<T: Clone + PartialEq + Send>(
+    pub async fn catalog_config_maps<T: Summarised>(
         &self,
         catalog: &Catalog<T>,
-        summarise: fn(Labels, Values) -> T,
+        summarise: Summarise<T>,
         changed: impl Fn(Option<&Name>) + Sync,
     ) {
-        let (api, selection) = (Api::all(self.client.clone()), ListParams::default().limit(PAGE_SIZE));
-        catalog.keep(api, selection, |config_map| Some(summary(config_map, summarise)), changed).await
+        let all = ConfigMaps::new(self.client.clone(), None, &self.budget.tenant(""));
+        let scope = Scope::new(all, ListParams::default().limit(PAGE_SIZE));
+        catalog.keep(scope, |config_map| Some(summary(&config_map, summarise)), changed).await
     }
 
-    /// The same summaries, read now.
-    pub async fn summarise_config_maps<T>(
+    /// The same summaries, read now at the tenant's cost. `admit` sees each as it comes, and can end the read.
+    pub async fn summarise_config_maps<T: Send>(
         &self,
         origin: &Origin,
-        summarise: fn(Labels, Values) -> T,
-    ) -> Result<BTreeMap<Name, T>, ApiError> {
-        let (scope, mut all) = (source::scope(self.client.clone(), origin), BTreeMap::new());
+        tenant: &Arc<Tenant>,
+        summarise: Summarise<T>,
+        mut admit: impl FnMut(&T) -> Result<(), String> + Send,
+    ) -> Result<Vec<(String, T)>, ApiError> {
+        let (scope, mut all) = (source::scope(self.client.clone(), origin, tenant), Vec::new());
         let listed = scope.list(|config_map| {
-            all.insert(name_of(&config_map), summary(config_map, summarise));
-            Ok(())
+            let (_, summary) = all.push_mut((config_map.name().1.into(), summary(&config_map, summarise)));
+            admit(summary).map_err(ApiError::unanswered)
         });
         listed.await.map(|_| all)
     }
 }
 
-fn summary<T>(mut config_map: ConfigMap, summarise: fn(Labels, Values) -> T) -> T {
-    summarise(config_map.metadata.labels.take().unwrap_or_default(), source::snapshot(config_map).values)
+fn summary<T>(config_map: &ConfigMap, summarise: Summarise<T>) -> T {
+    summarise(config_map.labels(), &mut config_map.entries().map(|(key, bytes, _)| (key, Digest::of(&bytes))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Summarised for u64 {
+        fn weight(&self) -> u64 {
+            *self << 20
+        }
+    }
+
+    #[test]
+    fn only_the_largest_namespace_is_left_out() {
+        let mut entries = Entries::<u64>::new();
+        let mut put =
+            |namespace: &str, name: &str, mebibytes| _ = entries.put(&(namespace.into(), name.into()), mebibytes);
+        for _ in 0..100 {
+            put("steady", "a", Some(20));
+            put("steady", "b", Some(10));
+            put("steady", "b", None);
+        }
+        ["a", "b"].iter().for_each(|name| put("huge", name, Some(20)));
+        [("large", 30), ("x", 25), ("y", 25)].iter().for_each(|(namespace, size)| put(namespace, "a", Some(*size)));
+        assert_eq!(Vec::from_iter(&entries.left_out), ["huge", "large"]);
+        assert_eq!(Vec::from_iter(entries.all.keys().map(|(namespace, _)| namespace)), ["steady", "x", "y"]);
+    }
 }

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, TryStreamExt};
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::Api;
-use kube::api::{ListParams, PartialObjectMeta};
+use kube::api::ListParams;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tokio::sync::SetOnce;
 
 use super::error::timed;
-use super::{ApiError, Catalog, Cluster};
+use super::json::{JsonEndpoint, JsonObject};
+use super::watch::Scope;
+use super::{ApiError, Catalog, Cluster, Summarised};
 
 /// The API server's metrics that count objects, newest first.
 const COUNTS: [&str; 3] = ["apiserver_resource_objects{", "apiserver_storage_objects{", "etcd_object_counts{"];
@@ -20,6 +22,20 @@ pub enum Counted {
     NodesByMetrics,
     /// Regular, init and ephemeral ones, of the pods that have not finished.
     Containers,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    containers: Vec<IgnoredAny>,
+    init_containers: Vec<IgnoredAny>,
+    ephemeral_containers: Vec<IgnoredAny>,
+}
+
+impl Summarised for usize {
+    fn weight(&self) -> u64 {
+        0
+    }
 }
 
 pub struct Census {
@@ -37,21 +53,18 @@ impl Census {
     pub async fn keep(&self, cluster: &Cluster) {
         let (client, all, listed) =
             (cluster.client.clone(), ListParams::default().limit(200), |_: Option<&_>| _ = self.listed.set(()));
-        let containers = |pod: Pod| {
-            let spec = pod.spec?;
-            Some(
-                spec.containers.len()
-                    + spec.init_containers.map_or(0, |all| all.len())
-                    + spec.ephemeral_containers.map_or(0, |all| all.len()),
-            )
+        let containers = |pod: JsonObject<PodSpec>| {
+            pod.spec.map(|spec| spec.containers.len() + spec.init_containers.len() + spec.ephemeral_containers.len())
         };
         match self.counted {
             Counted::Nodes => {
-                self.catalog.keep(Api::<PartialObjectMeta<Node>>::all(client), all, |_| Some(1), listed).await
+                let nodes = JsonEndpoint::<IgnoredAny>::new(client, "/api/v1/nodes".into()).metadata_only();
+                self.catalog.keep(Scope::new(nodes, all), |_| Some(1), listed).await
             }
             Counted::Containers => {
                 let unfinished = all.fields("status.phase!=Succeeded,status.phase!=Failed");
-                self.catalog.keep(Api::all(client), unfinished, containers, listed).await
+                let pods = JsonEndpoint::new(client, "/api/v1/pods".into());
+                self.catalog.keep(Scope::new(pods, unfinished), containers, listed).await
             }
             Counted::NodesByMetrics => {}
         }
@@ -66,7 +79,7 @@ impl Census {
             return timed(nodes_by_metrics(&cluster.client)).await?.ok_or_else(unknown);
         }
         drop(tokio::time::timeout(patience, self.listed.wait()).await);
-        let count = self.catalog.read(|all| all.values().sum::<usize>() as u64);
+        let count = self.catalog.read(|entries| entries.all.values().sum::<usize>() as u64);
         count.ok_or_else(|| {
             ApiError::unanswered("the cluster's nodes or pods are not listed yet; grant list and watch on them")
         })

@@ -23,6 +23,10 @@ use crate::shared::lock;
 
 /// The API server allows 100.
 const STREAMS_PER_CONNECTION: usize = 80;
+/// What the API server may send on a stream that is not being read. A connection has room for that on all its streams,
+/// so one namespace's waiting reads never hold up another's.
+const STREAM_WINDOW: u32 = 64 << 10;
+const CONNECTION_WINDOW: u32 = 2 * STREAM_WINDOW * STREAMS_PER_CONNECTION as u32;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A dead connection would hold up every request, so a quiet one is pinged.
 const PING_AFTER: Duration = Duration::from_secs(30);
@@ -81,6 +85,7 @@ fn connect(mut config: kube::Config) -> Result<kube::Client, BoxError> {
     let mut builder = hyper_util::client::legacy::Client::builder(Spawner(Handle::current()));
     builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
     builder.http2_keep_alive_interval(PING_AFTER).http2_keep_alive_timeout(PING_TIMEOUT);
+    builder.http2_initial_stream_window_size(STREAM_WINDOW).http2_initial_connection_window_size(CONNECTION_WINDOW);
 
     // Each request holds its connection's `Arc` until its body is dropped, so that count is the count of streams.
     let connections = Arc::new(Mutex::new(Vec::<Arc<Connection>>::new()));

@@ -1,13 +1,16 @@
 //! Sends a commit, and sorts its failures by what the caller must do next.
 
-use std::sync::Arc;
 use std::time::Instant;
 
-use kube::api::{Patch, PatchParams};
+use super::config_maps::ConfigMap;
+use super::watch::Object;
+use super::{ApiError, Observed, SourceUse};
+use crate::content::{Commit, Mutation, PodRef};
 
-use super::error::timed;
-use super::{ApiError, Observed, Source};
-use crate::content::{Commit, PodRef, Snapshot};
+pub struct Landed {
+    pub version: String,
+    pub mutations: Vec<Mutation>,
+}
 
 #[derive(Debug)]
 pub enum CommitFailure {
@@ -15,17 +18,29 @@ pub enum CommitFailure {
     Outdated,
     /// Sending it again would not help.
     Refused(ApiError),
+    /// It has not landed, and sending it again may help: a webhook failed, or the API server is starting.
+    TurnedAway(ApiError),
     /// It may have landed, may still land, or may need sending again.
     Uncertain(ApiError),
 }
 
-impl Source {
-    /// Returns the version that the commit made. From then on the source shows nothing older.
-    pub async fn commit(&self, commit: &Commit, author: &PodRef) -> Result<Arc<Snapshot>, CommitFailure> {
-        let options = PatchParams { field_manager: Some("csi-cm".into()), ..PatchParams::default() };
-        let patch = Patch::Merge(commit.merge_patch(author));
-        match timed(self.scope.api.patch(self.origin.name().unwrap_or_default(), &options, &patch)).await {
-            Ok(config_map) => Ok(self.offer_reply(config_map)),
+impl SourceUse {
+    /// Once it has landed, the source shows nothing older.
+    pub async fn commit(&self, commit: &Commit, author: &PodRef) -> Result<Landed, CommitFailure> {
+        let size = commit
+            .writes
+            .iter()
+            .map(|(key, value)| key.as_str().len() + value.as_ref().map_or(0, |value| value.bytes().len()));
+        let landed = |config_map: ConfigMap| Landed {
+            version: config_map.version().into(),
+            mutations: match self.offer_reply(&config_map) {
+                Observed::Present(result) => commit.mutations(&result),
+                _ => Vec::new(),
+            },
+        };
+        let (name, patch) = (self.origin.name().unwrap_or_default(), (size.sum(), || commit.merge_patch(author)));
+        match self.scope.endpoint.patch(name, &self.tenant, patch, landed).await {
+            Ok(landed) => Ok(landed),
             Err(error) => Err(match error.code {
                 Some(404 | 409) => match self.refresh(Instant::now()).await {
                     // Nothing has moved, so it was an admission rule that chose this status.
@@ -33,6 +48,8 @@ impl Source {
                     Ok(_) => CommitFailure::Outdated,
                     Err(error) => CommitFailure::Uncertain(error),
                 },
+                Some(403) => CommitFailure::TurnedAway(error),
+                Some(500..) if error.comes_from_admission() => CommitFailure::TurnedAway(error),
                 Some(401 | 408 | 429) => CommitFailure::Uncertain(error),
                 Some(400..500) => CommitFailure::Refused(error),
                 _ if error.exceeds_storage() => CommitFailure::Refused(error),
@@ -43,6 +60,11 @@ impl Source {
 }
 
 impl ApiError {
+    /// Admission comes before storage.
+    fn comes_from_admission(&self) -> bool {
+        ["failed calling webhook", "admission webhook"].iter().any(|words| self.to_string().contains(words))
+    }
+
     /// The API server reports an object that is too large for etcd as its own failure.
     fn exceeds_storage(&self) -> bool {
         let message = self.to_string();

@@ -19,7 +19,23 @@ pub struct ApiError {
 }
 
 impl ApiError {
-    pub(super) fn unanswered(message: impl Into<String>) -> Self {
+    pub(super) fn answered(code: u16, message: &str, retry_after: Duration) -> Self {
+        // An admission webhook chooses its own words.
+        let words = message.trim().replace(char::is_control, " ");
+        let words = &words[..words.floor_char_boundary(LONGEST_MESSAGE)];
+        Self {
+            code: Some(code),
+            retry_after: retry_after.clamp(Duration::from_secs((code == 429).into()), Duration::from_secs(32)),
+            message: format!("the API server answered {code}: {words}"),
+        }
+    }
+
+    /// A parser's own message may quote a value.
+    pub(super) fn unreadable() -> Self {
+        Self::unanswered("the API server's reply could not be read")
+    }
+
+    pub fn unanswered(message: impl Into<String>) -> Self {
         Self { code: None, retry_after: Duration::ZERO, message: message.into() }
     }
 
@@ -32,32 +48,33 @@ impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => {
-                // An admission webhook chooses its own words.
-                let words = status.message.trim().replace(char::is_control, " ");
-                let words = &words[..words.floor_char_boundary(LONGEST_MESSAGE)];
                 let asked = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
-                Self {
-                    code: Some(status.code),
-                    // A throttled request gets a plain-text reply, whose delay the client does not pass on.
-                    retry_after: Duration::from_secs(asked.clamp((status.code == 429).into(), 32).into()),
-                    message: format!("the API server answered {}: {words}", status.code),
-                }
+                Self::answered(status.code, &status.message, Duration::from_secs(asked.into()))
             }
-            // The parser's message may quote a value.
-            kube::Error::SerdeError(_) => Self::unanswered("the API server's reply could not be read"),
+            kube::Error::SerdeError(_) => Self::unreadable(),
             other => Self::unanswered(format!("the API server cannot be reached: {}", with_causes(&other))),
         }
     }
 }
 
-pub(super) async fn timed<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
-        Ok(result) => {
-            if matches!(result, Ok(_) | Err(kube::Error::Api(_))) {
-                METRICS.note_api_contact();
-            }
-            Ok(result?)
-        }
-        Err(_) => Err(ApiError::unanswered(format!("the API server did not answer within {REQUEST_TIMEOUT:?}"))),
+impl From<std::io::Error> for ApiError {
+    fn from(error: std::io::Error) -> Self {
+        Self::unanswered(format!("the API server's reply broke off: {}", with_causes(&error)))
     }
+}
+
+pub(super) async fn timed<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    in_time(async {
+        let result = request.await;
+        if matches!(result, Ok(_) | Err(kube::Error::Api(_))) {
+            METRICS.note_api_contact();
+        }
+        Ok(result?)
+    })
+    .await
+}
+
+pub(super) async fn in_time<T>(step: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    let late = |_| ApiError::unanswered(format!("the API server did not answer within {REQUEST_TIMEOUT:?}"));
+    tokio::time::timeout(REQUEST_TIMEOUT, step).await.map_err(late)?
 }

@@ -1,7 +1,9 @@
 //! Events on objects. Emitting one never waits; a repeat raises a count, and a flood is dropped.
+//!
+//! Each namespace has a queue of its own, because a webhook there can hold up its events for any length of time.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
@@ -10,7 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::runtime::Handle;
 
 use super::ApiError;
 use super::error::timed;
@@ -18,13 +20,15 @@ use crate::content::pace::{Backoff, RateLimit};
 use crate::content::{Digest, PodRef};
 use crate::shared::lock;
 
-const QUEUE_LENGTH: usize = 1024;
+const QUEUE_LENGTH: usize = 512;
 /// For each object and reason.
 const BURST: u32 = 20;
 const INTERVAL: Duration = Duration::from_secs(30);
 /// Long enough for a whole burst to be earned again.
 const MEMORY: Duration = INTERVAL.saturating_mul(BURST);
 const PATIENCE: Duration = Duration::from_secs(3600);
+/// An API server that is starting answers 403 to anyone.
+const DENIAL_PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_MESSAGE: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,18 +56,21 @@ impl From<&PodRef> for Subject {
 pub struct Events {
     node: String,
     history: Mutex<History>,
-    queue: mpsc::Sender<Box<Event>>,
+    client: kube::Client,
+    runtime: Handle,
+    /// A namespace is in here while a task delivers its events.
+    queues: Arc<Mutex<HashMap<String, VecDeque<Box<Event>>>>>,
 }
 
 impl Events {
-    pub(super) fn start(client: kube::Client, node: &str) -> Self {
-        let (queue, mut queued) = mpsc::channel::<Box<Event>>(QUEUE_LENGTH);
-        tokio::spawn(async move {
-            while let Some(event) = queued.recv().await {
-                deliver(&client, &event).await;
-            }
-        });
-        Self { node: node.into(), history: Mutex::default(), queue }
+    pub(super) fn new(client: kube::Client, node: &str) -> Self {
+        Self {
+            node: node.into(),
+            history: Mutex::default(),
+            client,
+            runtime: Handle::current(),
+            queues: Arc::default(),
+        }
     }
 
     pub fn node(&self) -> &str {
@@ -104,13 +111,33 @@ impl Events {
             last_timestamp: now,
             ..Default::default()
         };
-        if self.queue.try_send(Box::new(event)).is_err() {
-            tracing::warn!(
-                about.namespace,
-                about.name,
-                reason,
-                "an event was dropped, because too many wait for the API server"
-            );
+        let mut queues = lock(&self.queues);
+        match queues.get_mut(&about.namespace) {
+            Some(queue) if queue.len() < QUEUE_LENGTH => queue.push_back(Box::new(event)),
+            Some(_) => {
+                tracing::warn!(about.namespace, about.name, reason, "an event was dropped, because too many wait")
+            }
+            None => {
+                queues.insert(about.namespace.clone(), [Box::new(event)].into());
+                self.runtime.spawn(self.drain(about.namespace));
+            }
+        }
+    }
+
+    fn drain(&self, namespace: String) -> impl Future<Output = ()> + use<> {
+        let (client, queues) = (self.client.clone(), self.queues.clone());
+        let next = move || {
+            let mut queues = lock(&queues);
+            let event = queues.get_mut(&namespace)?.pop_front();
+            if event.is_none() {
+                queues.remove(&namespace);
+            }
+            event
+        };
+        async move {
+            while let Some(event) = next() {
+                deliver(&client, &event).await;
+            }
         }
     }
 }
@@ -120,7 +147,12 @@ async fn deliver(client: &kube::Client, event: &Event) {
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
     let started = Instant::now();
     while let Err(error) = write(&api, event).await {
-        if !matches!(error.code, None | Some(401 | 429 | 500..)) || started.elapsed() > PATIENCE {
+        let patience = match error.code {
+            None | Some(401 | 429 | 500..) => PATIENCE,
+            Some(403) if !error.to_string().contains("being terminated") => DENIAL_PATIENCE,
+            Some(_) => Duration::ZERO,
+        };
+        if started.elapsed() >= patience {
             tracing::warn!(event = event.metadata.name, %error, "an event could not be written");
             return;
         }
@@ -145,18 +177,23 @@ struct History(HashMap<(String, &'static str), Topic>);
 struct Topic {
     limit: RateLimit,
     last_used: Instant,
-    /// The latest messages and their counts, newest last.
-    series: Vec<(String, i32)>,
+    /// The latest messages' hashes and their counts, newest last.
+    series: Vec<(u64, i32)>,
 }
 
 impl History {
     /// Returns how often the message has been said.
     fn admit(&mut self, uid: &str, reason: &'static str, message: &str, now: Instant) -> Option<i32> {
-        self.0.retain(|_, topic| now.duration_since(topic.last_used) < MEMORY);
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|_, topic| now.duration_since(topic.last_used) < MEMORY);
+            self.0.shrink_to(2 * self.0.len());
+            self.0.reserve(self.0.len());
+        }
+        let message = Digest::of(message.as_bytes()).head();
         let new_topic = || Topic { limit: RateLimit::new(BURST, INTERVAL, now), last_used: now, series: Vec::new() };
         let topic = self.0.entry((uid.into(), reason)).or_insert_with(new_topic);
         topic.last_used = now;
-        let known = topic.series.iter().position(|(earlier, _)| earlier == message);
+        let known = topic.series.iter().position(|(earlier, _)| *earlier == message);
         // Repeats leave half of the burst to messages that are new.
         let reserve = if known.is_some() { INTERVAL * (BURST / 2) } else { Duration::ZERO };
         if !topic.limit.allows_with_reserve(now, reserve) {
@@ -167,7 +204,7 @@ impl History {
         if topic.series.len() >= BURST as usize {
             topic.series.remove(0);
         }
-        topic.series.push((message.into(), count));
+        topic.series.push((message, count));
         Some(count)
     }
 }

@@ -6,9 +6,13 @@ mod census;
 mod client;
 mod coalesce;
 mod commit;
+mod config_maps;
 mod error;
 mod events;
+mod json;
+mod payers;
 mod pods;
+mod protobuf;
 mod shares;
 mod source;
 mod tokens;
@@ -19,15 +23,15 @@ mod workloads;
 use std::sync::Arc;
 
 pub use access::{Authorization, Review, Rights, missing_grant};
-pub use catalog::{Catalog, Name};
+pub use catalog::{Catalog, Entries, Name, Summarised};
 pub use census::{Census, Counted};
 pub use client::Access;
-pub use commit::CommitFailure;
+pub use commit::{CommitFailure, Landed};
 pub use error::ApiError;
 pub use events::{Events, Severity, Subject};
 pub use pods::NodePods;
 pub use shares::Shares;
-pub use source::{Observed, Source, Subscription, is_newer};
+pub use source::{Observed, Source, SourceUse, Subscription, is_newer};
 pub use trust::CA_CONFIG_MAP;
 pub use workloads::WorkloadKind;
 
@@ -53,7 +57,7 @@ impl Cluster {
         budget: Arc<Budget>,
     ) -> Result<Self, ApiError> {
         let client = access.client().await?;
-        let events = Events::start(client.clone(), node);
+        let events = Events::new(client.clone(), node);
         Ok(Self { client, authorization, sources: Shared::default(), reviews: Shared::default(), events, budget })
     }
 
@@ -62,9 +66,13 @@ impl Cluster {
         self.client.default_namespace()
     }
 
-    /// The process's one view of this ConfigMap.
-    pub fn source(&self, name: &Origin) -> Arc<Source> {
-        self.sources.get(name.clone(), || Source::new(self.client.clone(), name.clone(), self.budget.charge()))
+    /// The process's one view of this ConfigMap, for a pod of this namespace.
+    pub fn source(&self, name: &Origin, for_namespace: &str) -> SourceUse {
+        let tenant = self.budget.tenant(for_namespace);
+        SourceUse::new(
+            self.sources.get(name.clone(), || Source::new(self.client.clone(), name.clone(), &tenant)),
+            tenant,
+        )
     }
 
     /// The check that this use of the ConfigMap needs, if it needs any.

@@ -5,28 +5,47 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{GetParams, ListParams};
+use kube::core::Request;
 
 use super::error::timed;
+use super::protobuf::{Reply, decode, messages};
 use super::{ApiError, Cluster};
 use crate::content::{PodRef, is_partial_mount};
 
 impl Cluster {
     /// The parts of the volume that containers mount with their own `subPath`, which the kubelet does not tell.
     pub async fn sub_paths(&self, pod: &PodRef, volume: &str) -> Result<Vec<String>, ApiError> {
-        let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
         // Mounts never change, so the API server's cache will do if it has this very pod.
-        let found = match timed(pods.get_with(&pod.name, &GetParams::any())).await {
-            Ok(cached) if cached.metadata.uid.as_ref() == Some(&pod.uid) => Some(cached),
-            Err(error) if error.code != Some(404) => return Err(error),
-            _ => timed(pods.get_opt(&pod.name)).await?,
+        match self.read_sub_paths(pod, volume, &GetParams::any()).await? {
+            Some((uid, paths)) if uid == pod.uid => Ok(paths),
+            // A static pod may have no object yet.
+            _ => Ok(self.read_sub_paths(pod, volume, &GetParams::default()).await?.unwrap_or_default().1),
+        }
+    }
+
+    /// Also returns the UID of the pod that has this name, if there is one.
+    async fn read_sub_paths(
+        &self,
+        pod: &PodRef,
+        volume: &str,
+        options: &GetParams,
+    ) -> Result<Option<(String, Vec<String>)>, ApiError> {
+        let request = Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace)).get(&pod.name, options);
+        let mut reply = match Reply::to(&self.client, request).await {
+            Err(error) if error.code == Some(404) => return Ok(None),
+            other => other?,
         };
-        // A static pod may have no object yet.
-        let Some(spec) = found.and_then(|pod| pod.spec) else { return Ok(Vec::new()) };
-        let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
-        let mounts = containers.flat_map(|container| container.volume_mounts.iter().flatten());
-        let paths =
-            mounts.filter(|mount| mount.name == volume).flat_map(|mount| [&mount.sub_path, &mount.sub_path_expr]);
-        Ok(paths.flatten().filter(|path| is_partial_mount(path)).cloned().collect())
+        let sub_paths = |object| {
+            let messages::Pod { metadata, spec } = decode(object)?;
+            let containers = spec.into_iter().flat_map(|spec| spec.containers.into_iter().chain(spec.init_containers));
+            let mounts = containers.flat_map(|container| container.volume_mounts).filter(|mount| mount.name == volume);
+            let paths = mounts.flat_map(|mount| [mount.sub_path, mount.sub_path_expr]);
+            Ok((metadata.unwrap_or_default().uid, paths.filter(|path| is_partial_mount(path)).collect()))
+        };
+        let length = reply.object_length().await?;
+        let found = reply.read(length, &self.budget.tenant(&pod.namespace), sub_paths).await?;
+        reply.finish().await;
+        Ok(Some(found))
     }
 }
 

@@ -6,21 +6,23 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Api;
 use kube::api::ListParams;
 use tokio::sync::watch;
 
 use super::ApiError;
 use super::coalesce::Coalesced;
-use super::watch::{Change, Observer, Scope};
-use crate::budget::{self, Charge, source_cost};
+use super::config_maps::{ConfigMap, ConfigMaps};
+use super::payers::Payers;
+use super::watch::{Change, Object, Observer, Scope};
+use crate::budget::{self, Charge, PER_FILE, Tenant, source_cost};
 use crate::content::gather::{Member, Members};
-use crate::content::{Choice, Key, Origin, Receipts, Snapshot, Value};
+use crate::content::{Choice, Origin, Snapshot};
 use crate::shared::{Task, catch_panic, lock};
 
-/// Each ConfigMap of a page may have 1 MiB, and the budget is asked only after the page is read.
-const PAGE_SIZE: u32 = 16;
+/// The API server holds a whole page in memory, and a selection may be far too large to keep.
+const PAGE_SIZE: u32 = 64;
+/// Decoding that takes no more than this is within the room for a read.
+const SMALL_DECODING: u64 = 1 << 20;
 const LARGEST_SELECTION: u64 = 32 << 20;
 const UNAFFORDABLE_PAUSE: Duration = Duration::from_secs(5);
 
@@ -41,14 +43,40 @@ struct Latest {
 }
 
 pub struct Source {
-    pub(super) scope: Scope<ConfigMap>,
+    pub(super) scope: Scope<ConfigMaps>,
     pub(super) origin: Origin,
     latest: watch::Sender<Latest>,
     /// The last read, as the version from which a watch can go on.
     read: Coalesced<String>,
     watcher: Mutex<Weak<Task<()>>>,
-    charge: Mutex<Charge>,
     heard_at: Mutex<Instant>,
+}
+
+/// One namespace's hold on a source, which makes it one of those who pay for that.
+pub struct SourceUse {
+    source: Arc<Source>,
+    pub(super) tenant: Arc<Tenant>,
+}
+
+impl SourceUse {
+    pub(super) fn new(source: Arc<Source>, tenant: Arc<Tenant>) -> Self {
+        source.payers().join(&tenant);
+        Self { source, tenant }
+    }
+}
+
+impl std::ops::Deref for SourceUse {
+    type Target = Arc<Source>;
+
+    fn deref(&self) -> &Arc<Source> {
+        &self.source
+    }
+}
+
+impl Drop for SourceUse {
+    fn drop(&mut self) {
+        self.source.payers().leave(&self.tenant);
+    }
 }
 
 /// Keeps the ConfigMap watched. The watch ends with its last subscription.
@@ -67,16 +95,19 @@ impl Subscription {
 }
 
 impl Source {
-    pub(super) fn new(client: kube::Client, origin: Origin, charge: Charge) -> Self {
+    pub(super) fn new(client: kube::Client, origin: Origin, tenant: &Arc<Tenant>) -> Self {
         Self {
-            scope: scope(client, &origin),
+            scope: scope(client, &origin, tenant),
             origin,
             latest: watch::Sender::default(),
             read: Coalesced::default(),
             watcher: Mutex::default(),
-            charge: charge.into(),
             heard_at: Instant::now().into(),
         }
+    }
+
+    fn payers(&self) -> &Payers {
+        &self.scope.endpoint.payers
     }
 
     pub fn observed(&self) -> Observed {
@@ -137,7 +168,7 @@ impl Source {
         let version = self
             .scope
             .list(|config_map| {
-                found = Some(present(config_map));
+                found = Some(self.present(&config_map));
                 Ok(())
             })
             .await?;
@@ -145,16 +176,20 @@ impl Source {
     }
 
     async fn list_members(&self) -> Result<(Latest, String), ApiError> {
-        let (mut members, mut room) = (Members::new(), lock(&self.charge).further());
-        let (known, mut bytes, mut fits) = (self.members(), 0, true);
+        let (known, mut members, mut rooms) = (self.members(), Members::new(), Vec::new());
+        let (mut size, mut fits) = (0, true);
         let listed = self.scope.list(|config_map| {
-            let (name, member) = member(config_map);
-            let member = known.get(&name).filter(|known| **known == member).cloned().unwrap_or_else(|| {
-                bytes += budget::footprint(member.values.values());
-                member
+            let name = config_map.name().1;
+            let member = self.member(&config_map).and_then(|member| match known.get(name) {
+                Some(known) if *known == member => Some(known.clone()),
+                _ => {
+                    rooms.push(self.payers().scratch(selected_size(&member), Charge::try_grow)?);
+                    Some(member)
+                }
             });
-            members.insert(name, member);
-            fits = bytes <= LARGEST_SELECTION && room.try_grow(bytes);
+            size += member.as_deref().map_or(0, selected_size);
+            fits = member.is_some() && size <= LARGEST_SELECTION;
+            members.extend(member.map(|member| (name.into(), member)));
             if fits { Ok(()) } else { Err(self.unaffordable()) }
         });
         let listed = listed.await;
@@ -183,7 +218,7 @@ impl Source {
     }
 
     pub fn unaffordable(&self) -> ApiError {
-        let used_up = lock(&self.charge).used_up();
+        let used_up = self.payers().used_up();
         match self.origin.choice {
             Choice::Name(_) => ApiError::unanswered(used_up).retry_in(UNAFFORDABLE_PAUSE),
             // Listing them again costs far more.
@@ -200,21 +235,38 @@ impl Source {
         if is_affordable { Ok(()) } else { Err(self.unaffordable()) }
     }
 
-    fn offer(&self, config_map: ConfigMap) {
-        if is_newer(config_map.metadata.resource_version.as_deref().unwrap_or_default(), &self.latest.borrow().version)
-        {
-            self.advance(present(config_map), None);
+    /// `None` if the budget has no room for decoding it.
+    fn decode(&self, config_map: &ConfigMap) -> Option<Snapshot> {
+        let beyond_small = config_map.decoding_cost().saturating_sub(SMALL_DECODING);
+        let _room = self.payers().scratch(beyond_small, Charge::try_grow_into_reserve)?;
+        Some(config_map.snapshot())
+    }
+
+    fn present(&self, config_map: &ConfigMap) -> Latest {
+        let observed =
+            self.decode(config_map).map_or(Observed::Unaffordable, |snapshot| Observed::Present(snapshot.into()));
+        Latest { version: config_map.version().into(), observed }
+    }
+
+    fn member(&self, config_map: &ConfigMap) -> Option<Arc<Member>> {
+        Some(Arc::new(Member { uid: config_map.uid().into(), values: self.decode(config_map)?.values }))
+    }
+
+    fn offer(&self, config_map: &ConfigMap) {
+        if is_newer(config_map.version(), &self.latest.borrow().version) {
+            self.advance(self.present(config_map), None);
         }
     }
 
-    /// Takes the reply to a commit, and returns it as a snapshot. The watch has often brought that already.
-    pub(super) fn offer_reply(&self, config_map: ConfigMap) -> Arc<Snapshot> {
-        let snapshot = match self.observed() {
-            Observed::Present(known) if Some(&known.version) == config_map.metadata.resource_version.as_ref() => known,
-            _ => Arc::new(snapshot(config_map)),
+    /// Takes the reply to a commit, and returns what it holds. The watch has often brought that already.
+    pub(super) fn offer_reply(&self, config_map: &ConfigMap) -> Observed {
+        let latest = match self.observed() {
+            Observed::Present(known) if known.version == config_map.version() => return Observed::Present(known),
+            _ => self.present(config_map),
         };
-        self.advance(Latest { version: snapshot.version.clone(), observed: Observed::Present(snapshot.clone()) }, None);
-        snapshot
+        let observed = latest.observed.clone();
+        self.advance(latest, None);
+        observed
     }
 
     /// A read that began after the latest news came is believed whatever its version: restoring etcd from a backup
@@ -237,18 +289,18 @@ impl Source {
             Observed::Present(snapshot) => {
                 source_cost(snapshot.members.values().map(|member| &member.values).chain([&snapshot.values]))
             }
+            Observed::Missing => source_cost([]),
             _ => 0,
         };
-        let mut charge = lock(&self.charge);
         let affordable = match &observed {
             // The reserve is for delivering edits, and these take none.
             Observed::Present(snapshot) if self.origin.name().is_none() => {
-                let values = snapshot.members.values().flat_map(|member| member.values.values());
-                budget::footprint(values) <= LARGEST_SELECTION && charge.try_grow(cost)
+                let fits =
+                    snapshot.members.values().map(|member| selected_size(member)).sum::<u64>() <= LARGEST_SELECTION;
+                self.payers().charge(if fits { cost } else { 0 }, Charge::try_grow) && fits
             }
-            _ => charge.try_grow_into_reserve(cost),
+            _ => self.payers().charge(cost, Charge::try_grow_into_reserve),
         };
-        charge.set(if affordable { cost } else { 0 });
         if affordable { observed } else { Observed::Unaffordable }
     }
 }
@@ -261,9 +313,9 @@ impl Observer<ConfigMap> for Source {
     fn observe(&self, change: Change<ConfigMap>) -> Result<(), ApiError> {
         self.check_affordable()?;
         let (Change::Applied(config_map) | Change::Deleted(config_map)) = &change;
-        let version = config_map.metadata.resource_version.clone().unwrap_or_default();
+        let version = config_map.version().to_owned();
         match (&self.origin.choice, change) {
-            (Choice::Name(_), Change::Applied(config_map)) => self.offer(config_map),
+            (Choice::Name(_), Change::Applied(config_map)) => self.offer(&config_map),
             (Choice::Name(_), Change::Deleted(_)) => {
                 self.advance(Latest { version, observed: Observed::Missing }, None)
             }
@@ -271,9 +323,15 @@ impl Observer<ConfigMap> for Source {
             (Choice::Selector(_), change) => {
                 let mut members = self.members();
                 match change {
-                    Change::Applied(config_map) => members.extend([member(config_map)]),
-                    Change::Deleted(config_map) => drop(members.remove(&config_map.metadata.name.unwrap_or_default())),
-                }
+                    Change::Applied(config_map) => {
+                        let Some(member) = self.member(&config_map) else {
+                            self.advance(Latest { version, observed: Observed::Unaffordable }, None);
+                            return Err(self.unaffordable());
+                        };
+                        members.insert(config_map.name().1.into(), member)
+                    }
+                    Change::Deleted(config_map) => members.remove(config_map.name().1),
+                };
                 self.advance(self.gathered(members, version), None);
             }
         }
@@ -287,12 +345,12 @@ impl std::fmt::Display for Source {
     }
 }
 
-pub(super) fn scope(client: kube::Client, origin: &Origin) -> Scope<ConfigMap> {
+pub(super) fn scope(client: kube::Client, origin: &Origin, tenant: &Arc<Tenant>) -> Scope<ConfigMaps> {
     let selection = match &origin.choice {
         Choice::Name(name) => ListParams::default().fields(&format!("metadata.name={name}")),
         Choice::Selector(selector) => ListParams::default().labels(&selector.to_string()).limit(PAGE_SIZE),
     };
-    Scope::new(Api::namespaced(client, &origin.namespace), selection)
+    Scope::new(ConfigMaps::new(client, Some(&origin.namespace), tenant), selection)
 }
 
 /// Versions are decimal numbers that grow. Where they are not, arrival order is all there is.
@@ -303,36 +361,9 @@ pub fn is_newer(version: &str, than: &str) -> bool {
     }
 }
 
-fn present(config_map: ConfigMap) -> Latest {
-    let snapshot = snapshot(config_map);
-    Latest { version: snapshot.version.clone(), observed: Observed::Present(Arc::new(snapshot)) }
-}
-
-fn member(mut config_map: ConfigMap) -> (String, Arc<Member>) {
-    let [name, uid] =
-        [&mut config_map.metadata.name, &mut config_map.metadata.uid].map(|text| text.take().unwrap_or_default());
-    (name, Arc::new(Member { uid, values: snapshot(config_map).values }))
-}
-
-pub(super) fn snapshot(config_map: ConfigMap) -> Snapshot {
-    let ConfigMap { metadata, data, binary_data, immutable } = config_map;
-    let receipts = metadata.annotations.as_ref().and_then(|annotations| annotations.get(Receipts::ANNOTATION));
-    let mut snapshot = Snapshot {
-        receipts: receipts.map(|annotation| Receipts::parse(annotation)).unwrap_or_default(),
-        version: metadata.resource_version.unwrap_or_default(),
-        immutable: immutable.unwrap_or(false),
-        ..Snapshot::default()
-    };
-    let text = data.into_iter().flatten().map(|(name, text)| (name, text.into_bytes(), false));
-    let binary = binary_data.into_iter().flatten().map(|(name, bytes)| (name, bytes.0, true));
-    for (name, bytes, is_binary) in text.chain(binary) {
-        let Some(key) = Key::new(&name) else { continue };
-        if is_binary {
-            snapshot.binary.insert(key.clone());
-        }
-        snapshot.values.insert(key, Value::new(bytes));
-    }
-    snapshot
+/// What a member counts as against the largest selection. One without keys is not free.
+fn selected_size(member: &Member) -> u64 {
+    budget::footprint(member.values.values()).max(PER_FILE)
 }
 
 #[cfg(test)]
@@ -342,11 +373,11 @@ mod tests {
     /// Its client is never used.
     fn source() -> Source {
         let client = kube::Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
-        Source::new(client, Origin::named("n", "c"), budget::Budget::new(1 << 20).charge())
+        Source::new(client, Origin::named("n", "c"), &budget::Budget::new(1 << 19, Default::default()).tenant("n"))
     }
 
     fn at(version: &str) -> ConfigMap {
-        serde_json::from_value(serde_json::json!({"metadata": {"resourceVersion": version}})).unwrap()
+        ConfigMap::of(version, &[])
     }
 
     fn shown(source: &Source) -> Option<String> {
@@ -359,30 +390,30 @@ mod tests {
     #[tokio::test]
     async fn late_news_is_ignored() {
         let source = source();
-        source.offer(at("10"));
-        source.offer(at("9"));
+        source.offer(&at("10"));
+        source.offer(&at("9"));
         source.advance(Latest { version: "8".into(), observed: Observed::Missing }, None);
-        source.advance(present(at("7")), Some("6"));
+        source.advance(source.present(&at("7")), Some("6"));
         assert_eq!(shown(&source).as_deref(), Some("10"));
         source.advance(Latest { version: "12".into(), observed: Observed::Missing }, None);
-        source.offer(at("11"));
+        source.offer(&at("11"));
         assert_eq!(shown(&source), None);
     }
 
     #[tokio::test]
     async fn a_config_map_that_outgrows_the_budget_is_not_kept() {
         let source = source();
-        source.offer(ConfigMap { data: Some([("a".into(), "x".repeat(1 << 20))].into()), ..at("10") });
+        source.offer(&ConfigMap::of("10", &[("a", &"x".repeat(1 << 20))]));
         assert!(matches!(source.observed(), Observed::Unaffordable) && source.check_affordable().is_err());
-        source.advance(present(at("10")), Some("10"));
+        source.advance(source.present(&at("10")), Some("10"));
         assert_eq!(shown(&source).as_deref(), Some("10"));
     }
 
     #[tokio::test]
     async fn a_fresh_read_is_believed_after_a_restore() {
         let source = source();
-        source.offer(at("10"));
-        source.advance(present(at("4")), Some("10"));
+        source.offer(&at("10"));
+        source.advance(source.present(&at("4")), Some("10"));
         assert_eq!(shown(&source).as_deref(), Some("4"));
     }
 }

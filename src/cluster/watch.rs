@@ -1,18 +1,16 @@
 //! Lists objects, and then follows them. A watch that ends or breaks is resumed from its last version. The objects are
 //! listed again only if the API server no longer has that version, or if etcd may have been restored from a backup.
 
-use std::fmt::{Debug, Display};
+use std::fmt::Display;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
-use kube::api::{ListParams, WatchEvent, WatchParams};
-use kube::{Api, Resource};
-use serde::de::DeserializeOwned;
+use kube::api::{ListParams, WatchParams};
 use tokio::sync::Semaphore;
+use tokio::time::timeout_at;
 
-use super::error::timed;
-use super::{ApiError, is_newer};
+use super::ApiError;
+use crate::budget::Tenant;
 use crate::content::pace::{Backoff, between};
 use crate::content::text::LastFailure;
 use crate::shared::lock;
@@ -21,7 +19,10 @@ use crate::telemetry::METRICS;
 /// Silence is no failure, since a quiet resource may get no bookmark for ten minutes. The watch is opened anew all the
 /// same, in case a proxy has dropped it.
 const LONGEST_SILENCE: (Duration, Duration) = (Duration::from_secs(68), Duration::from_secs(75));
-/// Catches a restore of etcd that nothing else revealed.
+/// If etcd was restored from a backup, the API server takes a watch from a version of the lost history without a word.
+/// It is away during a restore, so a list follows any outage: late, since most watches get a 410 and list before that.
+const LIST_AFTER_OUTAGE: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(75));
+/// Catches a restore whose outage went unnoticed.
 const LIST_INTERVAL: (Duration, Duration) = (Duration::from_secs(3600), Duration::from_secs(7200));
 /// A watch that ends sooner than this has failed, and is not reopened at once.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
@@ -30,6 +31,56 @@ const SOUND_WATCH: Duration = Duration::from_secs(10);
 
 /// After an outage every node lists again. Taking turns, they ask no faster than the server answers.
 static RELISTS: Semaphore = Semaphore::const_new(4);
+
+pub trait Object {
+    /// Its namespace, and its name there.
+    fn name(&self) -> (&str, &str);
+
+    fn version(&self) -> &str;
+}
+
+/// The requests for one kind of object, in its encoding.
+pub trait Endpoint: Sync {
+    type Object: Object + Send;
+    type Watch: Events<Self::Object>;
+
+    fn path(&self) -> &str;
+
+    /// Whose turn a list takes, if it is made for a namespace.
+    fn tenant(&self) -> Option<Arc<Tenant>> {
+        None
+    }
+
+    fn list_page(
+        &self,
+        selection: &ListParams,
+        each: &mut (impl FnMut(Self::Object) -> Result<(), ApiError> + Send),
+    ) -> impl Future<Output = Result<Page, ApiError>> + Send;
+
+    fn watch(&self, options: &WatchParams, version: &str)
+    -> impl Future<Output = Result<Self::Watch, ApiError>> + Send;
+}
+
+pub struct Page {
+    pub version: String,
+    /// The token of the next page, or empty.
+    pub next: String,
+}
+
+/// An open watch.
+pub trait Events<K>: Send {
+    /// Hands the next event to `take`. Returns false if the watch has ended instead.
+    fn next(
+        &mut self,
+        take: impl FnOnce(Event<K>) -> Result<(), Failure> + Send,
+    ) -> impl Future<Output = Result<bool, Failure>> + Send;
+}
+
+pub enum Event<K> {
+    Applied(K),
+    Deleted(K),
+    Bookmark(String),
+}
 
 pub enum Change<K> {
     Applied(K),
@@ -49,19 +100,16 @@ pub trait Observer<K>: Display + Sync {
 struct Position {
     version: String,
     list_again_at: Instant,
-    /// The API server has been away, and has sent nothing since. If etcd was restored meanwhile, `version` lies in the
-    /// future, and the server accepts the watch but stays silent.
-    is_unconfirmed: bool,
 }
 
-enum Failure {
+pub enum Failure {
     /// The watch can be resumed.
     Interrupted(ApiError),
     NeedsList(ApiError),
 }
 
 impl Failure {
-    fn of(error: ApiError) -> Self {
+    pub fn of(error: ApiError) -> Self {
         match error.code {
             // The version is ahead of the server's.
             Some(504) if error.to_string().contains("Too large resource version") => Self::NeedsList(error),
@@ -72,36 +120,45 @@ impl Failure {
 }
 
 /// Which objects.
-pub struct Scope<K> {
-    pub api: Api<K>,
+pub struct Scope<E> {
+    pub endpoint: E,
     selection: ListParams,
     /// Lives while a watch is open.
     open_watch: Mutex<Weak<()>>,
 }
 
-impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Scope<K> {
-    pub fn new(api: Api<K>, selection: ListParams) -> Self {
-        Self { api, selection, open_watch: Mutex::default() }
+impl<E: Endpoint> Scope<E> {
+    pub fn new(endpoint: E, selection: ListParams) -> Self {
+        Self { endpoint, selection, open_watch: Mutex::default() }
     }
 
     pub fn is_watched(&self) -> bool {
         lock(&self.open_watch).strong_count() > 0
     }
 
-    /// Only one page, of the selection's limit, is in memory at a time. Returns the list's version.
-    pub async fn list(&self, mut each: impl FnMut(K) -> Result<(), ApiError>) -> Result<String, ApiError> {
+    /// Returns the list's version.
+    pub async fn list(
+        &self,
+        mut each: impl FnMut(E::Object) -> Result<(), ApiError> + Send,
+    ) -> Result<String, ApiError> {
         let mut selection = self.selection.clone();
         loop {
-            let page = timed(self.api.list(&selection)).await?;
-            page.items.into_iter().try_for_each(&mut each)?;
-            selection.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if selection.continue_token.is_none() {
-                return Ok(page.metadata.resource_version.unwrap_or_default());
+            let Page { version, next } = self.endpoint.list_page(&selection, &mut each).await?;
+            if next.is_empty() {
+                return Ok(version);
             }
+            selection.continue_token = Some(next);
         }
     }
 
-    pub async fn keep_watching(&self, observer: &impl Observer<K>, mut since: Instant) {
+    async fn relist_in_turn(&self, observer: &impl Observer<E::Object>, since: Instant) -> Result<String, ApiError> {
+        let tenant = self.endpoint.tenant();
+        let _own_turn = if let Some(tenant) = &tenant { Some(tenant.relists.acquire().await) } else { None };
+        let _turn = RELISTS.acquire().await;
+        observer.relist(since).await
+    }
+
+    pub async fn keep_watching(&self, observer: &impl Observer<E::Object>, mut since: Instant) {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
         let (mut position, mut last_failure) = (None, LastFailure::default());
         loop {
@@ -109,10 +166,14 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Scope<K> {
             let outcome = match &mut position {
                 Some(position) => self.watch_once(observer, position).await,
                 None => {
-                    let _turn = if last_failure.stands() { Some(RELISTS.acquire().await) } else { None };
-                    let listed = observer.relist(since).await.map_err(Failure::NeedsList);
+                    // Boxed, so that a watch does not carry the room for a list for all its life.
+                    let listed = match last_failure.stands() {
+                        true => Box::pin(self.relist_in_turn(observer, since)).await,
+                        false => Box::pin(observer.relist(since)).await,
+                    };
+                    let listed = listed.map_err(Failure::NeedsList);
                     let list_again_at = Instant::now() + between(LIST_INTERVAL.0, LIST_INTERVAL.1);
-                    listed.map(|version| position = Some(Position { version, list_again_at, is_unconfirmed: false }))
+                    listed.map(|version| position = Some(Position { version, list_again_at }))
                 }
             };
             since = Instant::now();
@@ -122,7 +183,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Scope<K> {
             }
             let (error, next_step) = match outcome {
                 Ok(()) => {
-                    position.take_if(|position| position.is_unconfirmed || since >= position.list_again_at);
+                    position.take_if(|position| since >= position.list_again_at);
                     continue;
                 }
                 Err(Failure::Interrupted(error)) => (error, "resuming it"),
@@ -139,36 +200,34 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Scope<K> {
     }
 
     /// Succeeds when the watch has ended in good order, or has been silent for long.
-    async fn watch_once(&self, observer: &impl Observer<K>, position: &mut Position) -> Result<(), Failure> {
+    async fn watch_once(&self, observer: &impl Observer<E::Object>, position: &mut Position) -> Result<(), Failure> {
         let ListParams { label_selector, field_selector, .. } = self.selection.clone();
         let options = WatchParams { label_selector, field_selector, ..WatchParams::default() };
         let (options, started) = (options.timeout(fastrand::u32(200..290)), Instant::now());
-        let opened = timed(self.api.watch(&options, &position.version)).await;
-        position.is_unconfirmed |= opened.is_err();
-        let mut events = std::pin::pin!(opened.map_err(Failure::of)?);
+        let opened = Box::pin(self.endpoint.watch(&options, &position.version)).await;
+        if opened.is_err() {
+            let soon = Instant::now() + between(LIST_AFTER_OUTAGE.0, LIST_AFTER_OUTAGE.1);
+            position.list_again_at = position.list_again_at.min(soon);
+        }
+        let list_again_at = position.list_again_at;
+        let mut events = opened.map_err(Failure::of)?;
         let (open, patience) = (Arc::new(()), between(LONGEST_SILENCE.0, LONGEST_SILENCE.1));
         *lock(&self.open_watch) = Arc::downgrade(&open);
-        while let Ok(Some(event)) = tokio::time::timeout(patience, events.next()).await {
-            let version_of = |object: &K| object.meta().resource_version.clone().unwrap_or_default();
+        let mut take = |event: Event<E::Object>| {
             let (version, change) = match event {
-                Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
-                    (version_of(&object), Some(Change::Applied(object)))
-                }
-                Ok(WatchEvent::Deleted(object)) => (version_of(&object), Some(Change::Deleted(object))),
-                Ok(WatchEvent::Bookmark(bookmark)) => (bookmark.metadata.resource_version, None),
-                Ok(WatchEvent::Error(status)) => return Err(Failure::of(kube::Error::Api(status).into())),
-                // A resumed watch would bring the same event again.
-                Err(error @ kube::Error::SerdeError(_)) => return Err(Failure::NeedsList(error.into())),
-                Err(error) => return Err(Failure::of(error.into())),
+                Event::Applied(object) => (object.version().into(), Some(Change::Applied(object))),
+                Event::Deleted(object) => (object.version().into(), Some(Change::Deleted(object))),
+                Event::Bookmark(version) => (version, None),
             };
             METRICS.note_api_contact();
-            position.is_unconfirmed &= !is_newer(&version, &position.version);
             position.version = version;
-            if let Some(change) = change {
-                observer.observe(change).map_err(Failure::NeedsList)?;
-            }
-        }
-        match started.elapsed() < SHORTEST_WATCH {
+            change.map_or(Ok(()), |change| observer.observe(change).map_err(Failure::NeedsList))
+        };
+        let deadline = || list_again_at.min(Instant::now() + patience);
+        while Instant::now() < list_again_at
+            && timeout_at(deadline().into(), events.next(&mut take)).await.unwrap_or(Ok(false))?
+        {}
+        match started.elapsed() < SHORTEST_WATCH && Instant::now() < list_again_at {
             true => Err(Failure::Interrupted(ApiError::unanswered("the API server closed the watch at once"))),
             false => Ok(()),
         }

@@ -3,9 +3,18 @@
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
 
 use super::error::timed;
-use super::{ApiError, Catalog, Cluster, Name};
+use super::json::{JsonEndpoint, JsonObject};
+use super::watch::Scope;
+use super::{ApiError, Catalog, Cluster, Name, Summarised};
+use crate::content::document::count_values;
+
+/// A page is in memory whole, and one workload can be 9 MiB of JSON.
+const PAGE_SIZE: u32 = 8;
+/// Parsed, each value takes hundreds of bytes.
+const MOST_SPEC_VALUES: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WorkloadKind {
@@ -31,15 +40,26 @@ impl WorkloadKind {
 }
 
 impl Cluster {
-    pub async fn catalog_workloads<T: Clone + PartialEq + Send>(
+    /// Only those with an annotation of ours are summarised. A `spec` that is too large to parse is null.
+    pub async fn catalog_workloads<T: Summarised>(
         &self,
         kind: WorkloadKind,
         catalog: &Catalog<T>,
         summarise: impl Fn(&Json) -> Option<T> + Sync,
         changed: impl Fn(Option<&Name>) + Sync,
     ) {
-        let (api, selection) = (Api::all_with(self.client.clone(), &kind.resource()), ListParams::default().limit(50));
-        catalog.keep(api, selection, |object| summarise(&as_json(object)), changed).await
+        let all = JsonEndpoint::new(self.client.clone(), format!("/apis/apps/v1/{}", kind.resource().plural));
+        let summary = |JsonObject::<Box<RawValue>> { mut metadata, spec }| {
+            metadata.annotations.retain(|name, _| name.starts_with("csi-cm/"));
+            if metadata.annotations.is_empty() {
+                return None;
+            }
+            let spec = spec.filter(|spec| count_values(spec.get().as_bytes()) <= MOST_SPEC_VALUES);
+            let mut object = serde_json::json!({"metadata": metadata});
+            object["spec"] = spec.and_then(|spec| serde_json::from_str(spec.get()).ok()).unwrap_or_default();
+            summarise(&object)
+        };
+        catalog.keep(Scope::new(all, ListParams::default().limit(PAGE_SIZE)), summary, changed).await
     }
 
     pub async fn workload(&self, kind: WorkloadKind, name: &Name) -> Result<Json, ApiError> {

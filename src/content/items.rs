@@ -129,6 +129,11 @@ impl Items {
         self.0.iter().find(|(file, item)| **file != item.key).map(|(_, item)| &item.key)
     }
 
+    /// How many folders are entered on the ways to all files.
+    pub fn depths(&self) -> usize {
+        self.0.values().map(|item| item.path.0.bytes().filter(|byte| *byte == b'/').count()).sum()
+    }
+
     /// Every folder on the way to a file.
     pub fn folders(&self) -> BTreeSet<&str> {
         let paths = self.0.values().map(|item| item.path.0.as_str());

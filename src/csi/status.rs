@@ -22,7 +22,7 @@ fn classify(error: &Error) -> (Code, &'static str) {
         Error::MissingConfigMap(_) | Error::MissingKey { .. } => (Code::NotFound, "not_found"),
         Error::Node(_) => (Code::FailedPrecondition, "node_error"),
         Error::Mount { .. } => (Code::Unavailable, "node_error"),
-        Error::Api { .. } => (Code::Unavailable, "unavailable"),
+        Error::Api { .. } | Error::StillDelivering => (Code::Unavailable, "unavailable"),
         Error::Repeated(cause) => (Code::Unavailable, result_label(cause)),
     }
 }

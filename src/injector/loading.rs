@@ -50,7 +50,8 @@ pub async fn keep_current(
 ) {
     let watch =
         |folder: PathBuf| files(&folder).watch_named(move |contents| Ok::<_, String>(file_texts(&folder, contents)));
-    let (mut folder, source) = (sources.folder.map(watch), cluster.source(&sources.config_maps));
+    let (mut folder, source) =
+        (sources.folder.map(watch), cluster.source(&sources.config_maps, &sources.config_maps.namespace));
     let mut config_maps = source.subscribe(Instant::now());
     if let Some(folder) = &mut folder {
         folder.first_check().await;

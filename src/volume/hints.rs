@@ -3,22 +3,27 @@
 //! One inotify instance serves the node, because a user may have only a few. A hint proves nothing: the volume
 //! compares the file with what it knows.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask, Watches};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 
 use super::files::Dir;
+use crate::budget::Tenant;
 use crate::content::Key;
 use crate::content::items::Items;
 use crate::shared::lock;
 
 const MOST_NAMES: usize = 256;
+/// A folder with more events than this between two passes is not watched until the next, so that it cannot fill the queue
+/// that all volumes share.
+const MOST_EVENTS: usize = 1024;
 /// A write that no close follows within this time is to a file that stays open.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -54,6 +59,8 @@ struct Mailbox {
     arrived: Notify,
     unclosed: Mutex<Unclosed>,
     written: Notify,
+    /// Since the volume last took its hints.
+    events: AtomicUsize,
 }
 
 /// Files that were written, and not closed since.
@@ -101,25 +108,25 @@ impl Mailbox {
 /// One folder of a volume.
 struct Watched {
     mailbox: Arc<Mailbox>,
-    items: Items,
-    /// Its path in the volume, with a trailing slash unless it is the top.
-    prefix: String,
+    /// The items in it by name, and `None` for the folders. Without items, each name is a key.
+    names: Option<BTreeMap<String, Option<Key>>>,
 }
 
 impl Watched {
-    fn hear(&self, name: &str, is_write: bool) {
-        let path = format!("{}{name}", self.prefix);
-        let is_at_or_below = |key: &&Key| {
-            self.items.path(key).strip_prefix(&path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        let key = if self.items.is_empty() { Key::new(name) } else { self.items.files().find(is_at_or_below).cloned() };
-        match key {
+    /// Returns false if the folder is too noisy to go on watching.
+    fn hear(&self, name: &str, is_write: bool) -> bool {
+        if self.mailbox.events.fetch_add(1, Ordering::Relaxed) >= MOST_EVENTS {
+            self.mailbox.post(Touched::Any);
+            return false;
+        }
+        match self.names.as_ref().map_or_else(|| Key::new(name).map(Some), |names| names.get(name).cloned()) {
+            Some(Some(key)) if is_write => self.mailbox.post_write(key),
+            Some(Some(key)) => self.mailbox.post(Touched::one(key)),
             // A whole folder has come or gone.
-            Some(key) if self.items.path(&key) != path => self.mailbox.post(Touched::Any),
-            Some(key) if is_write => self.mailbox.post_write(key),
-            Some(key) => self.mailbox.post(Touched::one(key)),
+            Some(None) => self.mailbox.post(Touched::Any),
             None => {}
         }
+        true
     }
 }
 
@@ -138,8 +145,11 @@ impl Hints {
                 match event {
                     Ok(event) if !event.mask.contains(EventMask::Q_OVERFLOW) => {
                         let name = event.name.as_deref().and_then(|name| name.to_str());
-                        if let (Some(name), Some(folder)) = (name, lock(&dispatcher.watched).get(&event.wd)) {
-                            folder.hear(name, event.mask.contains(EventMask::MODIFY));
+                        let watched = lock(&dispatcher.watched);
+                        let is_write = event.mask.contains(EventMask::MODIFY);
+                        if watched.get(&event.wd).is_some_and(|folder| !folder.hear(name.unwrap_or_default(), is_write))
+                        {
+                            dispatcher.remove(watched, event.wd);
                         }
                     }
                     _ => {
@@ -154,10 +164,10 @@ impl Hints {
         Ok(hints)
     }
 
-    pub fn watch(self: &Arc<Self>, top: PathBuf, items: Items) -> io::Result<FolderWatch> {
-        let mut watch =
-            FolderWatch { hints: self.clone(), top, items, descriptors: Vec::new(), mailbox: Arc::default() };
-        watch.renew().map(|()| watch)
+    /// Nothing is heard before the first `Folders::renew`.
+    pub fn watch(self: &Arc<Self>, top: PathBuf, items: Items, tenant: &Arc<Tenant>) -> FolderWatch {
+        let (hints, tenant) = (self.clone(), tenant.clone());
+        FolderWatch(Arc::new(Folders { hints, tenant, top, items, mailbox: Arc::default(), watches: Mutex::default() }))
     }
 
     fn add(&self, path: &Path, folder: Watched) -> io::Result<WatchDescriptor> {
@@ -169,59 +179,112 @@ impl Hints {
         Ok(descriptor)
     }
 
-    fn remove(&self, descriptor: WatchDescriptor) {
-        lock(&self.watched).remove(&descriptor);
+    /// It takes the lock, so that no one adds the same watch between the two steps.
+    fn remove(&self, mut watched: MutexGuard<HashMap<WatchDescriptor, Watched>>, descriptor: WatchDescriptor) {
+        watched.remove(&descriptor);
+        if watched.is_empty() || watched.len() * 8 < watched.capacity() {
+            watched.shrink_to_fit();
+        }
         // The kernel has removed it already if the folder is gone.
         drop(self.watches.clone().remove(descriptor));
     }
 }
 
-pub struct FolderWatch {
+/// One volume's watches.
+pub struct Folders {
     hints: Arc<Hints>,
+    tenant: Arc<Tenant>,
     top: PathBuf,
     items: Items,
-    descriptors: Vec<WatchDescriptor>,
     mailbox: Arc<Mailbox>,
+    watches: Mutex<VolumeWatches>,
 }
 
-impl FolderWatch {
-    /// Watches the folders as they are now. The pod may have replaced those of the items.
-    pub fn renew(&mut self) -> io::Result<()> {
-        let (top, earlier) = (Dir::open(&self.top)?, self.descriptors.len());
-        let prefixes = self.items.folders().into_iter().map(|folder| format!("{folder}/"));
-        for prefix in std::iter::once(String::new()).chain(prefixes) {
-            if let Ok(folder) = top.find(&prefix)? {
+#[derive(Default)]
+struct VolumeWatches {
+    descriptors: HashSet<WatchDescriptor>,
+    allowance: Option<OwnedSemaphorePermit>,
+    has_warned: bool,
+}
+
+impl Folders {
+    /// Watches the folders as they are now, since the pod may have replaced them. Returns false if the volume must poll.
+    pub fn renew(&self) -> bool {
+        let mut watches = lock(&self.watches);
+        let Err(error) = self.try_renew(&mut watches) else { return true };
+        if !watches.has_warned {
+            tracing::warn!(%error, "edits are polled for; use fewer folders in items, or raise fs.inotify.max_user_watches");
+            watches.has_warned = true;
+        }
+        false
+    }
+
+    fn try_renew(&self, watches: &mut VolumeWatches) -> io::Result<()> {
+        if watches.allowance.is_none() {
+            let allowance =
+                self.tenant.inotify_watches.clone().try_acquire_many_owned(self.items.folders().len() as u32);
+            watches.allowance =
+                Some(allowance.map_err(|_| io::Error::other("the namespace watches too many folders"))?);
+        }
+        let (top, mut current) = (Dir::open(&self.top)?, HashSet::new());
+        for (prefix, names) in self.names_by_folder() {
+            if let Ok(folder) = top.find(prefix)? {
                 let watched =
-                    Watched { mailbox: self.mailbox.clone(), items: self.items.clone(), prefix: prefix.clone() };
-                self.descriptors.push(self.hints.add(&folder.path(), watched)?);
+                    Watched { mailbox: self.mailbox.clone(), names: (!self.items.is_empty()).then_some(names) };
+                let descriptor = self.hints.add(&folder.path(), watched)?;
+                watches.descriptors.insert(descriptor.clone());
+                current.insert(descriptor);
             }
         }
-        let earlier: Vec<_> = self.descriptors.drain(..earlier).collect();
-        earlier.into_iter().filter(|old| !self.descriptors.contains(old)).for_each(|old| self.hints.remove(old));
+        for stale in watches.descriptors.extract_if(|descriptor| !current.contains(descriptor)) {
+            self.hints.remove(lock(&self.hints.watched), stale);
+        }
         Ok(())
+    }
+
+    /// A folder's path has a trailing slash, unless it is the top.
+    fn names_by_folder(&self) -> BTreeMap<&str, BTreeMap<String, Option<Key>>> {
+        let files = self.items.files().map(|key| (self.items.path(key), Some(key.clone())));
+        let mut folders = BTreeMap::from([("", BTreeMap::new())]);
+        for (path, key) in files.chain(self.items.folders().into_iter().map(|folder| (folder, None))) {
+            let (prefix, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+            folders.entry(prefix).or_default().insert(name.into(), key);
+        }
+        folders
+    }
+}
+
+impl Drop for Folders {
+    fn drop(&mut self) {
+        for descriptor in lock(&self.watches).descriptors.drain() {
+            self.hints.remove(lock(&self.hints.watched), descriptor);
+        }
+    }
+}
+
+pub struct FolderWatch(Arc<Folders>);
+
+impl FolderWatch {
+    pub fn folders(&self) -> Arc<Folders> {
+        self.0.clone()
     }
 
     /// Safe to cancel.
     pub async fn arrived(&self) {
         tokio::select! {
-            () = self.mailbox.arrived.notified() => {}
-            () = self.mailbox.unclosed_are_due() => {}
+            () = self.0.mailbox.arrived.notified() => {}
+            () = self.0.mailbox.unclosed_are_due() => {}
         }
     }
 
     /// The files that were written a while ago, and not closed since.
     pub fn take_unclosed(&self, now: Instant) -> BTreeSet<Key> {
-        let mut unclosed = lock(&self.mailbox.unclosed);
+        let mut unclosed = lock(&self.0.mailbox.unclosed);
         if unclosed.due.is_some_and(|due| now >= due) { std::mem::take(&mut *unclosed).keys } else { BTreeSet::new() }
     }
 
     pub fn take(&self) -> Touched {
-        std::mem::take(&mut lock(&self.mailbox.touched))
-    }
-}
-
-impl Drop for FolderWatch {
-    fn drop(&mut self) {
-        self.descriptors.drain(..).for_each(|descriptor| self.hints.remove(descriptor));
+        self.0.mailbox.events.store(0, Ordering::Relaxed);
+        std::mem::take(&mut lock(&self.0.mailbox.touched))
     }
 }

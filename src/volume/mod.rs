@@ -16,3 +16,4 @@ pub use attributes::{Attributes, Context, Dialect, NO_BLOCK_DEVICE, SMALLEST_SIZ
 pub use mounts::is_mounted;
 pub use node::{Error, Request, Settings, Status, Volumes};
 pub use store::{Bounds, Rescue, state_folder};
+pub use sync::DeliveryLimits;

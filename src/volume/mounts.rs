@@ -12,6 +12,8 @@ use nix::libc;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
+use super::files::INODE_COST;
+
 const SAFE: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 const NONE: Option<&str> = None;
 /// The runtime does not relabel a read-only volume, nor files that arrive later, so the whole mount gets a label
@@ -22,13 +24,21 @@ static HAS_SELINUX: LazyLock<bool> =
     LazyLock::new(|| fs::read_to_string("/proc/filesystems").is_ok_and(|list| list.contains("selinuxfs")));
 
 pub fn mount_tmpfs(path: &Path, size: u64) -> io::Result<()> {
-    let options = format!("mode=700,size={size},nr_inodes={}", (size / 1024).max(256));
+    let options = format!("mode=700,{}", limits(size));
     let mount_with = |options: &str| mount(Some("csi-cm"), path, Some("tmpfs"), SAFE, Some(options));
     // The kernel refuses the label if no policy is loaded.
     if *HAS_SELINUX && mount_with(&format!("{options},{SELINUX_LABEL}")).is_ok() {
         return Ok(());
     }
     Ok(mount_with(&options)?)
+}
+
+pub fn resize_tmpfs(path: &Path, size: u64) -> io::Result<()> {
+    Ok(mount(NONE, path, NONE, MsFlags::MS_REMOUNT | SAFE, Some(&*limits(size)))?)
+}
+
+fn limits(size: u64) -> String {
+    format!("size={size},nr_inodes={}", (size / INODE_COST).max(256))
 }
 
 pub fn bind(source: &Path, target: &Path) -> io::Result<()> {

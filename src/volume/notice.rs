@@ -68,6 +68,8 @@ pub enum Reason {
     NameTaken,
     /// Its pod ended this long ago.
     Expired(Duration),
+    /// Its pod has ended, and the namespace has too much waiting on the node's disk.
+    TooManyWaiting,
     /// Its file was open for writing, or kept failing, when the pod or the node ended.
     Unfinished,
     /// It is another writer's value, part of which the pod's commit took back.
@@ -89,7 +91,7 @@ impl Reason {
             Self::Displaced => "displaced",
             Self::Stale => "stale",
             Self::NameTaken => "name-taken",
-            Self::Expired(_) => "expired",
+            Self::Expired(_) | Self::TooManyWaiting => "expired",
             Self::Unfinished => "unfinished",
             Self::Undone => "undone",
             Self::Replaced => "replaced",
@@ -111,6 +113,9 @@ impl Reason {
             Self::Expired(timeout) => {
                 refused(&format!("it could not be delivered within {timeout:?} of the pod's end; make the edit again"))
             }
+            Self::TooManyWaiting => refused(
+                "it could not be delivered when the pod ended, and too many edits of this namespace wait on the node already; make the edit again",
+            ),
             Self::Unfinished => (
                 "EditRescued",
                 format!(
@@ -126,7 +131,7 @@ impl Reason {
             Self::Replaced => (
                 "ValueReplaced",
                 format!(
-                    "the late commit of {keys} replaced a value of ConfigMap {source} that may have been written after the pod ended, as conflictPolicy override asks"
+                    "the late commit of {keys} replaced a value of ConfigMap {source} that may have been written after the pod ended or made its edit, as conflictPolicy override asks"
                 ),
             ),
             Self::Overlap => (
@@ -227,7 +232,7 @@ impl Notice {
             Self::HeldOpen(keys) => (
                 "FileHeldOpen",
                 format!(
-                    "{} has been open for writing for 30 s, so it is not committed and takes no updates from ConfigMap {source}; have the program close it after each save, or keep it in another volume",
+                    "{} has been open for writing for 30 s, so it does not commit to ConfigMap {source} or take updates until it is closed or the pod ends; have the program close it after each save, or keep it in another volume",
                     listed(keys)
                 ),
             ),
@@ -313,7 +318,7 @@ pub fn unmanaged(cause: &str) -> String {
 /// What can hold up a volume's sync. Each is tried again.
 #[derive(Debug, thiserror::Error)]
 pub enum SyncError {
-    #[error("the volume is full; delete files in it, or raise its sizeLimit")]
+    #[error("the volume is full")]
     VolumeFull,
     #[error("the volume's files cannot be read or written: {0}")]
     Files(io::Error),
@@ -323,6 +328,14 @@ pub enum SyncError {
     Disk(io::Error),
     #[error("{}", crate::budget::USED_UP)]
     Budget,
+}
+
+/// What to do about a volume that is too small. It never names a setting that cannot be raised.
+pub fn advice_on_size(size_limit: u64, max_size_limit: u64) -> &'static str {
+    match size_limit < max_size_limit {
+        true => "raise its sizeLimit",
+        false => "have the chart value node.maxSizeLimit raised, since the volume is as large as that allows",
+    }
 }
 
 impl From<io::Error> for SyncError {

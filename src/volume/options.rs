@@ -3,6 +3,8 @@
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
+use super::files::INODE_COST;
+use crate::budget::{PER_FOLDER, PER_KEY, pages};
 use crate::content::gather::{Clash, gather};
 use crate::content::items::Items;
 use crate::content::oversize::Truncation;
@@ -61,6 +63,26 @@ impl Options {
         files.retain(|file, _| self.shows(file));
         clashes.retain(|clash| self.shows(&clash.key));
         Projection { files, missing: self.required_keys().find(|key| !values.contains_key(*key)).cloned(), clashes }
+    }
+
+    /// What the driver keeps of the options themselves.
+    pub fn cost(&self) -> u64 {
+        let items = self.items.files().map(|file| PER_KEY + 2 * self.items.path(file).len() as u64).sum::<u64>();
+        // A glob is compiled to an automaton.
+        items + self.commit.as_ref().map_or(0, |policy| PER_KEY * policy.pattern.text.len() as u64)
+    }
+
+    /// What the folders of the items cost: in each generation that must be there at once, or with their watches.
+    pub fn folders_cost(&self) -> u64 {
+        let copies = if self.update_mode == UpdateMode::Atomic || self.commit.is_some() { 3 } else { 1 };
+        copies * PER_FOLDER * self.items.folders().len() as u64
+    }
+
+    /// A `sizeLimit` that holds these files and an update of all of them, with their links and the journal.
+    pub fn size_to_hold(&self, files: &Values) -> u64 {
+        let versions = if self.update_mode == UpdateMode::Atomic { 3 } else { 2 };
+        let inodes = (versions + 1) * (files.len() + self.items.folders().len()) as u64;
+        (versions * files.values().map(pages).sum::<u64>()).max(inodes * INODE_COST)
     }
 
     /// Whether the volume needs to hear of changes while it is mounted.

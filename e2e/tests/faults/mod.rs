@@ -6,6 +6,7 @@ mod controller;
 mod driver;
 mod injector;
 mod install;
+mod neighbours;
 mod node;
 mod operating;
 mod packages;

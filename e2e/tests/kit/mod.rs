@@ -7,6 +7,7 @@ pub mod controller;
 pub mod csi;
 pub mod driver;
 pub mod injector;
+pub mod loads;
 pub mod manual;
 pub mod node;
 mod pod;

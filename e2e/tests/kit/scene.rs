@@ -12,7 +12,8 @@ static CLUSTER: RwLock<()> = RwLock::new(());
 
 pub struct Scene {
     pub namespace: String,
-    others: RefCell<Vec<String>>,
+    /// Those that it has made, its own included.
+    made: RefCell<Vec<String>>,
     _turn: Box<dyn Any>,
 }
 
@@ -37,8 +38,19 @@ impl Scene {
         scene
     }
 
+    /// Another tenant, for a test that has its turn already.
+    pub fn neighbour(&self) -> Self {
+        Self::with(Box::new(()))
+    }
+
     fn with(turn: Box<dyn Any>) -> Self {
-        Self { namespace: create_namespace(), others: RefCell::default(), _turn: turn }
+        let namespace = create_namespace();
+        Self { made: vec![namespace.clone()].into(), namespace, _turn: turn }
+    }
+
+    /// For another thread of the test that has made the namespace.
+    pub fn existing(namespace: &str) -> Self {
+        Self { namespace: namespace.into(), made: RefCell::default(), _turn: Box::new(()) }
     }
 
     pub fn config_map(&self, name: &str, data: &[(&str, &str)]) -> ConfigMap {
@@ -55,7 +67,7 @@ impl Scene {
     /// A ConfigMap in a namespace of its own.
     pub fn foreign(&self, name: &str, data: &[(&str, &str)]) -> ConfigMap {
         let namespace = create_namespace();
-        self.others.borrow_mut().push(namespace.clone());
+        self.made.borrow_mut().push(namespace.clone());
         ConfigMap::create(&namespace, name, data)
     }
 
@@ -66,15 +78,13 @@ impl Scene {
 
 impl Drop for Scene {
     fn drop(&mut self) {
-        let mut namespaces = self.others.take();
-        namespaces.push(self.namespace.clone());
         if std::thread::panicking() {
             for event in api::list(&format!("/api/v1/namespaces/{}/events?fieldSelector=type=Warning", self.namespace))
             {
                 eprintln!("event of {}: {} {}", event["involvedObject"]["name"], event["reason"], event["message"]);
             }
         }
-        for namespace in namespaces {
+        for namespace in self.made.take() {
             api::delete(&format!("/api/v1/namespaces/{namespace}/pods"));
             api::delete(&format!("/api/v1/namespaces/{namespace}"));
         }

@@ -43,7 +43,7 @@ impl Webhook {
         let ((verdict, verdicts), counts) = (watch::channel(verdict), Arc::<Counts>::default());
         let counted = counts.clone();
         let routes = Router::new().route("/", post(move |body: String| review(body, verdicts, counted)));
-        let undo = register(scene, "validating", &["configmaps"], routes);
+        let undo = register(scene, "validating", ("UPDATE", &["configmaps"]), routes);
         let probe = scene.config_map("webhook-probe", &[]);
         wait_until("the API server calls the webhook", || {
             probe.set("n", &fastrand::u64(..).to_string());
@@ -74,7 +74,8 @@ pub fn mutate(scene: &Scene, change: fn(&mut Value)) -> Undo {
         let patch = BASE64.encode(serde_json::to_vec(&json_patch::diff(&request["object"], &changed)).unwrap());
         reply(json!({"uid": request["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch}))
     };
-    let undo = register(scene, "mutating", &["configmaps", "deployments"], Router::new().route("/", post(review)));
+    let undo =
+        register(scene, "mutating", ("UPDATE", &["configmaps", "deployments"]), Router::new().route("/", post(review)));
     let probe = scene.config_map("webhook-probe", &[]);
     wait_until("the API server calls the webhook", || {
         probe.set("n", &fastrand::u64(..).to_string());
@@ -83,7 +84,18 @@ pub fn mutate(scene: &Scene, change: fn(&mut Value)) -> Undo {
     undo
 }
 
-fn register(scene: &Scene, kind: &str, resources: &[&str], routes: Router) -> Undo {
+/// Makes every new event of the scene fail, until the result is dropped.
+pub fn break_events(scene: &Scene) -> Undo {
+    let undo = register(scene, "validating", ("CREATE", &["events"]), Router::new());
+    let probe = ["kubectl", "create", "--dry-run=server", "-n", &scene.namespace, "-f", "-"];
+    let event = json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "probe"}, "involvedObject": {"namespace": scene.namespace}});
+    wait_until("the API server calls the webhook", || {
+        super::try_run(&probe, &event.to_string()).is_err_and(|error| error.contains("failed calling webhook"))
+    });
+    undo
+}
+
+fn register(scene: &Scene, kind: &str, (operation, resources): (&str, &[&str]), routes: Router) -> Undo {
     let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("https://{}/", listener.local_addr().unwrap());
@@ -99,7 +111,7 @@ fn register(scene: &Scene, kind: &str, resources: &[&str], routes: Router) -> Un
             "timeoutSeconds": 30,
             "clientConfig": {"url": url, "caBundle": BASE64.encode(certified.cert.pem())},
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
-            "rules": [{"apiGroups": ["", "apps"], "apiVersions": ["v1"], "resources": resources, "operations": ["UPDATE"]}],
+            "rules": [{"apiGroups": ["", "apps"], "apiVersions": ["v1"], "resources": resources, "operations": [operation]}],
         }]}),
     );
     Undo::with(move || {

@@ -33,6 +33,9 @@ spec:
             - --serve-warm-metal-name={{ .Values.node.serveWarmMetalName }}
             - --max-size-limit={{ .Values.node.maxSizeLimit }}
             - --memory-budget={{ .Values.node.memoryBudget }}
+            {{- range $namespace, $limit := .Values.node.namespaceMemoryLimits }}
+            - --namespace-memory-limit={{ $namespace }}={{ $limit }}
+            {{- end }}
             {{- with .Values.node.deliveryTimeout }}
             - --delivery-timeout={{ . }}
             {{- end }}

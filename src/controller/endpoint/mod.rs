@@ -164,7 +164,8 @@ impl Endpoint {
 
     async fn commit(&self, caller: &PodRef, update: &Update, record: &mut Record) -> Result<Vec<Key>, Refusal> {
         let (config_map, started) = (&update.config_map, Instant::now());
-        let (source, turn) = (self.cluster.source(config_map), self.turns.get(config_map.clone(), Default::default));
+        let (source, turn) =
+            (self.cluster.source(config_map, &caller.namespace), self.turns.get(config_map.clone(), Default::default));
         let busy = || Cause::Unavailable.because(format!("ConfigMap {config_map} is too busy; try again"));
         let _turn = tokio::time::timeout(TURN_PATIENCE, turn.lock()).await.map_err(|_| busy())?;
         let mut races = Backoff::new(Duration::from_millis(2), Duration::from_millis(30));
@@ -175,16 +176,19 @@ impl Endpoint {
             };
             record.keys.iter_mut().for_each(|change| change.old = snapshot.values.get(&change.key).map(Value::digest));
             let commit = update.commit_onto(snapshot, Receipt { writer: self.writer, commit: fastrand::u32(..) })?;
-            let landed =
-                if commit.writes.is_empty() { Ok(commit.onto.clone()) } else { source.commit(&commit, caller).await };
+            let landed = match commit.writes.is_empty() {
+                true => Ok(commit.onto.version.clone()),
+                false => source.commit(&commit, caller).await.map(|landed| landed.version),
+            };
             match landed {
-                Ok(result) => {
-                    record.resource_version = Some(result.version.clone());
+                Ok(version) => {
+                    record.resource_version = Some(version);
                     return Ok(commit.writes.into_keys().collect());
                 }
                 Err(CommitFailure::Outdated) => tokio::time::sleep(races.next_delay()).await,
                 Err(CommitFailure::Refused(error)) => return Err(rejected(&error)),
-                Err(CommitFailure::Uncertain(error)) => {
+                Err(CommitFailure::TurnedAway(error)) if error.code == Some(403) => return Err(rejected(&error)),
+                Err(CommitFailure::Uncertain(error) | CommitFailure::TurnedAway(error)) => {
                     return Err(Cause::Uncertain
                         .because(format!("the change may or may not be made, because {error}; send it again")));
                 }

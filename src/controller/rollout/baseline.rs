@@ -6,11 +6,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::uses::Uses;
-use crate::cluster::Name;
-use crate::content::{Choice, Digest, Key, Origin, Values};
+use crate::cluster::{Name, Summarised};
+use crate::content::{Choice, Digest, Key, Origin};
 
 /// An object's annotations may add up to 256 KiB. Past its part of this, a source gets one hash for all its keys.
 const LARGEST_BASELINE: usize = 64 << 10;
+/// The baseline of a larger selection would not fit, even with one hash for each ConfigMap.
+const MOST_MEMBERS: usize = 2000;
+/// Bounds the time and the memory that one source takes. It is some 250,000 keys.
+const HEAVIEST_SOURCE: u64 = 16 << 20;
 const ALL_KEYS: &str = "*";
 
 /// All that is kept of a ConfigMap.
@@ -18,15 +22,58 @@ const ALL_KEYS: &str = "*";
 pub struct Summary {
     labels: Box<[(Box<str>, Box<str>)]>,
     hashes: Box<[(Key, u64)]>,
+    weight: u64,
 }
 
-pub type Summaries = BTreeMap<Name, Arc<Summary>>;
+/// The ConfigMaps of one source, by name.
+pub type Members = Vec<(String, Arc<Summary>)>;
+
+/// Refuses a source that is too large to follow.
+#[derive(Default)]
+pub struct SourceSize {
+    members: usize,
+    weight: u64,
+}
+
+impl SourceSize {
+    pub fn add(&mut self, origin: &Origin, member: &Arc<Summary>) -> Result<(), String> {
+        (self.members, self.weight) = (self.members + 1, self.weight + member.weight());
+        match (self.members > MOST_MEMBERS, self.weight > HEAVIEST_SOURCE) {
+            (true, _) => Err(format!("the selector {origin} matches more than {MOST_MEMBERS} ConfigMaps; narrow it")),
+            (_, true) => Err(format!("{origin} has more than about 250,000 keys; use fewer")),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn members(origin: &Origin, all: &BTreeMap<Name, Arc<Summary>>) -> Result<Members, String> {
+    let namespace = &origin.namespace;
+    let from_first = all.range((namespace.clone(), origin.name().unwrap_or_default().into())..);
+    let candidates =
+        from_first.take_while(|((its, name), _)| its == namespace && origin.name().is_none_or(|wanted| wanted == name));
+    let members = candidates.filter(|(_, summary)| match &origin.choice {
+        Choice::Name(_) => true,
+        Choice::Selector(selector) => selector.matches(|label| summary.label(label)),
+    });
+    let mut size = SourceSize::default();
+    members.map(|((_, name), summary)| size.add(origin, summary).map(|()| (name.clone(), summary.clone()))).collect()
+}
+
+impl Summarised for Arc<Summary> {
+    fn weight(&self) -> u64 {
+        self.weight
+    }
+}
 
 impl Summary {
-    pub fn of(labels: BTreeMap<String, String>, values: Values) -> Arc<Self> {
+    pub fn of(labels: BTreeMap<String, String>, digests: &mut dyn Iterator<Item = (Key, Digest)>) -> Arc<Self> {
+        let hashes: Box<[_]> = digests.map(|(key, digest)| (key, digest.head())).collect();
+        let labels_weight = labels.iter().map(|(name, value)| 80 + name.len() + value.len());
+        let weight = labels_weight.chain(hashes.iter().map(|(key, _)| 56 + key.as_str().len())).sum::<usize>() as u64;
         Arc::new(Self {
             labels: labels.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            hashes: values.into_iter().map(|(key, value)| (key, value.digest().head())).collect(),
+            hashes,
+            weight,
         })
     }
 
@@ -48,21 +95,13 @@ pub struct Seen {
 pub type Sources = BTreeMap<String, Seen>;
 
 impl Seen {
-    pub fn of(origin: &Origin, uses: &Uses, all: &Summaries) -> Option<Self> {
-        let namespace = &origin.namespace;
-        let from_first = all.range((namespace.clone(), origin.name().unwrap_or_default().into())..);
-        let candidates = from_first
-            .take_while(|((its, name), _)| its == namespace && origin.name().is_none_or(|wanted| wanted == name));
-        let members = candidates.filter(|(_, summary)| match &origin.choice {
-            Choice::Name(_) => true,
-            Choice::Selector(selector) => selector.matches(|label| summary.label(label)),
-        });
+    pub fn of(origin: &Origin, uses: &Uses, members: &Members) -> Option<Self> {
         let used = |name: &str, summary: &Summary| {
             let hashes = summary.hashes.iter().filter(|(key, _)| uses.counts(origin, name, key.as_str()));
             hashes.map(|(key, hash)| (key.to_string(), format!("{hash:016x}"))).collect()
         };
         let mut maps: BTreeMap<_, _> =
-            members.map(|((_, name), summary)| (name.clone(), used(name, summary))).collect();
+            members.iter().map(|(name, summary)| (name.clone(), used(name, summary))).collect();
         // Pods that wait for a ConfigMap start with it anyway.
         if maps.is_empty() && origin.name().is_some() && !uses.read.get(origin)?.optional {
             return None;
@@ -147,13 +186,20 @@ mod tests {
     fn history(steps: &[(&Json, Maps)]) -> Vec<String> {
         let mut baseline = Sources::new();
         let step = |(spec, maps): &(&Json, Maps)| {
-            let summary = |pairs| Summary::of([("l".into(), "1".into())].into(), values(pairs));
+            let summary = |pairs| {
+                Summary::of(
+                    [("l".into(), "1".into())].into(),
+                    &mut values(pairs).into_iter().map(|(key, value)| (key, value.digest())),
+                )
+            };
             let all = maps.iter().map(|(name, pairs)| (("n".into(), name.to_string()), summary(pairs))).collect();
             let uses = Uses::of(spec, "n");
             let now = uses
                 .read
                 .keys()
-                .filter_map(|origin| Some((origin.to_string(), Seen::of(origin, &uses, &all)?)))
+                .filter_map(|origin| {
+                    Some((origin.to_string(), Seen::of(origin, &uses, &members(origin, &all).unwrap())?))
+                })
                 .collect();
             let verdict = judge(&uses, &baseline, &now);
             baseline = verdict.baseline;

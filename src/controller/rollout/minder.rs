@@ -11,10 +11,11 @@ use serde_json::Value as Json;
 use tokio::sync::watch;
 
 use super::Rollouts;
-use super::baseline::{Seen, Sources, Summary, Verdict, hash, judge};
+use super::baseline::{Members, Seen, SourceSize, Sources, Summary, Verdict, hash, judge, members};
 use super::uses::Uses;
 use super::workload::{ASKS, Workload};
-use crate::cluster::{ApiError, Rights, Severity, WorkloadKind};
+use crate::budget::Tenant;
+use crate::cluster::{ApiError, Entries, Rights, Severity, Summarised, WorkloadKind};
 use crate::content::pace::{Backoff, Burst, between};
 use crate::content::text::listed;
 use crate::content::{Origin, Share};
@@ -24,6 +25,8 @@ const FIELD_MANAGER: &str = "csi-cm-controller";
 /// After a write, or a read that the catalog disagrees with, news is due. This is in case it never comes.
 const NEWS_PATIENCE: Duration = Duration::from_secs(10);
 const DENIAL_RECHECK: (Duration, Duration) = (Duration::from_secs(120), Duration::from_secs(240));
+/// For a workload that uses a namespace which the catalog has left out.
+const POLL_INTERVAL: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(45));
 
 type Foreign = Vec<(String, Origin)>;
 
@@ -42,10 +45,16 @@ struct Minder {
     reviewed: Foreign,
     recheck_at: Option<Instant>,
     mistake: Option<String>,
+    /// Set while the catalog cannot tell when to look.
+    poll_at: Option<Instant>,
+    tenant: Arc<Tenant>,
 }
 
 pub async fn run(rollouts: Arc<Rollouts>, kind: WorkloadKind, mut news: watch::Receiver<Arc<Workload>>) {
+    let tenant = rollouts.cluster.budget.tenant(&news.borrow().subject.namespace);
     let mut minder = Minder {
+        tenant,
+        poll_at: None,
         rollouts,
         kind,
         burst: None,
@@ -97,30 +106,71 @@ impl Minder {
             None => None,
         };
         if let Some(uses) = uses {
-            let due = self.next_act(workload, uses);
+            let due = self.next_act(workload, uses).await?;
             if due.is_none_or(|due| due > Instant::now()) {
                 return Ok(due);
             }
         }
         // At a start every minder waits here, so what takes memory comes after its turn.
         let rollouts = self.rollouts.clone();
-        let _turn = rollouts.turns.acquire().await;
+        let _turn = rollouts.turn(&workload.subject.namespace).await;
         match uses {
-            Some(uses) => Box::pin(self.act(workload, uses)).await,
+            Some(uses) => {
+                let wake = Box::pin(self.act(workload, uses)).await?;
+                // A burst that waits is read again when it is due.
+                let next_poll = Instant::now() + between(POLL_INTERVAL.0, POLL_INTERVAL.1);
+                self.poll_at = self.poll_at.map(|_| wake.filter(|_| self.burst.is_some()).unwrap_or(next_poll));
+                Ok(self.poll_at.or(wake))
+            }
             // Or asking again would roll it for what changed in between.
             None => Box::pin(self.patch(workload, workload.patch_to_forget())).await,
         }
     }
 
-    fn cached(&self, uses: &Uses) -> Option<Sources> {
-        self.rollouts.config_maps.read(|all| {
-            uses.read.keys().filter_map(|origin| Some((origin.to_string(), Seen::of(origin, uses, all)?))).collect()
-        })
+    /// `None` until the catalog is ready.
+    async fn cached(&self, uses: &Uses) -> Result<Option<Sources>, ApiError> {
+        let mut sources = Sources::new();
+        for origin in uses.read.keys() {
+            let Some(members) = self.rollouts.config_maps.read(|entries| members(origin, &entries.all)) else {
+                return Ok(None);
+            };
+            // Whether another namespace is too large is for a fresh read to say, after the access review.
+            let is_own = origin.namespace == self.tenant.namespace();
+            let members =
+                members.or_else(|cause| if is_own { Err(ApiError::unanswered(cause)) } else { Ok(Vec::new()) })?;
+            sources.extend(self.seen(origin, uses, &members).await.map(|seen| (origin.to_string(), seen)));
+        }
+        Ok(Some(sources))
     }
 
-    /// When to read afresh, by the catalog's word.
-    fn next_act(&mut self, workload: &Workload, uses: &Uses) -> Option<Instant> {
-        let (mut readable, now) = (self.cached(uses)?, Instant::now());
+    async fn seen(&self, origin: &Origin, uses: &Uses, members: &Members) -> Option<Seen> {
+        const LIGHT: u64 = 8 << 10;
+        match members.iter().map(|(_, summary)| 256 + summary.weight()).sum::<u64>() > LIGHT {
+            true => self.tenant.work_in_place(|| Seen::of(origin, uses, members)).await,
+            false => Seen::of(origin, uses, members),
+        }
+    }
+
+    /// When to read afresh.
+    async fn next_act(&mut self, workload: &Workload, uses: &Uses) -> Result<Option<Instant>, ApiError> {
+        let is_left_out =
+            |entries: &Entries<_>| uses.read.keys().any(|origin| entries.left_out.contains(&origin.namespace));
+        if self.rollouts.config_maps.read(is_left_out) != Some(true) {
+            self.poll_at = None;
+            return Ok(self
+                .cached(uses)
+                .await?
+                .and_then(|readable| self.next_act_by_catalog(workload, uses, readable)));
+        }
+        if self.poll_at.is_none() {
+            let message = "Changes to its config are noticed only every 45 s, because a namespace that it uses has more ConfigMaps or keys than the controller keeps; remove some";
+            self.tell(workload, Severity::Warning, "RolloutDelayed", message);
+        }
+        Ok(Some(*self.poll_at.get_or_insert_with(Instant::now)))
+    }
+
+    fn next_act_by_catalog(&mut self, workload: &Workload, uses: &Uses, mut readable: Sources) -> Option<Instant> {
+        let now = Instant::now();
         for (origin, seen) in &self.denied {
             if readable.remove(origin).is_some_and(|current| current != *seen) {
                 self.recheck_at = self.recheck_at.map(|at| at.min(now + self.rollouts.pacing.quiet));
@@ -135,13 +185,15 @@ impl Minder {
     }
 
     async fn act(&mut self, workload: &Workload, uses: &Uses) -> Result<Option<Instant>, ApiError> {
-        let (rollouts, mut cached) = (self.rollouts.clone(), self.cached(uses).unwrap_or_default());
+        let (rollouts, mut cached) = (self.rollouts.clone(), self.cached(uses).await?.unwrap_or_default());
         let (mut readable, mut denied) = (Sources::new(), Sources::new());
         for origin in uses.read.keys() {
             let name = origin.to_string();
             if self.may_read(workload, origin).await? {
-                let all = rollouts.cluster.summarise_config_maps(origin, Summary::of).await?;
-                readable.extend(Seen::of(origin, uses, &all).map(|seen| (name, seen)));
+                let mut size = SourceSize::default();
+                let admit = |member: &_| size.add(origin, member);
+                let members = rollouts.cluster.summarise_config_maps(origin, &self.tenant, Summary::of, admit).await?;
+                readable.extend(self.seen(origin, uses, &members).await.map(|seen| (name, seen)));
             } else {
                 denied.insert(name.clone(), cached.remove(&name).unwrap_or_else(|| Seen::nothing(origin, uses)));
             }

@@ -16,11 +16,12 @@ use tokio::sync::{Semaphore, watch};
 use self::baseline::Summary;
 use self::workload::Workload;
 use crate::cluster::{Catalog, Cluster, Name, WorkloadKind};
-use crate::shared::{Task, lock};
+use crate::shared::{Shared, Task, lock};
 use crate::telemetry::Tally;
 
 /// How many workloads are read for and patched at a time.
 const AT_ONCE: usize = 8;
+const AT_ONCE_IN_A_NAMESPACE: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Pacing {
@@ -35,6 +36,7 @@ pub struct Rollouts {
     config_maps: Catalog<Arc<Summary>>,
     minded: Mutex<BTreeMap<(WorkloadKind, Name), Minded>>,
     turns: Semaphore,
+    namespace_turns: Shared<String, Semaphore>,
     outcomes: Tally,
 }
 
@@ -47,7 +49,8 @@ struct Minded {
 impl Rollouts {
     pub fn new(cluster: Arc<Cluster>, pacing: Pacing) -> Arc<Self> {
         let (turns, outcomes) = (Semaphore::new(AT_ONCE), Tally::new("outcome", &["started", "held", "failed"]));
-        Arc::new(Self { cluster, pacing, config_maps: Catalog::default(), minded: Mutex::default(), turns, outcomes })
+        let (config_maps, minded, namespace_turns) = Default::default();
+        Arc::new(Self { cluster, pacing, config_maps, minded, turns, namespace_turns, outcomes })
     }
 
     /// Runs for ever.
@@ -55,7 +58,7 @@ impl Rollouts {
         let workloads = WorkloadKind::ALL.map(async |kind| {
             let catalog = Catalog::default();
             let summarise = |object: &_| Workload::of(kind, object).map(Arc::new);
-            let changed = |name: Option<&Name>| _ = catalog.read(|all| self.mind(kind, name, all));
+            let changed = |name: Option<&Name>| _ = catalog.read(|entries| self.mind(kind, name, &entries.all));
             self.cluster.catalog_workloads(kind, &catalog, summarise, changed).await
         });
         let config_maps = self.cluster.catalog_config_maps(&self.config_maps, Summary::of, |name| self.wake(name));
@@ -68,9 +71,16 @@ impl Rollouts {
             "Rollouts that this replica started, held back or failed to start",
             self.outcomes.family.clone(),
         );
-        let (workloads, config_maps) = (lock(&self.minded).len(), self.config_maps.read(BTreeMap::len).unwrap_or(0));
+        let (workloads, config_maps) =
+            (lock(&self.minded).len(), self.config_maps.read(|entries| entries.all.len()).unwrap_or(0));
         registry.register("workloads", "Workloads that ask for rollouts", ConstGauge::new(workloads as u64));
         registry.register("config_maps", "ConfigMaps whose hashes it keeps", ConstGauge::new(config_maps as u64));
+    }
+
+    /// A namespace with many workloads takes only some of the turns.
+    async fn turn(&self, namespace: &str) -> impl Sized {
+        let own = self.namespace_turns.get(namespace.into(), || Semaphore::new(AT_ONCE_IN_A_NAMESPACE));
+        (own.acquire_owned().await, self.turns.acquire().await)
     }
 
     /// Brings the minder of this name, or all of the kind, in line with the catalog.

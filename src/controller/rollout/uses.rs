@@ -92,6 +92,12 @@ impl Uses {
         self.read.get(origin).is_some_and(is_read) && !self.committed.iter().any(is_committed)
     }
 
+    /// About how much memory they take.
+    pub fn weight(&self) -> u64 {
+        let keys = |used: &Use| used.keys.iter().flatten().map(|key| 64 + key.len() as u64).sum::<u64>();
+        self.read.values().chain(self.committed.values()).map(|used| 1024 + keys(used)).sum()
+    }
+
     /// Differs when `counts` may.
     pub fn describe(&self, origin: &Origin) -> String {
         let words =

@@ -1,12 +1,14 @@
 //! What is kept of a workload that asks for rollouts, and the patches that are sent to it.
 
+use std::sync::Arc;
+
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::baseline::{Sources, hash};
 use super::uses::Uses;
-use crate::cluster::{Subject, WorkloadKind};
+use crate::cluster::{Subject, Summarised, WorkloadKind};
 use crate::content::PodRef;
 
 pub const ASKS: &str = "csi-cm/rollout";
@@ -32,6 +34,13 @@ pub struct Workload {
     pub uses: Option<Result<Uses, String>>,
     pub baseline: Baseline,
     trigger: Option<String>,
+    weight: u64,
+}
+
+impl Summarised for Arc<Workload> {
+    fn weight(&self) -> u64 {
+        self.weight
+    }
 }
 
 impl Workload {
@@ -43,6 +52,7 @@ impl Workload {
         let uses = (!asked.is_empty() && !asked.eq_ignore_ascii_case("false")).then(|| {
             let uses = Uses::of(&template["spec"], &namespace);
             match asked.to_ascii_lowercase().as_str() {
+                _ if object["spec"].is_null() => Err("the workload's spec has more than 50,000 values".into()),
                 "true" => Ok(uses),
                 "yes" | "on" | "auto" | "enabled" | "no" | "off" => {
                     Err(format!("\"{asked}\" is not \"true\" or \"false\""))
@@ -52,6 +62,10 @@ impl Workload {
         });
         let baseline = metadata["annotations"][BASELINE].as_str();
         (metadata["deletionTimestamp"].is_null() && (uses.is_some() || baseline.is_some())).then(|| Self {
+            // Its task, and its baseline and uses once they are parsed.
+            weight: 4096
+                + 8 * baseline.map_or(0, str::len) as u64
+                + uses.iter().flatten().map(Uses::weight).sum::<u64>(),
             baseline: baseline
                 .and_then(|text| serde_json::from_str(text).ok())
                 .filter(|baseline: &Baseline| baseline.uid == uid)

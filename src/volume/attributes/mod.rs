@@ -10,7 +10,7 @@ use crate::content::items::{Items, parse_mode};
 use crate::content::oversize::Truncation;
 use crate::content::size::{format_bytes, parse_bytes};
 use crate::content::text::{nearest, quoted};
-use crate::content::{Choice, Key, Origin, Selector, is_namespace, is_object_name};
+use crate::content::{Choice, Key, Origin, Selector, Values, is_namespace, is_object_name};
 
 pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
 pub const NO_BLOCK_DEVICE: &str = "a ConfigMap cannot be a block device; remove fsType from the volume";
@@ -95,9 +95,19 @@ pub struct Attributes {
     pub options: Options,
     pub warnings: Vec<String>,
     update_mode_given: bool,
+    size_limit_given: bool,
 }
 
 impl Attributes {
+    /// Without a `sizeLimit`, a volume is as large as its files need, up to the operator's maximum.
+    pub fn adapt_to_files(&mut self, files: &Values, max_size_limit: u64) {
+        if !self.size_limit_given {
+            // Rounded, so that read-only volumes of slightly different versions still share a copy.
+            let needed = self.options.size_to_hold(files).next_power_of_two();
+            self.options.size_limit = self.options.size_limit.max(needed.min(max_size_limit));
+        }
+    }
+
     pub fn parse(attributes: &BTreeMap<String, String>, context: &Context) -> Result<Self, BadAttribute> {
         let given = Given(attributes);
         let mut warnings = given.check_names(context.dialect)?;
@@ -144,7 +154,12 @@ impl Attributes {
             gid: given.parsed("gid", parse_id)?,
         };
         check_combination(&options, given.get("commitPattern").is_some())?;
-        Ok(Self { options, warnings, update_mode_given: given_mode.is_some() })
+        Ok(Self {
+            options,
+            warnings,
+            update_mode_given: given_mode.is_some(),
+            size_limit_given: given.get("sizeLimit").is_some(),
+        })
     }
 
     /// Whether it matters if a container mounts a key with its own `subPath`.

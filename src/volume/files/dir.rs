@@ -17,6 +17,9 @@ use crate::content::items::DEEPEST_PATH;
 
 const GUARDS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
 
+/// What tmpfs reckons for an inode or a link, and so what `sizeLimit` allows one for.
+pub const INODE_COST: u64 = 1024;
+
 pub struct Dir(OwnedFd);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,7 +140,8 @@ impl Dir {
     /// What all files of its filesystem occupy, those that are deleted but still open included.
     pub fn bytes_in_use(&self) -> io::Result<u64> {
         let filesystem = nix::sys::statvfs::fstatvfs(&self.0)?;
-        Ok((filesystem.blocks() - filesystem.blocks_free()) * filesystem.fragment_size())
+        let inodes = filesystem.files().saturating_sub(filesystem.files_free());
+        Ok((filesystem.blocks() - filesystem.blocks_free()) * filesystem.fragment_size() + inodes * INODE_COST)
     }
 
     /// A path by which this very folder is reached, wherever the pod moves it.

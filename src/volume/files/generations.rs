@@ -13,6 +13,7 @@ use k8s_openapi::jiff::Timestamp;
 use nix::fcntl::RenameFlags;
 
 use super::{Dir, Kind, Layout, Tree};
+use crate::budget::{PER_FOLDER, footprint};
 use crate::content::{Key, Values};
 
 const CURRENT: &str = "..data";
@@ -125,7 +126,7 @@ impl Generations {
             next.remove(items.path(&unwanted))?;
         }
         self.likely = changed.iter().find(|key| is_written(key)).cloned();
-        let mut cost = 0;
+        let mut cost = PER_FOLDER * items.folders().len() as u64;
         for (key, value) in values {
             let place = next.make_way(items.path(key), *permissions)?;
             let unchanged = if changed.contains(key) { None } else { previous.as_ref() };
@@ -135,7 +136,7 @@ impl Generations {
                     Some((_, mut file)) => file.write_all(value.bytes())?,
                     None => drop(place.create_file(place.name, value.bytes(), tree.layout.permissions(key))?),
                 }
-                cost += value.size();
+                cost += footprint([value]);
             }
             cost += NAME_COST;
         }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{OwnedMutexGuard, watch};
 use tracing::Instrument;
 
+use super::publish::check_size;
 use super::{Error, Home, Running, Volumes, discard, mount_tmpfs, reopen};
 use crate::budget::{Charge, PER_SHARER};
 use crate::cluster::is_newer;
@@ -94,7 +95,8 @@ impl Volumes {
         values: Values,
         since: Instant,
     ) -> Result<Running, Error> {
-        let mut charge = self.cluster.budget.charge();
+        let tenant = self.tenant(&record);
+        let mut charge = Charge::new(&tenant);
         if !charge.try_grow(PER_SHARER) {
             return Err(SyncError::Budget.into());
         }
@@ -104,17 +106,18 @@ impl Volumes {
             _ => {
                 let (volumes, first) = (self.clone(), Arc::new(record.clone()));
                 let create = move |parts: Parts| {
+                    check_size(&values, &parts.record.options)?;
                     mount_tmpfs(&parts.places, &parts.record).map_err(SyncError::Files)?;
                     Mirror::create(parts, &values, Instant::now())
                 };
                 let id = format!("{:016x}", fastrand::u64(..));
-                let made = blocking(move || volumes.make_copy(id, first, create)).await;
-                let (copy, mirror) = made.map_err(|error| Error::filling(error, &record.options))?;
+                let made = tenant.work(move || volumes.make_copy(id, first, create)).await;
+                let (copy, mirror) =
+                    made.map_err(|error| Error::filling(error, &record.options, self.settings.max_size_limit))?;
                 (slot.insert(copy).clone(), Some(mirror))
             }
         };
-        let record = Arc::new(Record { copy: Some(copy.id.clone()), ..record });
-        let running = enrol(target, record, &copy, &slot, charge);
+        let running = enrol(target, &record, &copy, &slot, charge);
         if let Some(mirror) = new_mirror {
             self.start_copy(&copy, mirror, since);
         }
@@ -139,10 +142,9 @@ impl Volumes {
         // The owner starts last, so that it knows every `subPath` mount and tells every pod.
         let mut slot = self.slot(first).await;
         for (target, record) in sharers {
-            let mut charge = self.cluster.budget.charge();
+            let mut charge = Charge::new(&self.tenant(record));
             charge.set(PER_SHARER);
-            lock(&self.running)
-                .insert(target.id.clone(), Arc::new(enrol(target, record.clone(), &copy, &slot, charge)));
+            lock(&self.running).insert(target.id.clone(), Arc::new(enrol(target, record, &copy, &slot, charge)));
         }
         self.start_copy(slot.insert(copy), mirror, since);
         Ok(())
@@ -163,7 +165,7 @@ impl Volumes {
 
     fn start_copy(self: &Arc<Self>, copy: &SharedCopy, mirror: Mirror, since: Instant) {
         let link = Link::new(copy.reporter.clone(), since);
-        let mut owner = Owner { link, stage: copy.stage.subscribe(), hints: None, queue: None };
+        let mut owner = Owner::new(link, copy.stage.subscribe(), None, None);
         let (volumes, record) = (self.clone(), copy.reporter.record.clone());
         let (places, sub_path_mounts) = (copy.places.clone(), copy.sub_path_mounts.clone());
         let own = async move {
@@ -201,7 +203,10 @@ impl Volumes {
     }
 }
 
-fn enrol(target: &Target, record: Arc<Record>, copy: &Arc<SharedCopy>, slot: &LockedSlot, charge: Charge) -> Running {
+fn enrol(target: &Target, record: &Record, copy: &Arc<SharedCopy>, slot: &LockedSlot, charge: Charge) -> Running {
+    // The options are equal, and those of the copy are paid for.
+    let options = copy.reporter.record.options.clone();
+    let record = Arc::new(Record { copy: Some(copy.id.clone()), options, ..record.clone() });
     lock(&copy.sharers).insert(target.id.clone(), record.clone());
     lock(&copy.sub_path_mounts).insert(target.sub_path_mounts());
     let membership = Membership { copy: copy.clone(), slot: OwnedMutexGuard::mutex(slot).clone(), _charge: charge };

@@ -8,7 +8,7 @@ use crate::content::Origin;
 use crate::content::size::format_bytes;
 use crate::content::text::quoted;
 use crate::volume::attributes::BadAttribute;
-use crate::volume::notice::SyncError;
+use crate::volume::notice::{SyncError, advice_on_size};
 use crate::volume::options::Options;
 
 #[derive(Debug, thiserror::Error)]
@@ -34,9 +34,11 @@ pub enum Error {
     #[error("ConfigMap {config_map} has no key \"{key}\"; add it, or correct {attribute}{}", nearest.as_ref().map(|key| format!(" (the nearest key is \"{key}\")")).unwrap_or_default())]
     MissingKey { config_map: Origin, key: String, attribute: &'static str, nearest: Option<String> },
     #[error(
-        "ConfigMap {config_map} does not fit in the volume's sizeLimit of {limit}, where each file takes whole pages; raise sizeLimit"
+        "ConfigMap {config_map} does not fit in the volume's sizeLimit of {limit}, where each file takes whole pages; {advice}"
     )]
-    TooLarge { config_map: Origin, limit: String },
+    TooLarge { config_map: Origin, limit: String, advice: &'static str },
+    #[error("an earlier pod with this UID still has edits of this volume waiting; the kubelet will try again")]
+    StillDelivering,
     #[error("{doing} failed, because {cause}; the kubelet will try again")]
     Api { doing: String, cause: ApiError },
     #[error(transparent)]
@@ -54,11 +56,13 @@ impl Error {
     }
 
     /// For a failure to write a new volume's files.
-    pub(super) fn filling(error: SyncError, options: &Options) -> Self {
+    pub(super) fn filling(error: SyncError, options: &Options, max_size_limit: u64) -> Self {
         match error {
-            SyncError::VolumeFull => {
-                Self::TooLarge { config_map: options.config_map.clone(), limit: format_bytes(options.size_limit) }
-            }
+            SyncError::VolumeFull => Self::TooLarge {
+                config_map: options.config_map.clone(),
+                limit: format_bytes(options.size_limit),
+                advice: advice_on_size(options.size_limit, max_size_limit),
+            },
             other => other.into(),
         }
     }

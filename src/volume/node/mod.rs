@@ -29,11 +29,14 @@ use super::mounts;
 use super::notice::Notice;
 use super::owner::{DeliveryQueue, Engine, Link, Owner, Progress, QueueMember, Reporter, Stage};
 use super::store::{Bounds, Journal, Places, Record, Rescue, sync_parent};
-use super::sync::{Mirror, Parts, WriteBack};
+use super::sync::{DeliveryLimits, Mirror, Parked, Parts, State, WriteBack};
 use super::target::Target;
+use crate::budget::{Charge, Tenant};
 use crate::cluster::Cluster;
 use crate::content::Origin;
 use crate::shared::{Shared, blocking, lock, unless_missing};
+
+const PARKING_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Settings {
     pub kubelet_root: PathBuf,
@@ -41,8 +44,7 @@ pub struct Settings {
     /// Whether the driver has the right to write ConfigMaps.
     pub commits: bool,
     pub rescue: Bounds,
-    /// How long after an unmount its edits are still delivered.
-    pub delivery_timeout: Duration,
+    pub delivery: DeliveryLimits,
     /// Runs the owners of volumes that never commit, which do their file work in line.
     pub followers: Handle,
 }
@@ -94,13 +96,20 @@ impl Volumes {
             record: record.clone(),
             places: places.clone(),
             sub_path_mounts: sub_path_mounts.clone(),
-            charge: self.cluster.budget.charge(),
-            delivery_timeout: self.settings.delivery_timeout,
+            charge: Charge::with_fixed_part(
+                &self.tenant(record),
+                record.options.cost() + record.options.folders_cost(),
+            ),
+            delivery: self.settings.delivery,
         }
     }
 
+    fn tenant(&self, record: &Record) -> Arc<Tenant> {
+        self.cluster.budget.tenant(&record.pod.namespace)
+    }
+
     fn reporter(&self, record: &Arc<Record>) -> Reporter {
-        Reporter::new(self.cluster.clone(), record.clone())
+        Reporter::new(self.cluster.clone(), record.clone(), self.settings.max_size_limit)
     }
 
     async fn lock(&self, id: &str) -> OwnedMutexGuard<()> {
@@ -124,12 +133,10 @@ impl Volumes {
         let _entered = span.enter();
         let (id, options) = (target.id.clone(), &record.options);
         let link = Link::new(self.reporter(&record), since);
-        let hints = options.commit.as_ref().and_then(|_| {
-            let watch = self.hints.watch(Tree::data_path(&self.places(&id).tmpfs), options.items.clone());
-            watch
-                .inspect_err(|error| tracing::warn!(%error, "edits are polled for; raise fs.inotify.max_user_watches"))
-                .ok()
-        });
+        let is_parked = matches!(engine, Engine::Parked(_));
+        lock(&link.reporter.progress).is_parked = is_parked;
+        let hints = matches!(engine, Engine::WriteBack(_))
+            .then(|| self.hints.watch(Tree::data_path(&self.places(&id).tmpfs), options.items.clone(), &link.tenant));
         let runtime = if options.commit.is_some() { Handle::current() } else { self.settings.followers.clone() };
         let queue = options.commit.as_ref().map(|_| self.queues.get(options.config_map.clone(), Default::default));
         let (sender, stage) = watch::channel(stage);
@@ -140,7 +147,7 @@ impl Volumes {
             home: Home::Own(sender),
         };
         lock(&self.running).insert(id.clone(), Arc::new(running));
-        let owner = Owner { link, stage, hints, queue: queue.map(|queue| QueueMember::new(queue, id)) };
+        let owner = Owner::new(link, stage, hints, queue.map(|queue| QueueMember::new(queue, id)));
         owner.enqueue(&engine);
         runtime.spawn(self.clone().supervise(target, owner, engine).instrument(span.clone()));
     }
@@ -158,13 +165,35 @@ impl Volumes {
             let is_published_again = owner.stage.has_changed().unwrap_or(false);
             match ended {
                 Some(ended) if is_published_again => engine = ended,
+                Some(Engine::WriteBack(volume)) if owner.take_wish_to_park() => {
+                    engine = Box::pin(self.park(*volume, &target, &mut owner)).await;
+                }
                 Some(_) => break guard,
                 // Its files are rescued when the pod ends, as those of any volume that the driver does not know.
                 None if is_published_again => return drop(lock(&self.running).remove(&target.id)),
                 None => return Box::pin(self.give_up(target.clone(), &owner.link.reporter)).await,
             }
         };
+        Box::pin(owner.stop_watching_files()).await;
         self.forget(&target.id).await;
+    }
+
+    /// Leaves a released volume only its edits. The caller holds its lock.
+    async fn park(&self, volume: WriteBack, target: &Target, owner: &mut Owner) -> Engine {
+        let tmpfs = self.places(&target.id).tmpfs;
+        let park = move || volume.park().inspect(|_| drop(mounts::unmount(&tmpfs).inspect_err(warn_of_leftover)));
+        match owner.link.tenant.work(park).await {
+            Ok(parked) => {
+                owner.stop_watching_files().await;
+                lock(&owner.link.reporter.progress).is_parked = true;
+                Engine::Parked(parked.into())
+            }
+            Err(volume) => {
+                // The disk is full, most likely, and the volume's next pass says so.
+                tokio::time::sleep(PARKING_PAUSE).await;
+                Engine::WriteBack(volume)
+            }
+        }
     }
 
     /// Rescues the files and the edits of a released volume that cannot be run. The caller holds its lock.
@@ -173,7 +202,10 @@ impl Volumes {
         let (volumes, id) = (self.clone(), target.id.clone());
         let salvaged = blocking(move || {
             let places = volumes.places(&target.id);
-            volumes.salvage_folder(&places, &target, &Tree::data_path(&places.tmpfs))?;
+            let files = Tree::data_path(&places.tmpfs);
+            if files.exists() {
+                volumes.salvage_folder(&places, &target, &files)?;
+            }
             volumes.salvage_state(&places, Some(&target))
         });
         if let Err(error) = salvaged.await {
@@ -184,18 +216,23 @@ impl Volumes {
 
     async fn forget(&self, id: &str) {
         let places = self.places(id);
-        if let Err(error) = blocking(move || discard(&places)).await {
-            tracing::warn!(%error, "the state of an unpublished volume could not be removed");
-        }
+        drop(blocking(move || discard(&places)).await.inspect_err(warn_of_leftover));
         lock(&self.running).remove(id);
     }
+}
+
+fn warn_of_leftover(error: &io::Error) {
+    tracing::warn!(%error, "the state of an unpublished volume could not be removed");
 }
 
 /// Takes up a volume whose task panicked.
 fn reopen(parts: Parts, rescue: Arc<Rescue>) -> Option<Engine> {
     let opened = match parts.record.options.commit.clone() {
         Some(policy) => {
-            let loaded = Journal::load(parts.places.journal()).ok().filter(|loaded| !loaded.damaged)?;
+            let loaded = Journal::<State>::load(parts.places.journal()).ok().filter(|loaded| !loaded.damaged)?;
+            if loaded.state.is_parked {
+                return Some(Engine::Parked(Parked::open(parts, policy, rescue, loaded).into()));
+            }
             WriteBack::open(parts, policy, rescue, loaded).map(|volume| Engine::WriteBack(volume.into()))
         }
         None => Mirror::open(parts, Instant::now()).map(|volume| Engine::Mirror(volume.into())),

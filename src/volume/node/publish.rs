@@ -6,7 +6,7 @@ use std::time::Instant;
 use std::{fs, io};
 
 use super::{Error, Home, Running, Volumes, discard, mount_tmpfs};
-use crate::budget::footprint;
+use crate::budget::{footprint, pages};
 use crate::cluster::{ApiError, Observed, Rights, Severity, Source, missing_grant};
 use crate::content::items::path_names;
 use crate::content::text::nearest;
@@ -45,6 +45,9 @@ impl Volumes {
 
     /// Asks nothing of the cluster: what the pod has, it keeps.
     async fn publish_again(&self, running: Arc<Running>) -> Result<(), Error> {
+        if lock(&running.progress).is_parked {
+            return Err(Error::StillDelivering);
+        }
         let (places, volume) = (self.files_of(&running), running.clone());
         blocking(move || attach(&places, &volume.record, &volume.target))
             .await
@@ -63,6 +66,9 @@ impl Volumes {
             self.cluster.events.emit(&pod, Severity::Warning, "VolumeUnmanaged", &message);
             return Ok(());
         }
+        // A pod can have thousands of volumes, and the kubelet asks for all at once.
+        let tenant = self.cluster.budget.tenant(&pod.namespace);
+        let _turn = tenant.publishes.acquire().await;
         let max_size_limit = self.settings.max_size_limit;
         let context = Context {
             dialect: request.dialect,
@@ -79,7 +85,7 @@ impl Volumes {
         // These two are held until the owner has them, so that it starts from the same answers.
         let Options { config_map, commit, .. } = &attributes.options;
         let (source, review) =
-            (self.cluster.source(config_map), self.cluster.review(&pod, config_map, commit.is_some()));
+            (self.cluster.source(config_map, &pod.namespace), self.cluster.review(&pod, config_map, commit.is_some()));
         let failed = |doing: String| move |cause| Error::Api { doing, cause };
         if let Some(review) = review.as_ref().filter(|_| config_map.name().is_none()) {
             // A whole namespace is too much to read for a pod that may not have it.
@@ -110,6 +116,7 @@ impl Volumes {
         if !sub_paths.is_empty() {
             attributes.adapt_to_sub_path_mount()?;
         }
+        attributes.adapt_to_files(&files, max_size_limit);
         let not_found = sub_paths.into_iter().filter(|path| !leads_to_a_file(path, &files, &attributes.options));
         let notices: Vec<_> = (attributes.warnings.into_iter().map(Notice::IgnoredAttribute))
             .chain(not_found.map(Notice::SubPathIsNoKey))
@@ -143,11 +150,13 @@ impl Volumes {
         since: Instant,
     ) -> Result<Arc<Record>, Error> {
         let (volumes, new_target, new_record) = (self.clone(), target.clone(), record.clone());
-        let engine = blocking(move || {
-            let (target, record, places) = (&new_target, &new_record, volumes.places(&new_target.id));
-            volumes.create(target, record, &places, || volumes.fill(target, record, files))
-        })
-        .await?;
+        let engine = self
+            .tenant(&record)
+            .work(move || {
+                let (target, record, places) = (&new_target, &new_record, volumes.places(&new_target.id));
+                volumes.create(target, record, &places, || volumes.fill(target, record, files))
+            })
+            .await?;
         self.start_owner(target, record.clone(), engine, Stage::Published, since);
         Ok(record)
     }
@@ -184,13 +193,15 @@ impl Volumes {
 
     fn fill(&self, target: &Target, record: &Arc<Record>, files: Values) -> Result<Engine, Error> {
         let parts = self.parts(target, record);
+        check_size(&files, &record.options)
+            .map_err(|error| Error::filling(error, &record.options, self.settings.max_size_limit))?;
         mount_tmpfs(&parts.places, record).map_err(Error::mount("mounting a tmpfs"))?;
         let engine = match record.options.commit.clone() {
             Some(policy) => WriteBack::create(parts, policy, self.rescue.clone(), files)
                 .map(|volume| Engine::WriteBack(volume.into())),
             None => Mirror::create(parts, &files, Instant::now()).map(|volume| Engine::Mirror(volume.into())),
         };
-        engine.map_err(|error| Error::filling(error, &record.options))
+        engine.map_err(|error| Error::filling(error, &record.options, self.settings.max_size_limit))
     }
 
     /// Records and mounts the volume once `prepare` has made its state. Leaves nothing behind if it fails.
@@ -224,7 +235,10 @@ impl Volumes {
 
 /// A volume that follows starts from the node's watch, as the built-in volume does. No pod fails on a watch's word.
 async fn read(source: &Source, options: &Options, since: Instant) -> Result<Observed, ApiError> {
-    match source.watched().filter(|snapshot| options.follows && options.project(snapshot).missing.is_none()) {
+    match source
+        .watched()
+        .filter(|snapshot| options.follows && (!options.keeps_files() || options.project(snapshot).missing.is_none()))
+    {
         Some(snapshot) => Ok(Observed::Present(snapshot)),
         None => source.refresh(since).await,
     }
@@ -237,6 +251,11 @@ fn leads_to_a_file(sub_path: &str, files: &Values, options: &Options) -> bool {
         path_names(sub_path).all(|name| names.next() == Some(name))
     };
     sub_path.contains("$(") || sub_path.starts_with("..data") || files.keys().any(leads_to)
+}
+
+/// Says so before the budget does, and before any page is written.
+pub(super) fn check_size(files: &Values, options: &Options) -> Result<(), SyncError> {
+    if files.values().map(pages).sum::<u64>() <= options.size_limit { Ok(()) } else { Err(SyncError::VolumeFull) }
 }
 
 fn check_rights(rights: Rights, pod: &PodRef, options: &Options) -> Result<(), Error> {

@@ -19,7 +19,7 @@ use crate::volume::mounts;
 use crate::volume::notice::{Notice, SyncError};
 use crate::volume::owner::{Engine, Stage};
 use crate::volume::store::{Journal, Places, Record, Rescue};
-use crate::volume::sync::{Mirror, WriteBack};
+use crate::volume::sync::{Mirror, Parked, State, WriteBack};
 use crate::volume::target::Target;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -120,8 +120,15 @@ impl Volumes {
         if published && !has_files {
             return Err("its tmpfs was unmounted behind the driver's back".into());
         }
-        let loaded = record.options.commit.clone().map(|policy| (policy, Journal::load(places.journal())));
+        let loaded = record.options.commit.clone().map(|policy| (policy, Journal::<State>::load(places.journal())));
         let engine = match loaded {
+            Some((policy, Ok(loaded))) if loaded.state.is_parked => {
+                mounts::unmount(&places.tmpfs).map_err(|error| error.to_string())?;
+                let engine = Engine::Parked(Parked::open(parts, policy, self.rescue.clone(), loaded).into());
+                let stage = Stage::Released { at: started, overdue: started };
+                self.start_owner(target.clone(), record.clone(), engine, stage, started);
+                return Ok(());
+            }
             Some((policy, Ok(loaded))) if has_files && !loaded.damaged => {
                 WriteBack::open(parts, policy, self.rescue.clone(), loaded)
                     .map(|volume| Engine::WriteBack(volume.into()))

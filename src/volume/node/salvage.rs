@@ -1,13 +1,13 @@
 //! Rescues what a volume holds when the driver cannot make sense of it.
 
 use std::collections::VecDeque;
+use std::io::{Cursor, Read, Seek};
 use std::path::Path;
 use std::{fs, io};
 
 use super::{Error, Volumes, discard};
-use crate::content::Value;
 use crate::content::items::DEEPEST_PATH;
-use crate::volume::files::{Dir, Found, current_generation};
+use crate::volume::files::{Dir, current_generation};
 use crate::volume::mounts;
 use crate::volume::notice::SyncError;
 use crate::volume::store::{Journal, Label, Loaded, OpenCopies, Places, Record};
@@ -36,19 +36,22 @@ impl Volumes {
         let mut files =
             folders.iter().flat_map(|(prefix, folder, names)| names.iter().map(move |name| (prefix, folder, name)));
         for (prefix, folder, name) in files.by_ref().take(MOST_FILES) {
-            match folder.read_unguarded(name, |size| size <= room).map_err(&inspecting)? {
-                Found::File(value) => {
-                    room -= value.size();
-                    self.keep(Label { file: format!("{prefix}{name}"), ..label.clone() }, &value)?;
-                }
-                Found::TooLarge(size) => tracing::warn!(
+            let Some(file) = folder.open_unguarded(name).map_err(&inspecting)? else { continue };
+            let (size, label) = (
+                file.metadata().map_err(&inspecting)?.len(),
+                Label { file: format!("{prefix}{name}"), ..label.clone() },
+            );
+            if size <= room {
+                room -= size;
+                self.keep(label, file, size)?;
+            } else {
+                tracing::warn!(
                     pod_uid = label.pod_uid,
                     volume = label.volume,
                     file = name,
                     size,
                     "too large to rescue"
-                ),
-                _ => {}
+                );
             }
         }
         if files.next().is_some() {
@@ -78,18 +81,19 @@ impl Volumes {
             other => other.ok(),
         };
         for (key, value) in loaded.iter().flat_map(|loaded| loaded.state.undelivered()) {
-            self.keep(Label { file: key.to_string(), ..label.clone() }, value)?;
+            self.keep(Label { file: key.to_string(), ..label.clone() }, Cursor::new(value.bytes()), value.size())?;
         }
         if !matches!(loaded, Some(Loaded { damaged: false, .. })) {
             // Later edits are in it as plain bytes, for a person to find. No key can have this name.
-            let journal = fs::read(places.journal()).map_err(Error::mount("reading a damaged journal"))?;
-            self.keep(Label { file: "..journal".into(), ..label }, &Value::new(journal))?;
+            let opened = fs::File::open(places.journal()).and_then(|file| Ok((file.metadata()?.len(), file)));
+            let (size, journal) = opened.map_err(Error::mount("reading a damaged journal"))?;
+            self.keep(Label { file: "..journal".into(), ..label }, journal, size)?;
         }
         Ok(())
     }
 
-    fn keep(&self, label: Label, value: &Value) -> Result<(), SyncError> {
-        let id = self.rescue.keep(label.clone(), value).map_err(SyncError::Disk)?;
+    fn keep(&self, label: Label, content: impl Read + Seek, size: u64) -> Result<(), SyncError> {
+        let id = self.rescue.keep_from(label.clone(), content, size).map_err(SyncError::Disk)?;
         tracing::warn!(
             id,
             pod_uid = label.pod_uid,

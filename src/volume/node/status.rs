@@ -34,8 +34,18 @@ pub struct Status {
     pub stage: String,
     /// The same for read-only volumes that share their files.
     pub copy: Option<String>,
+    /// What all volumes of the pod's namespace take of the node's memory budget, and what they may.
+    #[serde(default)]
+    pub namespace_memory: Memory,
     #[serde(flatten)]
     pub progress: Progress,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Memory {
+    pub used_bytes: u64,
+    pub limit_bytes: u64,
 }
 
 impl Running {
@@ -80,6 +90,10 @@ impl Volumes {
     }
 
     fn status(&self) -> Vec<Status> {
+        let memory_of = |namespace: &str| {
+            let (used_bytes, limit_bytes) = self.cluster.budget.usage_of(namespace);
+            Memory { used_bytes, limit_bytes }
+        };
         let describe = |running: &Arc<Running>| Status {
             pod: running.record.pod.to_string(),
             volume: running.record.name.clone(),
@@ -92,6 +106,7 @@ impl Volumes {
                 Stage::Released { .. } => "delivering",
             }
             .into(),
+            namespace_memory: memory_of(&running.record.pod.namespace),
             progress: lock(&running.progress).clone(),
         };
         let mut all: Vec<_> = lock(&self.running).values().map(describe).collect();

@@ -6,11 +6,11 @@ use super::courier::Courier;
 use super::grant::ago;
 use super::{Owner, QueueMember, Stage};
 use crate::content::pace::{Backoff, RateLimit, between};
-use crate::shared::{blocking, lock, sleep_until};
+use crate::shared::{lock, sleep_until};
 use crate::telemetry::METRICS;
 use crate::volume::hints::{FolderWatch, Touched};
 use crate::volume::notice::Notice;
-use crate::volume::sync::{Pass, Phase, Ranks, Remote, WriteBack};
+use crate::volume::sync::{Commits, Pass, Phase, Ranks, Remote};
 
 /// Bounds what a busy writer costs in reads and disk syncs.
 const LOOK_BURST: u32 = 40;
@@ -23,7 +23,7 @@ const RESCAN_WITHOUT_HINTS: Duration = Duration::from_secs(1);
 /// A running pod's edit that has waited this long is held up, and takes a place in the delivery queue.
 const HELD_UP_AFTER: Duration = Duration::from_secs(1);
 
-pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack> {
+pub async fn run<V: Commits>(owner: &mut Owner, mut volume: Box<V>) -> Box<V> {
     let mut courier = Courier::new(Instant::now());
     let mut looks = RateLimit::new(LOOK_BURST, LOOK_INTERVAL, Instant::now());
     let mut error_backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
@@ -33,14 +33,8 @@ pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack
         let mut touched = owner.hints.as_ref().map(FolderWatch::take).unwrap_or_default();
         if last_stage.replace(stage) != Some(stage) || now >= rescan_at {
             touched = Touched::Any;
-            rescan_at = now + if owner.hints.is_some() { between(RESCAN.0, RESCAN.1) } else { RESCAN_WITHOUT_HINTS };
         }
-        if touched == Touched::Any
-            && let Some(Err(error)) = owner.hints.as_mut().map(FolderWatch::renew)
-        {
-            tracing::warn!(%error, "edits are polled for; raise fs.inotify.max_user_watches");
-            (owner.hints, rescan_at) = (None, now + RESCAN_WITHOUT_HINTS);
-        }
+        let (scans_all, folders) = (touched == Touched::Any, owner.hints.as_ref().map(FolderWatch::folders));
         // The answer is taken first: the source is then at least as new as the commit that it speaks of.
         let answer = courier.take_answer();
         // The same goes for the commits of the other volumes.
@@ -53,19 +47,23 @@ pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack
         if let Remote::Writable(snapshot) | Remote::ReadOnly(snapshot) = &remote {
             lock(&owner.link.reporter.progress).version.clone_from(&snapshot.version);
         }
-        // A volume that was released while the driver was away ended at an unknown time.
-        let is_prompt = matches!(stage, Stage::Released { at, overdue } if at < overdue);
-        let at_unmount = courier.take_snapshot_at_release().filter(|_| is_prompt);
+        // Once the volume is overdue, a read no longer tells how the ConfigMap was when the pod ended.
+        let at_unmount = courier.take_snapshot_at_release().filter(|_| phase == Phase::Unmounted);
         let unclosed = owner.hints.as_ref().map(|hints| hints.take_unclosed(now)).unwrap_or_default();
         let wall_time = SystemTime::now();
         let pass = Pass { remote, phase, at_unmount, touched, unclosed, answer, may_send, turn, now, wall_time };
         let early_check = check.clone();
-        let outcome;
-        (volume, outcome) = blocking(move || {
+        let work = move || {
+            // The watches come first, so that nothing happens unheard after the scan.
+            let polls = folders.is_some_and(|folders| scans_all && !folders.renew());
             let outcome = volume.pass(pass, || early_check.begin());
-            (volume, outcome)
-        })
-        .await;
+            (volume, outcome, polls)
+        };
+        let (outcome, polls);
+        (volume, outcome, polls) = owner.link.tenant.work(work).await;
+        if scans_all {
+            rescan_at = Instant::now() + if polls { RESCAN_WITHOUT_HINTS } else { between(RESCAN.0, RESCAN.1) };
+        }
 
         outcome.notices.iter().for_each(|notice| owner.link.reporter.report(notice));
         owner.link.report_error(outcome.error.as_ref());
@@ -92,7 +90,8 @@ pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack
                 || (queue.is_waiting() && !has_committed);
             queue.post(if is_held_up { volume.pending(phase) } else { Ranks::new() }, outcome.delivered);
         }
-        if phase.is_final() && !outcome.owes {
+        if phase.is_final() && (!outcome.owes || outcome.can_park) {
+            owner.wishes_to_park = outcome.owes;
             return volume;
         }
         let courier_wake = match (outcome.commit, stage) {
@@ -108,8 +107,17 @@ pub async fn run(owner: &mut Owner, mut volume: Box<WriteBack>) -> Box<WriteBack
             error_backoff.reset();
         }
         let error_wake = outcome.error.map(|_| Instant::now() + error_backoff.next_delay());
-        let wakes =
-            [outcome.wake, courier_wake, error_wake, delay_wake, held_up_at.filter(|at| now < *at), Some(rescan_at)];
+        let overdue_wake =
+            if let Stage::Released { overdue, .. } = stage { Some(overdue).filter(|at| now < *at) } else { None };
+        let wakes = [
+            outcome.wake,
+            courier_wake,
+            error_wake,
+            delay_wake,
+            overdue_wake,
+            held_up_at.filter(|at| now < *at),
+            Some(rescan_at),
+        ];
         let turn_came = async {
             owner.queue.as_ref().filter(|_| outcome.waits_for_turn)?.changed().await;
             Some(())

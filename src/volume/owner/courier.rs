@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::grant::Check;
 use super::{Link, Stage};
-use crate::cluster::{ApiError, CommitFailure, Observed};
+use crate::cluster::{ApiError, CommitFailure, Landed, Observed};
 use crate::content::pace::{Backoff, RateLimit};
-use crate::content::{Commit, Mutation, Receipt, Snapshot};
+use crate::content::{Commit, Receipt, Snapshot};
 use crate::shared::Task;
 use crate::volume::notice::Notice;
 use crate::volume::sync::{Answer, Remote};
@@ -18,7 +18,7 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 const NOTABLE_DELAY: Duration = Duration::from_secs(5);
 
 enum Reply {
-    Commit(Receipt, Result<(String, Vec<Mutation>), CommitFailure>),
+    Commit(Receipt, Result<Landed, CommitFailure>),
     /// A review from this time or later said no.
     Denied(Instant),
     Unreviewed(ApiError),
@@ -101,13 +101,7 @@ impl Courier {
         let (source, record) = (link.source(), link.reporter.record.clone());
         self.request = Some(Task::spawn(async move {
             match check.denied_at().await {
-                Ok(None) => {
-                    let landed = source.commit(&commit, &record.pod).await;
-                    Reply::Commit(
-                        commit.receipt,
-                        landed.map(|result| (result.version.clone(), commit.mutations(&result))),
-                    )
-                }
+                Ok(None) => Reply::Commit(commit.receipt, source.commit(&commit, &record.pod).await),
                 Ok(Some(asked)) => Reply::Denied(asked),
                 Err(error) => Reply::Unreviewed(error),
             }
@@ -157,15 +151,23 @@ impl Courier {
             }
             Reply::Refresh(released, Ok(_)) => self.refreshed = Some(released),
             Reply::Commit(_, Err(CommitFailure::Outdated)) => self.retry_at = now + self.races.next_delay(),
-            Reply::Commit(receipt, Err(CommitFailure::Refused(error))) if error.code == Some(403) => {
-                self.answered(Answer::Denied { receipt, cause: error.to_string(), was_only_copy }, now);
+            Reply::Commit(receipt, Err(CommitFailure::TurnedAway(error))) => {
+                self.answered(
+                    Answer::Denied {
+                        receipt,
+                        cause: error.to_string(),
+                        was_only_copy,
+                        can_become_final: error.code == Some(403),
+                    },
+                    now,
+                );
                 self.failure = Some(error);
                 return None;
             }
             Reply::Commit(receipt, Err(CommitFailure::Refused(error))) => {
                 self.answered(Answer::Rejected { receipt, cause: error.to_string() }, now)
             }
-            Reply::Commit(receipt, Ok((version, mutations))) => {
+            Reply::Commit(receipt, Ok(Landed { version, mutations })) => {
                 self.answered(Answer::Landed { receipt, version, mutations }, now)
             }
         }

@@ -13,12 +13,14 @@ use crate::volume::sync::{Mirror, Remote};
 /// Chores wait while an update is going round the node's volumes, but not for ever.
 const LULL: Duration = Duration::from_millis(10);
 const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(1);
+/// A pod can make a small volume's passes slow, as by filling the folders that the driver must remove.
+const SLOW_PASS: Duration = Duration::from_millis(20);
 
 static LAST_UPDATE: Mutex<Option<Instant>> = Mutex::new(None);
 
 pub async fn run(owner: &mut Owner, mut volume: Box<Mirror>) -> Box<Mirror> {
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
-    let (mut shown_version, mut wake) = (None, None);
+    let (mut shown_version, mut wake, mut was_slow) = (None, None, false);
     while !matches!(*owner.stage.borrow_and_update(), Stage::Released { .. }) {
         let remote = if owner.link.watches() { owner.link.remote() } else { Remote::Unknown };
         lock(&owner.link.reporter.progress).cut_off = matches!(remote, Remote::Forbidden);
@@ -33,7 +35,13 @@ pub async fn run(owner: &mut Owner, mut volume: Box<Mirror>) -> Box<Mirror> {
             if version.is_some() && shown_version.is_some() {
                 *lock(&LAST_UPDATE) = Some(Instant::now());
             }
-            let result = pass(&mut volume, version.as_ref().map(|_| remote));
+            let (next, started) = (version.as_ref().map(|_| remote), Instant::now());
+            let snapshot = if let Some(Remote::Writable(snapshot)) = &next { Some(&**snapshot) } else { None };
+            let result = match was_slow || volume.is_heavy(snapshot) {
+                true => Box::pin(owner.link.tenant.work_in_place(|| pass(&mut volume, next))).await,
+                false => pass(&mut volume, next),
+            };
+            was_slow = started.elapsed() > SLOW_PASS;
             owner.link.report_error(result.as_ref().err());
             wake = match result {
                 Ok((notices, wake)) => {

@@ -5,15 +5,17 @@ use std::time::Instant;
 
 use super::Reporter;
 use super::grant::{self, Check, Grant, ago};
-use crate::cluster::{ApiError, Observed, Rights, Source, Subscription};
+use crate::budget::Tenant;
+use crate::cluster::{ApiError, Observed, Rights, SourceUse, Subscription};
 use crate::shared::lock;
-use crate::volume::notice::{Notice, SyncError};
+use crate::volume::notice::{Notice, SyncError, advice_on_size};
 use crate::volume::sync::Remote;
 
 pub struct Link {
     pub reporter: Reporter,
+    pub tenant: Arc<Tenant>,
     /// A snapshot that never commits has no use for it, or for a grant, and does not keep it in memory.
-    source: Option<Arc<Source>>,
+    source: Option<Arc<SourceUse>>,
     subscription: Option<Subscription>,
     grant: Option<Grant>,
     /// These are reported once each, and again only after they were over.
@@ -26,15 +28,18 @@ impl Link {
     pub fn new(reporter: Reporter, since: Instant) -> Self {
         let Reporter { cluster, record, .. } = &reporter;
         let (origin, commits) = (&record.options.config_map, record.options.commit.is_some());
-        let source = (record.options.follows || commits).then(|| cluster.source(origin));
+        let source =
+            (record.options.follows || commits).then(|| Arc::new(cluster.source(origin, &record.pod.namespace)));
         let subscription = source.as_ref().filter(|_| record.options.watches()).map(|source| source.subscribe(since));
         let review = source.as_ref().and_then(|_| cluster.review(&record.pod, origin, commits));
         let grant = review.map(|review| Grant::new(review, since));
-        Self { reporter, source, subscription, grant, absence: None, error: None }
+        let tenant = cluster.budget.tenant(&record.pod.namespace);
+        Self { reporter, tenant, source, subscription, grant, absence: None, error: None }
     }
 
-    pub fn source(&self) -> Arc<Source> {
-        self.source.clone().unwrap_or_else(|| self.reporter.cluster.source(&self.reporter.record.options.config_map))
+    pub fn source(&self) -> Arc<SourceUse> {
+        let Reporter { cluster, record, .. } = &self.reporter;
+        self.source.clone().unwrap_or_else(|| cluster.source(&record.options.config_map, &record.pod.namespace).into())
     }
 
     pub fn watches(&self) -> bool {
@@ -93,7 +98,12 @@ impl Link {
     }
 
     pub fn report_error(&mut self, error: Option<&SyncError>) {
-        let error = error.map(ToString::to_string);
+        let advice = advice_on_size(self.reporter.record.options.size_limit, self.reporter.max_size_limit);
+        let error = error.map(|error| match error {
+            SyncError::VolumeFull if self.reporter.record.read_only => format!("{error}; {advice}"),
+            SyncError::VolumeFull => format!("{error}; delete files in it, or {advice}"),
+            _ => error.to_string(),
+        });
         if error != self.error {
             lock(&self.reporter.progress).stalled = error.is_some();
             error.iter().for_each(|cause| self.reporter.report(&Notice::SyncFailed(cause.clone())));

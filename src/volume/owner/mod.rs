@@ -21,9 +21,9 @@ use tokio::sync::watch;
 
 use super::hints::FolderWatch;
 use super::notice::Notice;
-use super::sync::{Mirror, WriteBack};
+use super::sync::{Commits, Mirror, Parked, WriteBack};
 use crate::content::pace::Backoff;
-use crate::shared::{catch_panic, lock};
+use crate::shared::{blocking, catch_panic, lock};
 
 /// How long an unpublish waits for the last commit.
 pub const UNPUBLISH_PATIENCE: Duration = Duration::from_secs(10);
@@ -46,26 +46,52 @@ pub enum Stage {
 pub enum Engine {
     Mirror(Box<Mirror>),
     WriteBack(Box<WriteBack>),
+    Parked(Box<Parked>),
 }
 
 pub struct Owner {
     pub link: Link,
     pub stage: watch::Receiver<Stage>,
-    /// Without one, a committing volume polls.
+    /// For a volume that commits and has files.
     pub hints: Option<FolderWatch>,
     /// For a volume that commits.
     pub queue: Option<QueueMember>,
+    wishes_to_park: bool,
 }
 
 impl Owner {
+    pub fn new(
+        link: Link,
+        stage: watch::Receiver<Stage>,
+        hints: Option<FolderWatch>,
+        queue: Option<QueueMember>,
+    ) -> Self {
+        Self { link, stage, hints, queue, wishes_to_park: false }
+    }
+
     /// Puts the edits that the volume starts with in the queue. They have waited for the driver at least.
     pub fn enqueue(&self, engine: &Engine) {
-        if let (Engine::WriteBack(volume), Some(queue)) = (engine, &self.queue) {
-            queue.post(volume.pending(committing::phase(*self.stage.borrow(), Instant::now())), Vec::new());
+        let phase = committing::phase(*self.stage.borrow(), Instant::now());
+        match (engine, &self.queue) {
+            (Engine::WriteBack(volume), Some(queue)) => queue.post(volume.pending(phase), Vec::new()),
+            (Engine::Parked(volume), Some(queue)) => queue.post(volume.pending(phase), Vec::new()),
+            _ => {}
         }
     }
 
-    /// Returns when the volume is released and owes nothing, or with `None` when it is released and keeps panicking.
+    /// Whether the last run ended although the volume owes edits, because it no longer needs its files for them.
+    pub fn take_wish_to_park(&mut self) -> bool {
+        std::mem::take(&mut self.wishes_to_park)
+    }
+
+    /// Removing thousands of inotify watches takes a while.
+    pub async fn stop_watching_files(&mut self) {
+        if let Some(hints) = self.hints.take() {
+            blocking(move || drop(hints)).await;
+        }
+    }
+
+    /// Returns when the volume is released and owes nothing or can be parked, or with `None` if it keeps panicking then.
     /// After a panic, `reopen` takes the volume up from its journal, as a new process would.
     pub async fn run<Reopened: Future<Output = Option<Engine>>>(
         &mut self,
@@ -96,7 +122,9 @@ impl Owner {
     }
 
     async fn run_engine(&mut self, engine: Engine) -> Engine {
+        self.wishes_to_park = false;
         match engine {
+            Engine::Parked(volume) => Engine::Parked(Box::pin(committing::run(self, volume)).await),
             Engine::Mirror(volume) => Engine::Mirror(following::run(self, volume).await),
             Engine::WriteBack(volume) => Engine::WriteBack(Box::pin(committing::run(self, volume)).await),
         }

@@ -27,6 +27,9 @@ pub struct Progress {
     /// It may not hear of changes at present.
     #[serde(skip)]
     pub cut_off: bool,
+    /// It has no files any more, and only its edits wait.
+    #[serde(skip)]
+    pub is_parked: bool,
     pub last_error: Option<LastError>,
 }
 
@@ -44,15 +47,17 @@ pub struct Reporter {
     pub progress: Arc<Mutex<Progress>>,
     /// For a shared copy, who is told in place of the record's pod, which may be long gone.
     pub sharers: Option<Sharers>,
+    /// The operator's, for advice.
+    pub max_size_limit: u64,
 }
 
 /// Records by volume id.
 pub type Sharers = Arc<Mutex<BTreeMap<String, Arc<Record>>>>;
 
 impl Reporter {
-    pub fn new(cluster: Arc<Cluster>, record: Arc<Record>) -> Self {
+    pub fn new(cluster: Arc<Cluster>, record: Arc<Record>, max_size_limit: u64) -> Self {
         let progress = Arc::new(Progress { version: record.version.clone(), ..Progress::default() }.into());
-        Self { cluster, record, progress, sharers: None }
+        Self { cluster, record, progress, sharers: None, max_size_limit }
     }
 
     pub fn report(&self, notice: &Notice) {

@@ -78,6 +78,20 @@ impl<S: Journaled> Journal<S> {
         Ok(Loaded { journal: Self::new(path), state, damaged })
     }
 
+    /// Frees the copy of the state. Call `reload` before the next save.
+    pub fn unload(&mut self) {
+        (self.saved, self.stored) = (None, BTreeSet::new());
+    }
+
+    /// The state as it is in the file.
+    pub fn reload(&mut self) -> io::Result<S> {
+        let mut state = Self::load(self.path.clone())?.state;
+        self.stored = state.values_mut().into_iter().map(|value| value.digest()).collect();
+        // Without room the file's end is in doubt, and the next save must write it anew even if nothing has changed.
+        self.saved = (self.room > 0).then(|| state.clone());
+        Ok(state)
+    }
+
     pub fn save(&mut self, state: &S, durability: Durability) -> io::Result<()> {
         if self.saved.as_ref() == Some(state) {
             return Ok(());

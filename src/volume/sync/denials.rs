@@ -1,4 +1,4 @@
-//! Edits whose commit got a 403 that is not final yet.
+//! Edits whose commit was turned away, by a 403 that is not final yet or by a webhook that failed.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -19,22 +19,28 @@ struct Denied {
     edit: Option<Digest>,
     batch: u64,
     /// It goes on over the key's later edits, so that a busy writer is told too.
-    denial: Denial,
+    denial: Option<Denial>,
 }
 
 impl Denials {
     /// Takes the edits of a commit that was denied, and returns the keys whose denial is now final.
-    pub fn note<'a>(&mut self, edits: impl Iterator<Item = (&'a Key, Option<&'a Value>)>, now: Instant) -> Vec<Key> {
+    pub fn note<'a>(
+        &mut self,
+        edits: impl Iterator<Item = (&'a Key, Option<&'a Value>)>,
+        can_become_final: bool,
+        now: Instant,
+    ) -> Vec<Key> {
         (self.batches, self.last) = (self.batches + 1, Some(now));
+        let extended = |denial| can_become_final.then(|| Denial::extend(denial, now));
         // Batches take turns, and any denial shows that the server still denies.
-        for denied in self.keys.values_mut() {
-            denied.denial = Denial::extend(Some(denied.denial), now);
+        for denied in self.keys.values_mut().filter(|denied| can_become_final && denied.denial.is_some()) {
+            denied.denial = extended(denied.denial);
         }
         let mut final_keys = Vec::new();
         for (key, edit) in edits {
-            let denial = Denial::extend(self.keys.get(key).map(|denied| denied.denial), now);
+            let denial = extended(self.keys.get(key).and_then(|denied| denied.denial));
             self.keys.insert(key.clone(), Denied { edit: edit.map(Value::digest), batch: self.batches, denial });
-            final_keys.extend(denial.is_final().then(|| key.clone()));
+            final_keys.extend(denial.is_some_and(Denial::is_final).then(|| key.clone()));
         }
         final_keys
     }

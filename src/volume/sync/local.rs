@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::write_back::{Phase, WriteBack};
+use super::pass::Phase;
+use super::write_back::WriteBack;
 use crate::budget::{footprint, synced_cost};
 use crate::content::merge::stale_ancestor;
 use crate::content::{Key, Value};
@@ -78,22 +79,27 @@ impl WriteBack {
             Touched::These(keys) => keys,
             Touched::Any => {
                 let listed = self.tree.keys().unwrap_or_else(|error| {
-                    (self.touched, self.outcome.error) = (Touched::Any, Some(error.into()));
+                    (self.touched, self.core.outcome.error) = (Touched::Any, Some(error.into()));
                     Vec::new()
                 });
-                listed.into_iter().chain(self.state.keys().into_iter().cloned()).collect()
+                listed.into_iter().chain(self.core.state.keys().into_iter().cloned()).collect()
             }
         };
         keys.extend(self.conditions.keys().cloned());
         keys.retain(|key| self.conditions.get(key) != Some(&Condition::Abandoned));
 
-        let edited_bytes = self.state.edited_values().map(Value::size).sum();
-        let mut usage =
-            Usage { base: self.state.base_footprint(), versions: self.versions_footprint(), edited_bytes, new_keys };
+        let edited_bytes = self.core.state.edited_values().map(Value::size).sum();
+        let mut usage = Usage {
+            base: self.core.state.base_footprint(),
+            versions: self.versions_footprint(),
+            edited_bytes,
+            new_keys,
+        };
         for key in keys {
-            let is_content = self.state.is_key(&key) || self.state.edits.contains_key(&key) || self.may_create(&key);
+            let is_content =
+                self.core.state.is_key(&key) || self.core.state.edits.contains_key(&key) || self.core.may_create(&key);
             let failed = Condition::Unsettled(Doubt::Failed, now);
-            let condition = if self.state.is_moving(&key) {
+            let condition = if self.core.state.is_moving(&key) {
                 // It may be half-written by the driver.
                 Some(failed)
             } else if is_content {
@@ -112,16 +118,10 @@ impl WriteBack {
         Ok(())
     }
 
-    /// The file of an `optional` item that is missing creates its key too.
-    pub(super) fn may_create(&self, key: &Key) -> bool {
-        let items = &self.parts.record.options.items;
-        self.policy.pattern.matches(key) || (!items.is_empty() && items.shows(key))
-    }
-
     /// At the end, refused ones do not count, so that every file gets its turn to be rescued.
     fn waiting_new_keys(&self, phase: Phase) -> usize {
-        let waiting = self.state.edits.iter().filter(|(_, edit)| !phase.is_final() || edit.refused.is_none());
-        waiting.filter(|(key, _)| !self.state.base.contains_key(*key)).count()
+        let waiting = self.core.state.edits.iter().filter(|(_, edit)| !phase.is_final() || edit.refused.is_none());
+        waiting.filter(|(key, _)| !self.core.state.base.contains_key(*key)).count()
     }
 
     pub(super) fn has_room_for_skipped_files(&self, phase: Phase) -> bool {
@@ -135,28 +135,29 @@ impl WriteBack {
         phase: Phase,
         now: Instant,
     ) -> Result<Option<Condition>, SyncError> {
-        let earlier = self.state.edits.get(key).and_then(|edit| edit.value.clone());
+        let earlier = self.core.state.edits.get(key).and_then(|edit| edit.value.clone());
         // Sparse files and hard links can add up to far more than the tmpfs holds.
         let room = self
+            .core
             .parts
             .record
             .options
             .size_limit
             .saturating_sub(usage.edited_bytes - earlier.as_ref().map_or(0, Value::size));
         let other_versions = usage.versions - footprint(&earlier);
-        let is_new = !self.state.is_key(key) && !self.state.edits.contains_key(key);
+        let is_new = !self.core.state.is_key(key) && !self.core.state.edits.contains_key(key);
         if is_new && usage.new_keys >= MOST_NEW_KEYS {
             if self.tree.file(key)?.is_some() && !std::mem::replace(&mut self.new_files_skipped, true) {
-                self.outcome.notices.push(Notice::TooManyNewFiles(MOST_NEW_KEYS));
+                self.core.outcome.notices.push(Notice::TooManyNewFiles(MOST_NEW_KEYS));
             }
             return Ok(None);
         }
         // The earlier edit is in memory until the new one is read. A volume that is ending may not wait for that room.
         let held = if phase.is_final() { other_versions } else { usage.versions };
-        let admit = |size| size <= room && self.parts.charge.try_grow(synced_cost(usage.base, held + size));
-        let found = self.tree.read(key, self.state.local(key), admit)?;
+        let admit = |size| size <= room && self.core.parts.charge.try_grow(synced_cost(usage.base, held + size));
+        let found = self.tree.read(key, self.core.state.local(key), admit)?;
 
-        self.note_stranded(key, self.state.local(key).cloned())?;
+        self.note_stranded(key, self.core.state.local(key).cloned())?;
 
         let previous = self.conditions.get(key).copied();
         let wait = |doubt, patience| {
@@ -165,7 +166,7 @@ impl WriteBack {
             (!phase.is_final() && now < since + patience).then_some(Condition::Unsettled(doubt, since))
         };
         Ok(match found {
-            Found::File(value) if self.state.local(key) == Some(&value) => None,
+            Found::File(value) if self.core.state.local(key) == Some(&value) => None,
             Found::File(value) => {
                 let unsettled = wait(Doubt::Empty, EMPTY_SETTLES).filter(|_| value.size() == 0);
                 if unsettled.is_none() {
@@ -176,12 +177,13 @@ impl WriteBack {
                 }
                 unsettled
             }
-            Found::Missing if self.state.local(key).is_none() => None,
+            Found::Missing if self.core.state.local(key).is_none() => None,
             Found::Missing if previous == Some(Condition::Gone) => previous,
             Found::Missing => {
-                let may_delete = self.policy.pattern.matches(key);
+                let may_delete = self.core.policy.pattern.matches(key);
                 // A file that never became a key has nothing to lose, and is most likely a temporary one.
-                let unsettled = wait(Doubt::Missing, NAME_SETTLES).filter(|_| self.state.is_key(key) || !may_delete);
+                let unsettled =
+                    wait(Doubt::Missing, NAME_SETTLES).filter(|_| self.core.state.is_key(key) || !may_delete);
                 if unsettled.is_none() && may_delete {
                     self.note_edit(key, None)?;
                 }
@@ -195,7 +197,7 @@ impl WriteBack {
             Found::TooLarge(size) if size <= room => return Err(SyncError::Budget),
             Found::TooLarge(_) => {
                 if previous != Some(Condition::TooLarge) {
-                    self.outcome.notices.push(Notice::FileTooLarge(key.clone()));
+                    self.core.outcome.notices.push(Notice::FileTooLarge(key.clone()));
                 }
                 Some(Condition::TooLarge)
             }
@@ -203,27 +205,34 @@ impl WriteBack {
     }
 
     fn note_edit(&mut self, key: &Key, value: Option<Value>) -> Result<(), SyncError> {
-        if let Some(ancestor) = value.as_ref().and_then(|value| self.stale_ancestor(key, value)) {
+        if let Some(ancestor) = self.stale_ancestor(key, value.as_ref())? {
             // In case the pod did mean to undo the update.
-            self.rescue_one(Reason::Stale, key, value.clone())?;
-            self.state.rebase(key, Some(ancestor), None);
+            self.core.rescue_one(Reason::Stale, key, value.clone())?;
+            self.core.state.rebase(key, Some(ancestor), None);
         }
-        self.state.edit(key, value, self.wall_time);
-        self.unsynced = true;
+        self.core.state.edit(key, value, self.core.wall_time);
+        self.core.unsynced = true;
         Ok(())
     }
 
-    fn stale_ancestor(&self, key: &Key, edit: &Value) -> Option<Value> {
+    fn stale_ancestor(&self, key: &Key, edit: Option<&Value>) -> Result<Option<Value>, SyncError> {
+        let state = &self.core.state;
         // An update that only brought a webhook's version of the pod's own commit is no change of another's.
-        let may_be_stale = self.policy.conflict == ConflictPolicy::Merge && self.state.last_saved.contains_key(key);
-        let current = self.state.base_value(key).filter(|_| may_be_stale)?;
-        let earlier = self.state.displaced.values().filter(|displaced| displaced.key == *key && displaced.undisturbed);
-        stale_ancestor(key, edit, current, earlier.flat_map(|displaced| &displaced.held)).cloned()
+        let may_be_stale = self.core.policy.conflict == ConflictPolicy::Merge && state.last_saved.contains_key(key);
+        let earlier = state.displaced.values().filter(|displaced| displaced.key == *key && displaced.undisturbed);
+        let earlier: Vec<_> = earlier.flat_map(|displaced| &displaced.held).collect();
+        let (true, Some(edit), Some(current), Some(oldest)) =
+            (may_be_stale, edit, state.base_value(key), earlier.first())
+        else {
+            return Ok(None);
+        };
+        let _room = self.core.room_to_merge([edit, current, oldest])?;
+        Ok(stale_ancestor(key, edit, current, earlier).cloned())
     }
 
     fn look_at_new_file(&self, key: &Key, now: Instant) -> Result<Option<Condition>, SyncError> {
         let has_room = self.conditions.len() < MOST_NEW_FILES || self.conditions.contains_key(key);
-        let of_interest = !self.state.new_files_reported && has_room && self.tree.file(key)?.is_some();
+        let of_interest = !self.core.state.new_files_reported && has_room && self.tree.file(key)?.is_some();
         Ok(of_interest.then(|| Condition::Unsettled(Doubt::New, self.doubted_since(key, Doubt::New, now))))
     }
 
@@ -232,16 +241,16 @@ impl WriteBack {
         if self.conditions.values().any(is_due) {
             let new_files =
                 self.conditions.extract_if(.., |_, condition| matches!(condition, Condition::Unsettled(Doubt::New, _)));
-            self.outcome.notices.push(Notice::NotCommitted(new_files.map(|(key, _)| key).collect()));
-            self.state.new_files_reported = true;
+            self.core.outcome.notices.push(Notice::NotCommitted(new_files.map(|(key, _)| key).collect()));
+            self.core.state.new_files_reported = true;
         }
     }
 
     fn schedule_checks(&mut self, now: Instant) {
         for condition in self.conditions.values().copied().collect::<Vec<_>>() {
             let Condition::Unsettled(doubt, since) = condition else { continue };
-            self.outcome.owes |= doubt != Doubt::New;
-            self.wake_at(match doubt {
+            self.core.outcome.owes |= doubt != Doubt::New;
+            self.core.wake_at(match doubt {
                 Doubt::Busy => next_check(since, now),
                 Doubt::Failed => now + Duration::from_secs(2),
                 Doubt::Empty => since + EMPTY_SETTLES,

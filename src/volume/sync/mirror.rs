@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::Parts;
-use crate::budget::{fixed_cost, footprint, synced_cost};
+use crate::budget::{fixed_cost, footprint, pages, prepaid_version, synced_cost};
 use crate::content::oversize::CONFIG_MAP_LIMIT;
 use crate::content::{Digest, Key, Snapshot, Value, Values};
 use crate::volume::files::{Found, Generations, Tree, current_generation, interruption};
+use crate::volume::mounts::resize_tmpfs;
 use crate::volume::notice::{Notice, SyncError};
 use crate::volume::options::{Projection, UpdateMode};
 use crate::volume::store::{Durability, Journal, Journaled};
@@ -113,7 +114,9 @@ impl Mirror {
             written.unsure.extend(switched);
         }
         let content = parts.record.footprint;
-        parts.charge.set(fixed_cost(content));
+        // All that is on a read-only volume is the driver's, the replaced files that pods hold open included.
+        let occupied = if parts.record.read_only { tree.still_occupied(u64::MAX) } else { 0 };
+        parts.charge.set(fixed_cost(content.max(occupied)));
         Ok(Self::assemble(parts, tree, generations, written, journal, content))
     }
 
@@ -204,13 +207,12 @@ impl Mirror {
         if !changed.is_empty() {
             self.generations.prune(&self.tree, usize::MAX, now)?;
             let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
-            if !self.parts.charge.try_grow(self.cost(content, self.tree.still_occupied(0) + incoming)) {
+            if !self.make_room_in_budget(content, incoming, now)? {
                 return Err(SyncError::Budget);
             }
             self.written.unsure.extend(changed.iter().cloned());
             let written = match self.write(values, &changed, now) {
-                Err(SyncError::VolumeFull) if self.generations.spare_bytes() > 0 => {
-                    self.generations.prune(&self.tree, 1, now)?;
+                Err(SyncError::VolumeFull) if self.make_room_on_volume(values, now)? => {
                     self.write(values, &changed, now)
                 }
                 other => other,
@@ -223,6 +225,42 @@ impl Mirror {
         self.journal.save(&self.written, Durability::Cached)?;
         let earlier = std::mem::replace(&mut self.blocked, blocked);
         Ok(self.blocked.difference(&earlier).cloned().map(Notice::FolderInTheWay).collect())
+    }
+
+    /// The generations before the previous one give way.
+    fn make_room_in_budget(&mut self, content: u64, incoming: u64, now: Instant) -> Result<bool, SyncError> {
+        for kept in [usize::MAX, 1] {
+            self.generations.prune(&self.tree, kept, now)?;
+            if self.parts.charge.try_grow(self.cost(content, self.tree.still_occupied(0) + incoming)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns whether there is more room now.
+    fn make_room_on_volume(&mut self, values: &Values, now: Instant) -> Result<bool, SyncError> {
+        let (had_spare, size_limit) = (self.generations.spare_bytes() > 0, self.parts.record.options.size_limit);
+        self.generations.prune(&self.tree, 1, now)?;
+        // One pod that keeps replaced files open must not cost the others of its copy their updates. So those files
+        // count against the budget alone.
+        let grows = self.parts.record.read_only && values.values().map(pages).sum::<u64>() <= size_limit;
+        if grows {
+            resize_tmpfs(&self.parts.places.tmpfs, self.tree.work.bytes_in_use()? + size_limit)?;
+        }
+        Ok(had_spare || grows)
+    }
+
+    /// Whether following this version may take so long that it needs a thread of its own.
+    pub fn is_heavy(&self, snapshot: Option<&Snapshot>) -> bool {
+        const MOST_LIGHT_FILES: usize = 256;
+        const LARGEST_LIGHT_CONTENT: u64 = 2 << 20;
+        let keys = |snapshot: &Snapshot| {
+            snapshot.values.len() + snapshot.members.values().map(|member| member.values.len() + 1).sum::<usize>()
+        };
+        self.written.keys.len().max(snapshot.map_or(0, keys)) + self.parts.record.options.items.depths()
+            > MOST_LIGHT_FILES
+            || self.content > LARGEST_LIGHT_CONTENT
     }
 
     /// Whether it is worth following the same version again.
@@ -266,7 +304,8 @@ impl Mirror {
 
     /// With `content` in the folder, and `occupied` by all that the driver wrote.
     fn cost(&self, content: u64, occupied: u64) -> u64 {
-        let earlier_files = occupied.saturating_sub(content);
+        // The values are the source's, so the room for a second copy of them holds a further version.
+        let earlier_files = occupied.saturating_sub(content + prepaid_version(content));
         synced_cost(content, earlier_files).max(synced_cost(content, 0) + self.generations.spare_bytes())
     }
 

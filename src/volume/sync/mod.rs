@@ -3,11 +3,14 @@
 //! Nothing here talks to the API server or reads a clock. The volume's owner passes in what it knows, and sends the
 //! commits that come out.
 
+mod committer;
 mod denials;
 mod local;
 mod mirror;
 mod moves;
 mod open_files;
+mod parked;
+mod pass;
 mod plan;
 mod state;
 mod stranded;
@@ -22,9 +25,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use mirror::Mirror;
+pub use parked::Parked;
+pub use pass::{Answer, Commits, Pass, Phase, Remote};
 pub use state::State;
 pub use turn::{Rank, Ranks, Turn};
-pub use write_back::{Answer, Pass, Phase, Remote, WriteBack};
+pub use write_back::WriteBack;
 
 use super::files::{Layout, SubPathMounts};
 use super::store::{Places, Record};
@@ -36,8 +41,16 @@ pub struct Parts {
     pub places: Places,
     pub sub_path_mounts: SubPathMounts,
     pub charge: Charge,
-    /// How long after the unmount edits are still delivered. They are rescued then.
-    pub delivery_timeout: Duration,
+    pub delivery: DeliveryLimits,
+}
+
+/// Past these, the edits of a pod that is gone are rescued.
+#[derive(Clone, Copy)]
+pub struct DeliveryLimits {
+    /// From the unmount.
+    pub timeout: Duration,
+    /// On the node's disk, for one namespace.
+    pub most_parked_bytes: u64,
 }
 
 impl Parts {

@@ -11,9 +11,10 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::local::{Condition, Doubt, EMPTY_SETTLES, next_check};
+use super::pass::Phase;
 use super::plan;
 use super::state::{Displaced, Move};
-use super::write_back::{Phase, WriteBack};
+use super::write_back::WriteBack;
 use crate::budget::{Charge, footprint, synced_cost};
 use crate::content::merge::merge;
 use crate::content::{Key, Snapshot, Value};
@@ -37,22 +38,22 @@ pub(super) enum FileAt<'a> {
 
 impl WriteBack {
     pub(super) fn follow(&mut self, remote: &Snapshot, now: Instant) -> Result<(), SyncError> {
-        let behind = std::mem::take(&mut self.state.behind);
-        self.state.behind = behind.into_iter().filter(|key| self.state.is_outdated(remote, key)).collect();
+        let behind = std::mem::take(&mut self.core.state.behind);
+        self.core.state.behind = behind.into_iter().filter(|key| self.core.state.is_outdated(remote, key)).collect();
 
         let (mut moves, mut names_taken) = (Vec::new(), 0);
-        for key in plan::keys_to_follow(&self.state, remote, &self.parts.record.options) {
+        for key in plan::keys_to_follow(&self.core.state, remote, &self.core.parts.record.options) {
             let after = remote.values.get(&key).cloned();
             match self.conditions.get_mut(&key) {
                 None | Some(Condition::Gone | Condition::Unsettled(Doubt::New, _)) => {}
                 Some(Condition::Folder { reported: reported @ false }) => {
                     *reported = true;
-                    self.outcome.notices.push(Notice::FolderInTheWay(key));
+                    self.core.outcome.notices.push(Notice::FolderInTheWay(key));
                     continue;
                 }
                 Some(_) => continue,
             }
-            let before = match self.state.local(&key) {
+            let before = match self.core.state.local(&key) {
                 Some(known) => Some(known.clone()),
                 None => {
                     let freed = self.free_name(&key, after.as_ref(), names_taken, now);
@@ -68,9 +69,11 @@ impl WriteBack {
             footprint(moves.iter().flat_map(|step| &step.after)),
             footprint(moves.iter().flat_map(|step| &step.before)),
         );
-        let base = self.state.base_footprint() + incoming.saturating_sub(outgoing - names_taken);
-        if !moves.is_empty() && !self.parts.charge.try_grow(synced_cost(base, self.versions_footprint() + outgoing)) {
-            (self.crowded, self.outcome.error) = (true, Some(SyncError::Budget));
+        let base = self.core.state.base_footprint() + incoming.saturating_sub(outgoing - names_taken);
+        if !moves.is_empty()
+            && !self.core.parts.charge.try_grow(synced_cost(base, self.versions_footprint() + outgoing))
+        {
+            (self.crowded, self.core.outcome.error) = (true, Some(SyncError::Budget));
             return Ok(());
         }
         self.make_moves(moves, now)
@@ -88,21 +91,21 @@ impl WriteBack {
             Found::Missing | Found::Special => Ok(Some(None)),
             Found::File(local) if Some(&local) == incoming => Ok(Some(Some(local))),
             // It is an edit whose hint is still to come.
-            Found::File(_) if self.may_create(key) => {
+            Found::File(_) if self.core.may_create(key) => {
                 self.look_again(key, now);
                 Ok(None)
             }
             Found::File(local) => {
-                self.rescue_one(Reason::NameTaken, key, Some(local.clone()))?;
+                self.core.rescue_one(Reason::NameTaken, key, Some(local.clone()))?;
                 Ok(Some(Some(local)))
             }
             Found::Folder => {
                 self.conditions.insert(key.clone(), Condition::Folder { reported: true });
-                self.outcome.notices.push(Notice::FolderInTheWay(key.clone()));
+                self.core.outcome.notices.push(Notice::FolderInTheWay(key.clone()));
                 Ok(None)
             }
             Found::Busy | Found::TooLarge(_) => {
-                self.wake_at(now + Duration::from_secs(1));
+                self.core.wake_at(now + Duration::from_secs(1));
                 Ok(None)
             }
         }
@@ -116,10 +119,11 @@ impl WriteBack {
         pending: u64,
     ) -> Result<Found, SyncError> {
         let (limit, base, versions) =
-            (self.parts.record.options.size_limit, self.state.base_footprint(), self.versions_footprint());
+            (self.core.parts.record.options.size_limit, self.core.state.base_footprint(), self.versions_footprint());
         // Outside the pod's folder it is an edit that exists nowhere else.
         let grow = if matches!(file, FileAt::Data(_)) { Charge::try_grow } else { Charge::try_grow_into_reserve };
-        let admit = |size| size <= limit && grow(&mut self.parts.charge, synced_cost(base, versions + pending + size));
+        let admit =
+            |size| size <= limit && grow(&mut self.core.parts.charge, synced_cost(base, versions + pending + size));
         let found = match file {
             FileAt::Data(key) => self.tree.read(key, known, admit),
             FileAt::Work(slot) => self.tree.work.read(&slot.to_string(), known, admit),
@@ -130,7 +134,7 @@ impl WriteBack {
         };
         Ok(match found? {
             Found::TooLarge(size) if size <= limit => {
-                self.outcome.error = Some(SyncError::Budget);
+                self.core.outcome.error = Some(SyncError::Budget);
                 Found::Busy
             }
             other => other,
@@ -144,17 +148,17 @@ impl WriteBack {
         let mut slots = Vec::new();
         self.crowded = false;
         for mut step in moves {
-            let slot = self.state.take_number();
+            let slot = self.core.state.take_number();
             if !self.in_place() {
                 let staged = self.tree.stage(&slot.to_string(), &step.key, step.after.as_ref());
                 let staged = self.unless_full(staged);
                 let Some(staged) = self.contain(&step.key, staged)?.flatten() else { continue };
                 step.staged = staged;
             }
-            self.state.moves.insert(slot, step.clone());
+            self.core.state.moves.insert(slot, step.clone());
             slots.push((slot, step));
         }
-        self.save()?;
+        self.core.save()?;
 
         for (slot, step) in slots {
             let key = step.key.clone();
@@ -164,9 +168,9 @@ impl WriteBack {
                 self.conditions.insert(key, Condition::Unsettled(Doubt::Failed, now));
             }
         }
-        self.save()?;
+        self.core.save()?;
         if let Err(error) = self.clear_unused_slots() {
-            self.outcome.error = Some(error.into());
+            self.core.outcome.error = Some(error.into());
         }
         Ok(())
     }
@@ -184,28 +188,28 @@ impl WriteBack {
             Some(true) => {
                 self.conditions.remove(&step.key);
                 self.tree.still_occupied(footprint(&step.after));
-                self.outcome.updated |= step.carries.is_none();
+                self.core.outcome.updated |= step.carries.is_none();
                 self.displaced_at.insert(slot, now);
-                self.wake_at(now + FIRST_CHECK);
+                self.core.wake_at(now + FIRST_CHECK);
                 return self.complete_move(slot, step);
             }
             Some(false) => self.look_again(&step.key, now),
             None => {}
         }
-        self.state.moves.remove(&slot);
+        self.core.state.moves.remove(&slot);
         Ok(())
     }
 
     fn complete_move(&mut self, slot: u64, step: Move) -> Result<(), SyncError> {
-        self.unsynced |= step.carries.is_some();
-        self.state.complete(slot, self.wall_time);
+        self.core.unsynced |= step.carries.is_some();
+        self.core.state.complete(slot, self.core.wall_time);
         self.note_stranded(&step.key, step.before)
     }
 
     /// An error stays with its file: it is reported, the file is tried again later, and the pass goes on. Only an error
     /// of the node's disk ends the pass, since nothing may happen that the journal does not know.
     pub(super) fn contain<T>(&mut self, key: &Key, result: Result<T, SyncError>) -> Result<Option<T>, SyncError> {
-        self.outcome.error = Some(match result {
+        self.core.outcome.error = Some(match result {
             Ok(value) => return Ok(Some(value)),
             Err(error @ SyncError::Disk(_)) => return Err(error),
             Err(SyncError::Files(cause)) => SyncError::File(key.clone(), cause),
@@ -218,7 +222,7 @@ impl WriteBack {
     pub(super) fn unless_full<T>(&mut self, result: io::Result<T>) -> Result<Option<T>, SyncError> {
         match result.map_err(SyncError::from) {
             Err(SyncError::VolumeFull) => {
-                (self.crowded, self.outcome.error) = (true, Some(SyncError::VolumeFull));
+                (self.crowded, self.core.outcome.error) = (true, Some(SyncError::VolumeFull));
                 Ok(None)
             }
             other => other.map(Some),
@@ -227,12 +231,12 @@ impl WriteBack {
 
     fn look_again(&mut self, key: &Key, now: Instant) {
         self.touched.add(Touched::one(key.clone()));
-        self.wake_at(next_check(now, now));
+        self.core.wake_at(next_check(now, now));
     }
 
     /// Finds out which of the moves that a crash or an error interrupted have happened.
     pub(super) fn resume_moves(&mut self) -> Result<(), SyncError> {
-        for (slot, step) in self.state.moves.clone() {
+        for (slot, step) in self.core.state.moves.clone() {
             let key = step.key.clone();
             if self.conditions.get(&key) != Some(&Condition::Abandoned) {
                 let resumed = self.resume_move(slot, step);
@@ -250,7 +254,7 @@ impl WriteBack {
         if happened {
             return self.complete_move(slot, step);
         }
-        self.state.moves.remove(&slot);
+        self.core.state.moves.remove(&slot);
         Ok(())
     }
 
@@ -275,7 +279,8 @@ impl WriteBack {
 
     /// Only call this when the journal is saved: an empty slot would make an abandoned move look done.
     pub(super) fn clear_unused_slots(&self) -> io::Result<()> {
-        let in_use = |slot: u64| self.state.moves.contains_key(&slot) || self.state.displaced.contains_key(&slot);
+        let in_use =
+            |slot: u64| self.core.state.moves.contains_key(&slot) || self.core.state.displaced.contains_key(&slot);
         let mut unused =
             self.tree.work.names()?.into_iter().filter(|name| name.parse().is_ok_and(|slot| !in_use(slot)));
         unused.try_for_each(|name| self.tree.work.remove(&name))
@@ -283,9 +288,9 @@ impl WriteBack {
 
     /// Looks for late writes in the displaced files, and lets go of those that have none.
     pub(super) fn tend_displaced(&mut self, phase: Phase, now: Instant) -> Result<(), SyncError> {
-        let (mut count, mut bytes) = (self.state.displaced.len(), self.state.displaced_footprint());
-        let most_bytes = MOST_DISPLACED_BYTES.min(self.parts.record.options.size_limit / 4);
-        for (slot, displaced) in self.state.displaced.clone() {
+        let (mut count, mut bytes) = (self.core.state.displaced.len(), self.core.state.displaced_footprint());
+        let most_bytes = MOST_DISPLACED_BYTES.min(self.core.parts.record.options.size_limit / 4);
+        for (slot, displaced) in self.core.state.displaced.clone() {
             let since = *self.displaced_at.entry(slot).or_insert(now);
             let settled = phase.is_final() || now >= since + EMPTY_SETTLES;
             let surplus = count > MOST_DISPLACED || bytes > most_bytes;
@@ -297,11 +302,11 @@ impl WriteBack {
             if self.contain(&displaced.key, tended)? == Some(true) {
                 (count, bytes) = (count - 1, bytes - footprint(&displaced.held));
             }
-            if self.state.displaced.contains_key(&slot) {
-                self.wake_at(next_check(since, now).max(since + FIRST_CHECK));
+            if self.core.state.displaced.contains_key(&slot) {
+                self.core.wake_at(next_check(since, now).max(since + FIRST_CHECK));
             }
         }
-        self.displaced_at.retain(|slot, _| self.state.displaced.contains_key(slot));
+        self.displaced_at.retain(|slot, _| self.core.state.displaced.contains_key(slot));
         Ok(())
     }
 
@@ -315,15 +320,15 @@ impl WriteBack {
         now: Instant,
     ) -> Result<bool, SyncError> {
         match (self.read_within_budget(FileAt::Work(slot), late.as_ref().or(held.as_ref()), 0)?, late) {
-            (Found::Busy, _) => self.outcome.owes = true,
+            (Found::Busy, _) => self.core.outcome.owes = true,
             (Found::File(value), _) if Some(&value) != held.as_ref() => match value.size() > 0 || settled {
                 true => self.carry_over(slot, value, phase, now)?,
-                false => self.outcome.owes = true,
+                false => self.core.outcome.owes = true,
             },
             (Found::Missing, Some(late)) => self.carry_over(slot, late.clone(), phase, now)?,
             _ if expired => {
                 self.tree.work.remove(&slot.to_string())?;
-                self.state.displaced.remove(&slot);
+                self.core.state.displaced.remove(&slot);
                 return Ok(true);
             }
             _ => {}
@@ -333,14 +338,15 @@ impl WriteBack {
 
     /// A late write was made from what the slot held, so it conflicts with the update that displaced it.
     pub(super) fn carry_over(&mut self, slot: u64, late: Value, phase: Phase, now: Instant) -> Result<(), SyncError> {
-        let Some(displaced) = self.state.displaced.get_mut(&slot) else { return Ok(()) };
-        self.unsynced |= displaced.late.replace(late.clone()).as_ref() != Some(&late);
+        let Some(displaced) = self.core.state.displaced.get_mut(&slot) else { return Ok(()) };
+        self.core.unsynced |= displaced.late.replace(late.clone()).as_ref() != Some(&late);
         let (key, held, undisturbed) = (displaced.key.clone(), displaced.held.clone(), displaced.undisturbed);
-        let before = self.state.local(&key).cloned();
+        let before = self.core.state.local(&key).cloned();
         let is_plain_edit = held.is_some() && held == before;
-        let after = match self.policy.conflict {
+        let after = match self.core.policy.conflict {
             _ if is_plain_edit => Some(late.clone()),
             ConflictPolicy::Merge => {
+                let _room = self.core.room_to_merge(held.iter().chain(&before).chain([&late]))?;
                 held.zip(before.as_ref()).and_then(|(held, current)| merge(&key, &held, &late, current))
             }
             ConflictPolicy::Override => undisturbed.then(|| late.clone()),
@@ -353,28 +359,28 @@ impl WriteBack {
                 let step = Move { key: key.clone(), before, after: Some(after), staged: None, carries: Some(slot) };
                 self.make_moves(vec![step], now)?;
                 // The pod may have read the file while this was missing from it, and be about to save over it.
-                if self.policy.conflict == ConflictPolicy::Merge
+                if self.core.policy.conflict == ConflictPolicy::Merge
                     && !is_plain_edit
-                    && !self.state.displaced.contains_key(&slot)
+                    && !self.core.state.displaced.contains_key(&slot)
                 {
-                    self.rescue_one(Reason::Stale, &key, Some(late))?;
+                    self.core.rescue_one(Reason::Stale, &key, Some(late))?;
                 }
             }
             _ => {
-                match self.policy.conflict {
-                    ConflictPolicy::Discard => self.outcome.notices.push(Notice::Discarded(vec![key])),
-                    _ => self.rescue_one(Reason::Displaced, &key, Some(late))?,
+                match self.core.policy.conflict {
+                    ConflictPolicy::Discard => self.core.outcome.notices.push(Notice::Discarded(vec![key])),
+                    _ => self.core.rescue_one(Reason::Displaced, &key, Some(late))?,
                 }
                 self.tree.work.remove(&slot.to_string())?;
-                self.state.displaced.remove(&slot);
+                self.core.state.displaced.remove(&slot);
             }
         }
-        self.outcome.owes |= self.state.displaced.contains_key(&slot);
+        self.core.outcome.owes |= self.core.state.displaced.contains_key(&slot);
         Ok(())
     }
 
     pub(super) fn in_place(&self) -> bool {
-        self.parts.record.options.update_mode == UpdateMode::InPlace
+        self.core.parts.record.options.update_mode == UpdateMode::InPlace
     }
 }
 

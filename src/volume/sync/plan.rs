@@ -7,7 +7,7 @@ use super::state::{Replaced, Sent, State, Write};
 use super::turn::Turn;
 use crate::content::merge::{merge, undoes};
 use crate::content::oversize::{self, CONFIG_MAP_LIMIT, Candidate, Fit};
-use crate::content::{Key, Snapshot, Value};
+use crate::content::{Digest, Key, Snapshot, Value};
 use crate::volume::notice::Reason;
 use crate::volume::options::{CommitPolicy, ConflictPolicy, Options};
 
@@ -64,6 +64,14 @@ pub fn decide(state: &State, remote: &Snapshot, rules: Rules) -> Plan {
     plan.writes.retain(|key, _| rules.due && !rules.held.contains(key));
     if rules.policy.conflict == ConflictPolicy::Merge {
         merge_writes(&mut plan, state, remote);
+    } else {
+        // A refused edit is rescued already, and must not return over a value that was written after it.
+        let is_superseded = |key: &Key| {
+            let refused_onto =
+                state.edits.get(key).filter(|edit| edit.refused.is_some()).and_then(|edit| edit.refused_onto);
+            refused_onto.zip(remote.values.get(key)).is_some_and(|(then, now)| then != now.digest())
+        };
+        plan.overlapping.extend(plan.writes.extract_if(.., |key, _| is_superseded(key)).map(|(key, _)| key));
     }
 
     let mut batches: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
@@ -112,10 +120,12 @@ fn plain(value: Option<&Value>) -> Write {
 
 /// A key that is only waiting to take the ConfigMap's value is in no conflict.
 fn conflicts(state: &State, remote: &Snapshot, rules: Rules) -> bool {
-    state.keys().into_iter().any(|key| {
-        let catching_up = !state.edits.contains_key(key) && (rules.options.follows || state.behind.contains(key));
-        !catching_up && state.changed_in(remote, key) && state.local(key) != remote.values.get(key)
-    })
+    let has_changed = |(key, digest): (&Key, &Digest)| remote.values.get(key).map(Value::digest) != Some(*digest);
+    state.unedited.iter().any(has_changed)
+        || state.keys().into_iter().any(|key| {
+            let catching_up = !state.edits.contains_key(key) && (rules.options.follows || state.behind.contains(key));
+            !catching_up && state.changed_in(remote, key) && state.local(key) != remote.values.get(key)
+        })
 }
 
 fn merge_writes(plan: &mut Plan, state: &State, remote: &Snapshot) {
@@ -166,14 +176,26 @@ fn fit_writes(plan: &mut Plan, remote: &Snapshot, rules: Rules, was_refused: boo
 }
 
 /// The ConfigMap's value, if this write takes away something that its pod may not have meant to.
-pub fn replaced_by(write: &Write, key: &Key, state: &State, remote: &Snapshot, turn: &Turn) -> Option<Replaced> {
+pub fn replaced_by(
+    write: &Write,
+    key: &Key,
+    state: &State,
+    remote: &Snapshot,
+    turn: &Turn,
+    late: bool,
+) -> Option<Replaced> {
     let current = remote.values.get(key).filter(|_| !write.untouched)?;
     let is_undone = match (state.last_saved.get(key).map(|saved| &saved.value), &write.to) {
         (Some(Some(saved)), Some(next)) => write.uncut.is_none() && undoes(key, saved, current, next),
         (Some(None), None) => true,
         _ => false,
     };
-    let is_newer = !state.is_from_before_the_end(remote, key) && !turn.is_an_older_edit(state, key, current);
+    // Without a time of its end, or of its refusal, any value that the pod has not seen may be the newer one.
+    let is_undated =
+        (late && state.ending.is_none()) || state.edits.get(key).is_some_and(|edit| edit.refused.is_some());
+    let may_be_newer =
+        if is_undated { state.changed_in(remote, key) } else { !state.is_from_before_the_end(remote, key) };
+    let is_newer = may_be_newer && !turn.is_an_older_edit(state, key, current);
     (is_undone || (is_newer && !write.merged)).then(|| Replaced { value: current.clone(), is_undone })
 }
 

@@ -35,6 +35,12 @@ pub struct State {
     pub last_saved: BTreeMap<Key, LastSaved>,
     /// Set while the volume is unmounted.
     pub ending: Option<Ending>,
+    /// The volume has no files any more, and the state has only what its edits need.
+    #[serde(default)]
+    pub is_parked: bool,
+    /// For a parked volume whose edits any change would discard: what the ConfigMap held under its other keys.
+    #[serde(default)]
+    pub unedited: BTreeMap<Key, Digest>,
 }
 
 /// Microseconds since 1970 by the node's clock, which goes on across restarts and reboots.
@@ -76,6 +82,8 @@ pub struct Edit {
     pub refused: Option<u64>,
     /// The rescued entry of this edit, or of one that it supersedes.
     pub rescued: Option<String>,
+    /// What the ConfigMap held when it was refused, if that is known.
+    pub refused_onto: Option<Digest>,
     /// When the driver saw it.
     #[serde(default)]
     pub made_at: WallTime,
@@ -153,6 +161,25 @@ impl State {
         }
     }
 
+    /// The state of the volume once it is parked.
+    pub fn only_edits(&self, remembers_unedited: bool) -> Self {
+        let is_edited = |key: &Key| self.edits.contains_key(key) || self.is_sent(key);
+        let unedited =
+            self.base.iter().filter(|(key, _)| remembers_unedited && !is_edited(key) && !self.behind.contains(*key));
+        let mut parked = Self {
+            is_parked: true,
+            unedited: unedited.map(|(key, base)| (key.clone(), base.stored())).collect(),
+            ..self.clone()
+        };
+        parked.base.retain(|key, _| is_edited(key));
+        parked.behind.retain(is_edited);
+        parked.last_saved.retain(|key, _| is_edited(key));
+        for changed in parked.ending.iter_mut().flat_map(|ending| &mut ending.changed) {
+            changed.retain(|key, _| is_edited(key));
+        }
+        parked
+    }
+
     pub fn take_number(&mut self) -> u64 {
         self.next_number += 1;
         self.next_number
@@ -220,7 +247,7 @@ impl State {
             .for_each(|stranded| stranded.undisturbed = false);
         let rescued = self.edits.remove(key).and_then(|edit| edit.rescued);
         if value.as_ref() != self.base_value(key) {
-            self.edits.insert(key.clone(), Edit { value, refused: None, rescued, made_at });
+            self.edits.insert(key.clone(), Edit { value, refused: None, refused_onto: None, rescued, made_at });
         }
     }
 
@@ -230,7 +257,13 @@ impl State {
         if local == value {
             self.edits.remove(key);
         } else {
-            self.edits.entry(key.clone()).or_insert(Edit { value: local, refused: None, rescued: None, made_at: 0 });
+            self.edits.entry(key.clone()).or_insert(Edit {
+                value: local,
+                refused: None,
+                refused_onto: None,
+                rescued: None,
+                made_at: 0,
+            });
         }
         match value {
             Some(value) => self.base.insert(key.clone(), Base { value, cut, mutated: None }),

@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use super::local::next_check;
 use super::moves::{FileAt, is_half_written};
+use super::pass::Phase;
 use super::state::{Displaced, Stranded};
-use super::write_back::{Phase, WriteBack};
+use super::write_back::WriteBack;
 use crate::content::{Key, Value};
 use crate::volume::files::Found;
 use crate::volume::notice::{Reason, SyncError};
@@ -23,7 +24,7 @@ impl WriteBack {
         let earlier = self.tree.pin(key)?;
         let superseded = earlier.filter(|earlier| !earlier.written_last).map(|earlier| earlier.inode);
         for file in self.tree.stranded_files(key, earlier)? {
-            if self.state.stranded.contains_key(&file.inode) {
+            if self.core.state.stranded.contains_key(&file.inode) {
                 continue;
             }
             let mut shown = seen.clone();
@@ -33,7 +34,8 @@ impl WriteBack {
             {
                 shown = Some(found);
             }
-            self.state
+            self.core
+                .state
                 .stranded
                 .insert(file.inode, Stranded { key: key.clone(), shown, writing: None, undisturbed: true });
         }
@@ -42,14 +44,14 @@ impl WriteBack {
 
     pub(super) fn tend_stranded(&mut self, phase: Phase, now: Instant) -> Result<(), SyncError> {
         let mut waits = false;
-        for (inode, stranded) in self.state.stranded.clone() {
+        for (inode, stranded) in self.core.state.stranded.clone() {
             let key = stranded.key.clone();
             let tended = self.tend(inode, stranded, phase, now);
             waits |= self.contain(&key, tended)? != Some(true);
         }
-        self.outcome.owes |= waits;
+        self.core.outcome.owes |= waits;
         self.stranded_waits_since = waits.then(|| self.stranded_waits_since.unwrap_or(now));
-        self.stranded_waits_since.into_iter().for_each(|since| self.wake_at(next_check(since, now)));
+        self.stranded_waits_since.into_iter().for_each(|since| self.core.wake_at(next_check(since, now)));
         Ok(())
     }
 
@@ -78,43 +80,49 @@ impl WriteBack {
             .as_ref()
             .zip(writing.as_ref())
             .is_some_and(|(shown, writing)| found == *writing || is_half_written(&found, shown, writing));
-        let is_edit = !interrupted && ![shown.as_ref(), self.state.local(&key)].contains(&Some(&found));
+        let is_edit = !interrupted && ![shown.as_ref(), self.core.state.local(&key)].contains(&Some(&found));
         let now_shown = Stranded { key: key.clone(), shown: Some(found.clone()), writing: None, undisturbed };
         if is_edit && renamed {
-            self.rescue_one(Reason::Displaced, &key, Some(found.clone()))?;
+            self.core.rescue_one(Reason::Displaced, &key, Some(found.clone()))?;
         }
-        self.state.stranded.insert(inode, now_shown.clone());
+        self.core.state.stranded.insert(inode, now_shown.clone());
         if is_edit && !renamed {
-            let slot = self.state.take_number();
-            self.state.displaced.insert(slot, Displaced { key: key.clone(), held: shown, undisturbed, late: None });
+            let slot = self.core.state.take_number();
+            self.core
+                .state
+                .displaced
+                .insert(slot, Displaced { key: key.clone(), held: shown, undisturbed, late: None });
             self.carry_over(slot, found.clone(), phase, now)?;
         }
-        if self.state.displaced.values().any(|displaced| displaced.key == key && displaced.late.is_some()) {
+        if self.core.state.displaced.values().any(|displaced| displaced.key == key && displaced.late.is_some()) {
             return Ok(false);
         }
         if !mounted {
             return self.let_go(&key, inode);
         }
 
-        let current = self.state.local(&key).cloned().unwrap_or_else(|| found.clone());
+        let current = self.core.state.local(&key).cloned().unwrap_or_else(|| found.clone());
         if current != found {
-            self.state.stranded.insert(inode, Stranded { writing: Some(current.clone()), ..now_shown.clone() });
-            self.save()?;
+            self.core.state.stranded.insert(inode, Stranded { writing: Some(current.clone()), ..now_shown.clone() });
+            self.core.save()?;
             let written = self.tree.rewrite_stranded(&key, inode, &found, &current);
             if self.unless_full(written)? != Some(true) {
-                self.state.stranded.insert(inode, now_shown);
+                self.core.state.stranded.insert(inode, now_shown);
                 return Ok(false);
             }
         }
-        self.state.stranded.insert(inode, Stranded { key, shown: Some(current), writing: None, undisturbed: true });
+        self.core
+            .state
+            .stranded
+            .insert(inode, Stranded { key, shown: Some(current), writing: None, undisturbed: true });
         Ok(true)
     }
 
     fn let_go(&mut self, key: &Key, inode: u64) -> Result<bool, SyncError> {
         // What was carried over from it must be on disk first.
-        self.save()?;
+        self.core.save()?;
         self.tree.drop_stranded(key, inode)?;
-        self.state.stranded.remove(&inode);
+        self.core.state.stranded.remove(&inode);
         Ok(true)
     }
 }

@@ -16,28 +16,28 @@ pub(super) const FILE_PATIENCE: Duration = Duration::from_secs(30);
 
 impl WriteBack {
     pub(super) fn abandon_unfinished_files(&mut self) -> Result<(), SyncError> {
-        let mut room = self.parts.record.options.size_limit;
+        let mut room = self.core.parts.record.options.size_limit;
         let is_unfinished =
             |condition: &Condition| matches!(condition, Condition::Unsettled(Doubt::Busy | Doubt::Failed, _));
         let unsettled = self.conditions.iter().filter(|(_, condition)| is_unfinished(condition)).map(|(key, _)| key);
         for key in unsettled.cloned().collect::<Vec<_>>() {
-            let (file, known) = (self.tree.open_unguarded(&key), self.state.local(&key).cloned());
+            let (file, known) = (self.tree.open_unguarded(&key), self.core.state.local(&key).cloned());
             self.rescue_as_it_is(&key, file, known, &mut room)?;
             self.conditions.insert(key, Condition::Abandoned);
         }
-        for (slot, displaced) in self.state.displaced.clone() {
+        for (slot, displaced) in self.core.state.displaced.clone() {
             if let Some(late) = displaced.late.clone() {
-                self.rescue_one(Reason::Unfinished, &displaced.key, Some(late))?;
+                self.core.rescue_one(Reason::Unfinished, &displaced.key, Some(late))?;
             }
             let file = self.tree.work.open_unguarded(&slot.to_string());
             self.rescue_as_it_is(&displaced.key, file, displaced.late.or(displaced.held), &mut room)?;
-            self.state.displaced.remove(&slot);
+            self.core.state.displaced.remove(&slot);
         }
-        for (inode, stranded) in self.state.stranded.clone() {
+        for (inode, stranded) in self.core.state.stranded.clone() {
             let place = self.tree.find_stranded(&stranded.key, inode);
             let file = place.and_then(|place| place.map_or(Ok(None), |(folder, name)| folder.open_unguarded(&name)));
             self.rescue_as_it_is(&stranded.key, file, stranded.shown, &mut room)?;
-            self.state.stranded.remove(&inode);
+            self.core.state.stranded.remove(&inode);
             self.conditions.insert(stranded.key, Condition::Abandoned);
         }
         Ok(())
@@ -52,15 +52,17 @@ impl WriteBack {
     ) -> Result<(), SyncError> {
         match file.and_then(|file| measure(file, *room)) {
             Ok(Some((mut file, size, digest))) if known.is_none_or(|known| known.digest() != digest) => {
-                let label = Label::of(&self.parts.record, key.as_str(), Reason::Unfinished.word());
-                let id =
-                    file.rewind().and_then(|()| self.rescue.keep_from(label, file, size)).map_err(SyncError::Disk)?;
+                let label = Label::of(&self.core.parts.record, key.as_str(), Reason::Unfinished.word());
+                let id = file
+                    .rewind()
+                    .and_then(|()| self.core.rescue.keep_from(label, file, size))
+                    .map_err(SyncError::Disk)?;
                 *room -= size;
                 let (reason, keys) = (Reason::Unfinished, vec![key.clone()]);
-                self.outcome.notices.push(Notice::Rescued { reason, keys, entries: vec![id] });
+                self.core.outcome.notices.push(Notice::Rescued { reason, keys, entries: vec![id] });
             }
             Ok(_) => {}
-            Err(error) => self.outcome.notices.push(Notice::FileUnreadable(key.clone(), error.to_string())),
+            Err(error) => self.core.outcome.notices.push(Notice::FileUnreadable(key.clone(), error.to_string())),
         }
         Ok(())
     }

@@ -117,7 +117,7 @@ fn sparse_files_cannot_make_the_driver_hold_more_than_the_size_limit() {
 fn a_spent_budget_holds_up_growth_but_not_ordinary_edits() {
     let mut server = Server::new(&[("a", "1"), ("b", "1")]);
     let mut rig = Rig::new(&server, BOTH_WAYS);
-    let mut others = rig.budget.charge();
+    let mut others = rig.charge();
     others.set(1 << 30);
     rig.write("a", "small");
     rig.sync(&mut server);
@@ -168,7 +168,7 @@ fn more_new_files_than_may_wait_are_all_rescued_if_they_cannot_commit() {
 fn local_files_that_give_way_to_new_keys_are_read_within_the_budget() {
     let mut server = Server::new(&[]);
     let mut rig = Rig::new(&server, BOTH_WAYS);
-    let mut others = rig.budget.charge();
+    let mut others = rig.charge();
     others.set(63 << 20);
     for name in ["a", "b", "c", "d"] {
         File::create(rig.path(name)).unwrap().set_len(400_000).unwrap();
@@ -182,7 +182,7 @@ fn local_files_that_give_way_to_new_keys_are_read_within_the_budget() {
 fn replaced_files_that_the_pod_keeps_open_for_writing_count_against_the_budget() {
     let mut server = Server::new(&[("a", "")]);
     let mut rig = Rig::new(&server, BOTH_WAYS);
-    let (mut others, mut writers) = (rig.budget.charge(), Vec::new());
+    let (mut others, mut writers) = (rig.charge(), Vec::new());
     others.set(63 << 20);
     let held_up = (0..30).any(|n| {
         let link = rig.path(&format!("link~{n}"));

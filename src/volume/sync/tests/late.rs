@@ -16,7 +16,12 @@ fn deny_bad_key(rig: &mut Rig, server: &mut Server, seconds: u32) {
         rig.now += SECOND;
         while let Some(commit) = rig.pass(server.remote(), Touched::Any).commit {
             rig.answer = match commit.writes.keys().any(|key| key.as_str() == "bad") {
-                true => Some(Answer::Denied { receipt: commit.receipt, cause: "no".into(), was_only_copy: true }),
+                true => Some(Answer::Denied {
+                    receipt: commit.receipt,
+                    cause: "no".into(),
+                    was_only_copy: true,
+                    can_become_final: true,
+                }),
                 false => server.apply(&commit),
             };
         }
@@ -46,7 +51,12 @@ fn a_denial_of_a_repeat_does_not_make_the_volume_forget_the_first_copy() {
     let (before, commit) = (server.remote(), rig.pass(server.remote(), Touched::Any).commit.unwrap());
     server.apply(&commit);
     server.set("a", "theirs, made later");
-    rig.answer = Some(Answer::Denied { receipt: commit.receipt, cause: "starting".into(), was_only_copy: false });
+    rig.answer = Some(Answer::Denied {
+        receipt: commit.receipt,
+        cause: "starting".into(),
+        was_only_copy: false,
+        can_become_final: true,
+    });
     rig.pass(before, Touched::Any);
     rig.settle(&mut server);
     assert_eq!(server.texts()["a"], "theirs, made later");
@@ -149,5 +159,107 @@ fn a_commit_that_undoes_a_change_since_the_last_save_rescues_the_value_however_l
         rig.write("a", "port 1\n");
         rig.sync(&mut server);
         assert_eq!((server.commits, rig.rescued()), (2, vec!["a undone: port 1\nmaxmemory 5\n".into()]));
+    }
+}
+
+#[test]
+fn a_parked_volume_keeps_only_its_edits_and_still_follows_its_policy() {
+    let (large, theirs) = ("x".repeat(500_000), "1\ntheirs\n");
+    for (policy, changed_key, expected) in [
+        ("merge", "a", "ours\ntheirs\n"),
+        ("override", "a", "ours\n2\n"),
+        ("discard", "large", "1\n2\n"),
+        ("discard", "new", "ours\n2\n"),
+    ] {
+        let mut server = Server::new(&[("a", "1\n2\n"), ("large", &large)]);
+        let mut rig = Rig::new(&server, &format!("commitChangesOn=unmount conflictPolicy={policy}"));
+        rig.write("a", "ours\n2\n");
+        rig.park();
+        rig.pass(Remote::Unknown, Touched::Any);
+        assert!(rig.budget.usage().0 < 20_000 && std::fs::metadata(rig.places().journal()).unwrap().len() < 2000);
+        rig.restart();
+        server.set(changed_key, theirs);
+        assert!(!rig.sync(&mut server).owes);
+        assert_eq!(server.texts()["a"], expected, "{policy}");
+    }
+}
+
+#[test]
+fn parked_edits_are_rescued_after_a_day_or_if_their_namespace_has_too_many() {
+    for (others, wait) in [(0, DAY), (4 << 20, Duration::ZERO)] {
+        let mut rig = Rig::new(&Server::new(&[("a", "0")]), AT_UNMOUNT);
+        rig.budget.tenant("n").park(others);
+        rig.write("a", "ours");
+        rig.park();
+        (rig.now, rig.may_send) = (rig.now + wait, false);
+        assert_eq!(
+            (rig.pass(Remote::Unknown, Touched::Any).owes, rig.rescued()),
+            (false, vec!["a expired: ours".into()])
+        );
+    }
+}
+
+#[test]
+fn a_value_that_a_webhook_fails_on_holds_up_neither_its_correction_nor_other_keys() {
+    let mut server = Server::new(&[("a", "0"), ("b", "0")]);
+    let mut rig = Rig::new(&server, ON_MODIFY);
+    for (name, text, expected) in [("a", "bad", ["0", "0"]), ("b", "1", ["0", "1"]), ("a", "fixed", ["fixed", "1"])] {
+        rig.write(name, text);
+        for _ in 0..40 {
+            rig.now += SECOND;
+            let Some(commit) = rig.pass(server.remote(), Touched::Any).commit else { continue };
+            let (receipt, cause) = (commit.receipt, "down".into());
+            rig.answer = match commit.writes.values().flatten().any(|value| value.bytes() == b"bad") {
+                true => Some(Answer::Denied { receipt, cause, was_only_copy: true, can_become_final: false }),
+                false => server.apply(&commit),
+            };
+        }
+        assert_eq!(
+            (server.texts().into_values().collect::<Vec<_>>(), rig.rescued()),
+            (expected.map(String::from).into(), vec![])
+        );
+    }
+}
+
+#[test]
+fn a_pod_that_may_have_ended_while_the_driver_was_away_replaces_nothing_silently() {
+    for (attributes, phase) in
+        [(AT_UNMOUNT, Phase::Unmounted), (ON_MODIFY, Phase::Mounted), (ON_MODIFY, Phase::Waiting)]
+    {
+        let mut server = Server::new(&[("edited", "0"), ("untouched", "0")]);
+        let mut rig = Rig::new(&server, attributes);
+        rig.write("edited", "ours");
+        rig.pass(Remote::Unknown, Touched::Any);
+        ["edited", "untouched"].iter().for_each(|name| server.set(name, "theirs"));
+        if phase == Phase::Waiting {
+            rig.reboot()
+        } else {
+            rig.restart()
+        }
+        rig.phase = phase;
+        rig.sync(&mut server);
+        assert_eq!(server.texts(), texts(&[("edited", "ours"), ("untouched", "theirs")]), "{phase:?}");
+        assert_eq!(rig.rescued(), ["edited replaced: theirs"], "{phase:?}");
+    }
+}
+
+#[test]
+fn a_refused_edit_does_not_return_over_a_newer_value() {
+    for is_revoked in [false, true] {
+        let mut server = Server::new(&[("bad", "0")]);
+        let mut rig = Rig::new(&server, &format!("{ON_MODIFY} keepCurrentAlways=true"));
+        rig.write("bad", "older");
+        if is_revoked {
+            drop(rig.pass(Remote::Forbidden, Touched::Any))
+        } else {
+            deny_bad_key(&mut rig, &mut server, 35)
+        }
+        server.set("bad", "newer");
+        rig.settle(&mut server);
+        // A pod that may not read the ConfigMap cannot know which of the two came first.
+        let (stays, is_rescued) =
+            if is_revoked { ("older", "bad replaced: newer") } else { ("newer", "bad overlap: older") };
+        assert_eq!((server.texts(), rig.files()), (texts(&[("bad", stays)]), texts(&[("bad", stays)])));
+        assert!(rig.rescued().contains(&is_rescued.into()), "{:?}", rig.rescued());
     }
 }

@@ -263,7 +263,8 @@ impl World {
             Step::Deny => {
                 let (Commit { receipt, .. }, was_only_copy) = pod.requests.remove(0);
                 if pod.is_in_flight && pod.requests.is_empty() {
-                    pod.rig.answer = Some(Answer::Denied { receipt, cause: "no".into(), was_only_copy });
+                    pod.rig.answer =
+                        Some(Answer::Denied { receipt, cause: "no".into(), was_only_copy, can_become_final: true });
                     pod.is_in_flight = false;
                 }
             }
@@ -334,7 +335,22 @@ impl World {
             assert_eq!(files, remote, "a following volume has not converged");
         }
         for index in 0..VOLUMES {
-            self.pods[index].rig.phase = Phase::Unmounted;
+            // One pod in three makes a last edit, and ends while the API server is away.
+            if index == 0 {
+                self.step(index, Step::Edit { place: Place { key: "a", line: 0 }, by_rename: false, hinted: true });
+                self.pods[index].rig.park();
+                self.step(1, Step::RemoteEdit(Place { key: "a", line: 2 }));
+                for step in [
+                    Step::Hear,
+                    Step::Pass(Mishap::KilledAt(2)),
+                    Step::Deliver { reply_arrives: false },
+                    Step::PowerCut,
+                ] {
+                    self.step(index, step);
+                }
+            } else {
+                self.pods[index].rig.phase = Phase::Unmounted;
+            }
             self.calm_down(index);
             let pod = &mut self.pods[index];
             assert!(!pod.rig.pass(self.server.remote(), Touched::Any).owes);

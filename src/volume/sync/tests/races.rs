@@ -92,8 +92,8 @@ fn a_save_that_slips_in_at_any_point_of_an_update_is_not_swallowed() {
             rig.settle(&mut server);
             assert!(server.texts()["a"].starts_with(expected), "{policy}, at point {point}: {:?}", server.texts());
             assert_eq!(rig.files(), server.texts());
-            let may_be_rescued = if policy == "merge" { "a stale: ours\n2\n" } else { "a undone: 1\ntheirs\n" };
-            assert!(rig.rescued().iter().all(|entry| entry == may_be_rescued), "{:?}", rig.rescued());
+            let may_be_rescued = if policy == "merge" { "a stale: ours\n2\n" } else { ": 1\ntheirs\n" };
+            assert!(rig.rescued().iter().all(|entry| entry.ends_with(may_be_rescued)), "{:?}", rig.rescued());
         }
     }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
 
-use crate::budget::Budget;
+use crate::budget::{Budget, Charge};
 use crate::content::testing::{key, snapshot, value};
 use crate::content::{Commit, Key, PodRef, Snapshot, Value};
 use crate::volume::attributes::{Attributes, Context, Dialect};
@@ -21,8 +21,10 @@ use crate::volume::hints::Touched;
 use crate::volume::notice::Notice;
 use crate::volume::options::CommitPolicy;
 use crate::volume::store::{Bounds, Journal, Loaded, Places, Record, Rescue, power_cut, state_folder, sync_parent};
-use crate::volume::sync::write_back::Outcome;
-use crate::volume::sync::{Answer, Parts, Pass, Phase, Ranks, Remote, State, Turn, WriteBack};
+use crate::volume::sync::pass::Outcome;
+use crate::volume::sync::{
+    Answer, Commits, DeliveryLimits, Parked, Parts, Pass, Phase, Ranks, Remote, State, Turn, WriteBack,
+};
 
 pub const DAY: Duration = Duration::from_secs(86_400);
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
@@ -117,7 +119,8 @@ impl Site {
         });
         // In memory if possible, where a sync costs nothing.
         let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-        let site = Self { root, record, budget: Budget::new(64 << 20), mounted: RefCell::default() };
+        let site =
+            Self { root, record, budget: Budget::new(64 << 20, Default::default()), mounted: RefCell::default() };
         fs::create_dir_all(site.places().tmpfs).unwrap();
         site.record.save(&site.places()).unwrap();
         sync_parent(&Places::all(site.root.path())).unwrap();
@@ -128,13 +131,18 @@ impl Site {
         Places::of(self.root.path(), "id")
     }
 
+    /// Another part of its namespace's budget.
+    pub fn charge(&self) -> Charge {
+        Charge::new(&self.budget.tenant("n"))
+    }
+
     pub fn parts(&self) -> Parts {
         Parts {
             record: self.record.clone(),
             places: self.places(),
             sub_path_mounts: Arc::new(Mutex::new([self.root.path().join("subpaths")].into())),
-            charge: self.budget.charge(),
-            delivery_timeout: DAY,
+            charge: self.charge(),
+            delivery: DeliveryLimits { timeout: DAY, most_parked_bytes: 4 << 20 },
         }
     }
 
@@ -202,7 +210,9 @@ pub struct Rig {
     pub turn: Turn,
     started: Instant,
     rescue: Arc<Rescue>,
-    volume: WriteBack,
+    /// One of the two is there.
+    volume: Option<WriteBack>,
+    parked: Option<Parked>,
 }
 
 impl std::ops::Deref for Rig {
@@ -236,7 +246,8 @@ impl Rig {
             answer: None,
             notices: Vec::new(),
             rescue,
-            volume,
+            volume: Some(volume),
+            parked: None,
         };
         rig.pass(Remote::Unknown, Touched::default());
         rig
@@ -259,7 +270,10 @@ impl Rig {
             now: self.now,
             wall_time: SystemTime::UNIX_EPOCH + YEAR + (self.now - self.started),
         };
-        let mut outcome = self.volume.pass(pass, || ());
+        let mut outcome = match (&mut self.volume, &mut self.parked) {
+            (Some(volume), _) => volume.pass(pass, || ()),
+            (None, parked) => parked.as_mut().unwrap().pass(pass, || ()),
+        };
         self.notices.append(&mut outcome.notices);
         outcome
     }
@@ -308,18 +322,31 @@ impl Rig {
     }
 
     pub fn pending(&self) -> Ranks {
-        self.volume.pending(self.phase)
+        self.volume
+            .as_ref()
+            .map_or_else(|| self.parked.as_ref().unwrap().pending(self.phase), |volume| volume.pending(self.phase))
+    }
+
+    /// Ends the pod during an outage, and takes the files away.
+    pub fn park(&mut self) {
+        self.phase = Phase::Overdue;
+        assert!(self.pass(Remote::Unknown, Touched::Any).can_park);
+        self.parked = self.volume.take().unwrap().park().ok();
+        fs::remove_dir_all(Tree::data_path(&self.places().tmpfs)).unwrap();
     }
 
     fn take_up<E: std::fmt::Debug>(
         &mut self,
         how: impl FnOnce(Parts, CommitPolicy, Arc<Rescue>, Loaded<State>) -> Result<WriteBack, E>,
     ) {
-        let loaded = Journal::load(self.places().journal()).unwrap();
+        let (loaded, policy) =
+            (Journal::<State>::load(self.places().journal()).unwrap(), self.record.options.commit.clone().unwrap());
         assert!(!loaded.damaged);
-        self.answer = None;
-        self.volume =
-            how(self.parts(), self.record.options.commit.clone().unwrap(), self.rescue.clone(), loaded).unwrap();
+        (self.answer, self.volume, self.parked) = (None, None, None);
+        match loaded.state.is_parked {
+            true => self.parked = Some(Parked::open(self.parts(), policy, self.rescue.clone(), loaded)),
+            false => self.volume = Some(how(self.parts(), policy, self.rescue.clone(), loaded).unwrap()),
+        }
     }
 
     /// Each as `file reason: content`.
@@ -343,6 +370,10 @@ impl Rig {
     }
 
     pub fn edits(&self) -> BTreeMap<Key, Option<Value>> {
-        self.volume.state.edits.iter().map(|(key, edit)| (key.clone(), edit.value.clone())).collect()
+        self.volume
+            .iter()
+            .flat_map(|volume| &volume.core.state.edits)
+            .map(|(key, edit)| (key.clone(), edit.value.clone()))
+            .collect()
     }
 }

@@ -1,0 +1,45 @@
+//! Makes the allocator give freed memory back to the kernel. By itself, glibc's keeps what a burst once needed.
+#![cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "nix has no wrapper for the allocator's settings"))]
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Budget;
+use crate::shared::{blocking, lock};
+
+const TRIM_INTERVAL: Duration = Duration::from_secs(5);
+const WORTH_A_TRIM: u64 = 1 << 20;
+
+/// Gives each large buffer a mapping of its own. Left alone, glibc raises that threshold to the largest buffer yet.
+pub fn tune_allocator() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a parameter, under the allocator's own lock.
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 256 << 10);
+    }
+}
+
+/// Runs for ever.
+pub async fn return_freed_memory(budget: Arc<Budget>) {
+    let mut was_freed_last_time = false;
+    loop {
+        tokio::time::sleep(TRIM_INTERVAL).await;
+        let was_freed = lock(&budget.usage).freed >= WORTH_A_TRIM;
+        if was_freed {
+            lock(&budget.usage).freed = 0;
+        }
+        // Memory may be freed a moment after its charge, so there is one more round.
+        if was_freed || was_freed_last_time {
+            blocking(trim).await;
+        }
+        was_freed_last_time = was_freed;
+    }
+}
+
+fn trim() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it may be called at any time, and releases only what is free.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
+}

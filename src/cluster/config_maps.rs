@@ -1,0 +1,191 @@
+//! Lists, watches and patches ConfigMaps, in protobuf.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::{ListParams, Patch, PatchParams, WatchParams};
+use kube::core::Request;
+use prost::bytes::Bytes;
+
+use super::ApiError;
+use super::payers::Payers;
+use super::protobuf::{Reply, decode, messages, unwrap};
+use super::watch::{Endpoint, Event, Events, Failure, Object, Page};
+use crate::budget::{PER_KEY, Tenant};
+use crate::content::{Key, Receipts, Snapshot, Value};
+
+/// A ConfigMap whose keys are not decoded yet.
+pub struct ConfigMap {
+    metadata: messages::ObjectMeta,
+    content: messages::ConfigMap,
+}
+
+impl From<messages::ConfigMap> for ConfigMap {
+    fn from(mut content: messages::ConfigMap) -> Self {
+        Self { metadata: content.metadata.take().unwrap_or_default(), content }
+    }
+}
+
+impl Object for ConfigMap {
+    fn name(&self) -> (&str, &str) {
+        (&self.metadata.namespace, &self.metadata.name)
+    }
+
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
+impl ConfigMap {
+    pub fn uid(&self) -> &str {
+        &self.metadata.uid
+    }
+
+    /// What decoding its keys takes, beyond their bytes. For tiny keys that is many times the object's size.
+    pub fn decoding_cost(&self) -> u64 {
+        PER_KEY * (self.content.data.len() + self.content.binary_data.len()) as u64
+    }
+
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        entries(&self.metadata.labels).map(|(name, value)| (name, String::from_utf8_lossy(&value).into())).collect()
+    }
+
+    /// Each key with its bytes, and with whether it is in `binaryData`.
+    pub fn entries(&self) -> impl Iterator<Item = (Key, Bytes, bool)> {
+        let maps = [(&self.content.data, false), (&self.content.binary_data, true)];
+        let all = maps.into_iter().flat_map(|(map, is_binary)| entries(map).map(move |entry| (entry, is_binary)));
+        all.filter_map(|((name, bytes), is_binary)| Some((Key::new(&name)?, bytes, is_binary)))
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let receipts = entries(&self.metadata.annotations).find(|(name, _)| name == Receipts::ANNOTATION);
+        let mut snapshot = Snapshot {
+            receipts: receipts.map(|(_, text)| Receipts::parse(&String::from_utf8_lossy(&text))).unwrap_or_default(),
+            version: self.metadata.resource_version.clone(),
+            immutable: self.content.immutable,
+            ..Snapshot::default()
+        };
+        for (key, bytes, is_binary) in self.entries() {
+            if is_binary {
+                snapshot.binary.insert(key.clone());
+            }
+            snapshot.values.insert(key, Value::new(bytes.to_vec()));
+        }
+        snapshot
+    }
+}
+
+fn entries(map: &[Bytes]) -> impl Iterator<Item = (String, Bytes)> {
+    map.iter().filter_map(|entry| decode(entry.clone()).ok()).map(|messages::MapEntry { key, value }| (key, value))
+}
+
+/// The ConfigMaps of a namespace, or of all.
+pub struct ConfigMaps {
+    client: kube::Client,
+    requests: Request,
+    pub payers: Arc<Payers>,
+}
+
+impl ConfigMaps {
+    pub fn new(client: kube::Client, namespace: Option<&str>, tenant: &Arc<Tenant>) -> Self {
+        let path =
+            namespace.map_or("/api/v1/configmaps".into(), |name| format!("/api/v1/namespaces/{name}/configmaps"));
+        Self { client, requests: Request::new(path), payers: Arc::new(Payers::new(tenant)) }
+    }
+
+    /// Sends the merge patch that `patch` makes, of about this size, and hands the new ConfigMap to `take`.
+    pub async fn patch<T>(
+        &self,
+        name: &str,
+        tenant: &Arc<Tenant>,
+        (size, patch): (usize, impl FnOnce() -> serde_json::Value),
+        take: impl FnOnce(ConfigMap) -> T,
+    ) -> Result<T, ApiError> {
+        let mut room = tenant.begin_commit(2 * size).await;
+        let options = PatchParams { field_manager: Some("csi-cm".into()), ..PatchParams::default() };
+        let request = self.requests.patch(name, &options, &Patch::Merge(patch()));
+        // JSON takes six bytes for a control character.
+        room.charge.set(request.as_ref().map_or(0, |request| request.body().capacity() as u64));
+        let mut reply = Reply::to(&self.client, request).await?;
+        drop(room);
+        let length = reply.object_length().await?;
+        let taken = reply.read(length, tenant, |object| Ok(take(decode::<messages::ConfigMap>(object)?.into()))).await;
+        reply.finish().await;
+        taken
+    }
+}
+
+impl Endpoint for ConfigMaps {
+    type Object = ConfigMap;
+    type Watch = Watch;
+
+    fn path(&self) -> &str {
+        &self.requests.url_path
+    }
+
+    fn tenant(&self) -> Option<Arc<Tenant>> {
+        Some(self.payers.least_busy())
+    }
+
+    async fn list_page(
+        &self,
+        selection: &ListParams,
+        each: &mut (impl FnMut(ConfigMap) -> Result<(), ApiError> + Send),
+    ) -> Result<Page, ApiError> {
+        let reply = Reply::to(&self.client, self.requests.list(selection)).await?;
+        let each = |item| each(decode::<messages::ConfigMap>(item)?.into());
+        let metadata = reply.list(|| self.payers.least_busy(), each).await?;
+        Ok(Page { version: metadata.resource_version, next: metadata.r#continue })
+    }
+
+    async fn watch(&self, options: &WatchParams, version: &str) -> Result<Watch, ApiError> {
+        let reply = Reply::to(&self.client, self.requests.watch(options, version)).await?;
+        Ok(Watch { reply, payers: self.payers.clone() })
+    }
+}
+
+pub struct Watch {
+    reply: Reply,
+    payers: Arc<Payers>,
+}
+
+impl Events<ConfigMap> for Watch {
+    async fn next(
+        &mut self,
+        take: impl FnOnce(Event<ConfigMap>) -> Result<(), Failure> + Send,
+    ) -> Result<bool, Failure> {
+        let Some(length) = self.reply.event_length().await.map_err(Failure::of)? else { return Ok(false) };
+        let tenant = self.payers.least_busy();
+        let taken = self.reply.read(length, &tenant, |message| Ok(event(message).and_then(take))).await;
+        taken.map_err(Failure::of)?.map(|()| true)
+    }
+}
+
+fn event(message: Bytes) -> Result<Event<ConfigMap>, Failure> {
+    let event: messages::WatchEvent = decode(message).map_err(Failure::NeedsList)?;
+    let object = event.object.unwrap_or_default().raw;
+    if event.r#type == "ERROR" {
+        let messages::Status { message, details, code } = unwrap(object).map_err(Failure::NeedsList)?;
+        let retry_after =
+            Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.unsigned_abs().into()));
+        return Err(Failure::of(ApiError::answered(code.try_into().unwrap_or(0), &message, retry_after)));
+    }
+    let object = ConfigMap::from(unwrap::<messages::ConfigMap>(object).map_err(Failure::NeedsList)?);
+    Ok(match &*event.r#type {
+        "BOOKMARK" => Event::Bookmark(object.metadata.resource_version),
+        "DELETED" => Event::Deleted(object),
+        _ => Event::Applied(object),
+    })
+}
+
+#[cfg(test)]
+impl ConfigMap {
+    pub fn of(version: &str, data: &[(&str, &str)]) -> Self {
+        let entry =
+            |(key, value): &(&str, &str)| messages::MapEntry { key: (*key).into(), value: value.to_string().into() };
+        let data = data.iter().map(|pair| prost::Message::encode_to_vec(&entry(pair)).into()).collect();
+        let metadata = Some(messages::ObjectMeta { resource_version: version.into(), ..Default::default() });
+        messages::ConfigMap { metadata, data, ..Default::default() }.into()
+    }
+}
