@@ -9,6 +9,10 @@ use crate::shared::{blocking, lock};
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(5);
 const WORTH_A_TRIM: u64 = 1 << 20;
+/// This much does not wait for the interval.
+pub(super) const WORTH_A_TRIM_AT_ONCE: u64 = 8 << 20;
+/// Lets the holder of a charge free what it was for, and bounds the time that trimming takes.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// Gives each large buffer a mapping of its own. Left alone, glibc raises that threshold to the largest buffer yet.
 pub fn tune_allocator() {
@@ -23,7 +27,8 @@ pub fn tune_allocator() {
 pub async fn return_freed_memory(budget: Arc<Budget>) {
     let mut was_freed_last_time = false;
     loop {
-        tokio::time::sleep(TRIM_INTERVAL).await;
+        drop(tokio::time::timeout(TRIM_INTERVAL, budget.much_was_freed.notified()).await);
+        tokio::time::sleep(SHORTEST_PAUSE).await;
         let was_freed = lock(&budget.usage).freed >= WORTH_A_TRIM;
         if was_freed {
             lock(&budget.usage).freed = 0;

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 pub use costs::*;
 pub use heap::{return_freed_memory, tune_allocator};
 pub use tenant::Tenant;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 
 use crate::shared::{Shared, lock};
 
@@ -35,6 +35,7 @@ pub struct Budget {
     usage: Mutex<Usage>,
     tenants: Shared<String, Tenant>,
     transfers: Arc<Semaphore>,
+    much_was_freed: Notify,
 }
 
 #[derive(Default)]
@@ -114,7 +115,7 @@ impl Budget {
     fn with(limit: u64, namespace_limits: NamespaceLimits, used_up: &'static str) -> Arc<Self> {
         let (usage, tenants, transfers) =
             (Mutex::default(), Shared::default(), Arc::new(Semaphore::new(ALL_TRANSFERS)));
-        Arc::new(Self { limit, namespace_limits, used_up, usage, tenants, transfers })
+        Arc::new(Self { limit, namespace_limits, used_up, usage, tenants, transfers, much_was_freed: Notify::new() })
     }
 
     /// What is used, and the limit.
@@ -200,7 +201,11 @@ impl Charge {
     pub fn set(&mut self, bytes: u64) {
         let bytes = bytes + self.fixed;
         if bytes != self.bytes {
-            lock(&self.tenant.budget.usage).change(&self.tenant.namespace, self.bytes, bytes);
+            let mut usage = lock(&self.tenant.budget.usage);
+            usage.change(&self.tenant.namespace, self.bytes, bytes);
+            if usage.freed >= heap::WORTH_A_TRIM_AT_ONCE {
+                self.tenant.budget.much_was_freed.notify_one();
+            }
             self.bytes = bytes;
         }
     }
