@@ -134,6 +134,7 @@ impl Endpoint for ConfigMaps {
         each: &mut (impl FnMut(ConfigMap) -> Result<(), ApiError> + Send),
     ) -> Result<Page, ApiError> {
         let reply = Reply::to(&self.client, self.requests.list(selection)).await?;
+        let reply = reply.heavy(selection.label_selector.is_some());
         let each = |item| each(decode::<messages::ConfigMap>(item)?.into());
         let metadata = reply.list(|| self.payers.least_busy(), each).await?;
         Ok(Page { version: metadata.resource_version, next: metadata.r#continue })
@@ -141,6 +142,8 @@ impl Endpoint for ConfigMaps {
 
     async fn watch(&self, options: &WatchParams, version: &str) -> Result<Watch, ApiError> {
         let reply = Reply::to(&self.client, self.requests.watch(options, version)).await?;
+        // One change reaches every selector that matches it, and each goes over its whole selection.
+        let reply = reply.heavy(options.label_selector.is_some());
         Ok(Watch { reply, payers: self.payers.clone() })
     }
 }

@@ -39,6 +39,8 @@ pub struct Reply {
     body: Pin<Box<dyn AsyncRead + Send>>,
     /// How much has been read.
     position: u64,
+    /// Taking even a small message of it may take long.
+    is_heavy: bool,
 }
 
 impl Reply {
@@ -51,7 +53,7 @@ impl Reply {
         let (head, body) = timed(client.send(request.map(Into::into))).await?.into_parts();
         let mut body = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
         if head.status.is_success() {
-            return Ok(Self { body: Box::pin(body), position: 0 });
+            return Ok(Self { body: Box::pin(body), position: 0, is_heavy: false });
         }
         let mut content = Vec::new();
         in_time(async { Ok((&mut body).take(LARGEST_STATUS).read_to_end(&mut content).await?) }).await?;
@@ -60,6 +62,11 @@ impl Reply {
         let message = unwrap::<messages::Status>(content.into()).map_or(plain, |status| status.message);
         let retry_after = head.headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
         Err(ApiError::answered(head.status.as_u16(), &message, Duration::from_secs(retry_after.unwrap_or(0))))
+    }
+
+    /// For a reply whose messages may take long whatever their size.
+    pub fn heavy(self, is_heavy: bool) -> Self {
+        Self { is_heavy, ..self }
     }
 
     /// Reads up to the object in a reply, and returns its length.
@@ -114,7 +121,8 @@ impl Reply {
         take: impl FnOnce(Bytes) -> Result<T, ApiError>,
     ) -> Result<T, ApiError> {
         if length <= SMALL {
-            return take(in_time(self.bytes(length)).await?);
+            let message = in_time(self.bytes(length)).await?;
+            return if self.is_heavy { tenant.work_in_place(|| take(message)).await } else { take(message) };
         }
         if length > LARGEST_OBJECT {
             return Err(ApiError::unanswered("the API server sent an object of more than 16 MiB; make it smaller"));
@@ -174,7 +182,7 @@ mod tests {
     const LIST: &[u8] = b"k8s\0\x0a\x02v1\x12\x0b\x0a\x03\x12\x017\x12\x02ab\x12\x00\x1a\x00";
 
     async fn list(reply: &'static [u8]) -> Result<(String, Vec<Bytes>), ApiError> {
-        let (reply, mut items) = (Reply { body: Box::pin(reply), position: 0 }, Vec::new());
+        let (reply, mut items) = (Reply { body: Box::pin(reply), position: 0, is_heavy: false }, Vec::new());
         let each = |item| {
             items.push(item);
             Ok(())
