@@ -123,6 +123,9 @@ impl Volumes {
         let loaded = record.options.commit.clone().map(|policy| (policy, Journal::<State>::load(places.journal())));
         let engine = match loaded {
             Some((policy, Ok(loaded))) if loaded.state.is_parked => {
+                if loaded.damaged {
+                    self.salvage_journal(&places, Some(target)).map_err(|error| error.to_string())?;
+                }
                 mounts::unmount(&places.tmpfs).map_err(|error| error.to_string())?;
                 let engine = Engine::Parked(Parked::open(parts, policy, self.rescue.clone(), loaded).into());
                 let stage = Stage::Released { at: started, overdue: started };
