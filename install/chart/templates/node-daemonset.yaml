@@ -34,7 +34,7 @@ spec:
             - --max-size-limit={{ .Values.node.maxSizeLimit }}
             - --memory-budget={{ .Values.node.memoryBudget }}
             {{- range $namespace, $limit := .Values.node.namespaceMemoryLimits }}
-            - --namespace-memory-limit={{ $namespace }}={{ $limit }}
+            - --namespace-memory-limit={{ $namespace }}={{ kindIs "string" $limit | ternary $limit (int64 $limit) }}
             {{- end }}
             {{- with .Values.node.deliveryTimeout }}
             - --delivery-timeout={{ . }}
