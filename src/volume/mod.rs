@@ -8,6 +8,7 @@ mod node;
 mod notice;
 mod options;
 mod owner;
+mod pattern;
 mod store;
 mod sync;
 mod target;

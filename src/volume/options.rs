@@ -1,14 +1,13 @@
 //! What a volume was asked to do. These types are stored in its record.
 
-use globset::{Glob, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::files::INODE_COST;
+use super::pattern::Pattern;
 use crate::budget::{PER_FOLDER, PER_KEY, pages};
 use crate::content::gather::{Clash, gather};
 use crate::content::items::Items;
 use crate::content::oversize::Truncation;
-use crate::content::text::quoted;
 use crate::content::{Key, Origin, Snapshot, Values};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -68,8 +67,7 @@ impl Options {
     /// What the driver keeps of the options themselves.
     pub fn cost(&self) -> u64 {
         let items = self.items.files().map(|file| PER_KEY + 2 * self.items.path(file).len() as u64).sum::<u64>();
-        // A glob is compiled to an automaton.
-        items + self.commit.as_ref().map_or(0, |policy| PER_KEY * policy.pattern.text.len() as u64)
+        items + self.commit.as_ref().map_or(0, |policy| policy.pattern.cost())
     }
 
     /// What the folders of the items cost: in each generation that must be there at once, or with their watches.
@@ -121,86 +119,4 @@ pub enum UpdateMode {
     Atomic,
     Rename,
     InPlace,
-}
-
-/// The files that may create and delete keys.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Pattern {
-    text: String,
-    visible: GlobSet,
-    /// As in a shell, a leading dot must be asked for, so that `*` leaves editors' swap files alone.
-    hidden: GlobSet,
-}
-
-impl Pattern {
-    pub fn matches(&self, key: &Key) -> bool {
-        let globs = if key.as_str().starts_with('.') { &self.hidden } else { &self.visible };
-        globs.is_match(key.as_str())
-    }
-}
-
-impl TryFrom<String> for Pattern {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let (mut visible, mut hidden) = (GlobSetBuilder::new(), GlobSetBuilder::new());
-        let mut depth = 0;
-        let outside_braces = |c: char| {
-            depth += i32::from(c == '{') - i32::from(c == '}');
-            c == ',' && depth == 0
-        };
-        for glob in text.split(outside_braces).map(str::trim).filter(|glob| !glob.is_empty()) {
-            if let Some(odd) = glob.chars().find(|&c| !c.is_ascii_alphanumeric() && !"-._*?[]!^{},".contains(c)) {
-                return Err(format!("{} has {odd:?}, which no key can contain", quoted(glob)));
-            }
-            let parsed =
-                Glob::new(glob).map_err(|error| format!("{} is not a glob: {}", quoted(glob), error.kind()))?;
-            if glob.starts_with('.') { &mut hidden } else { &mut visible }.add(parsed);
-        }
-        let build = |globs: GlobSetBuilder| globs.build().map_err(|_| "it is too complex".to_owned());
-        Ok(Self { visible: build(visible)?, hidden: build(hidden)?, text })
-    }
-}
-
-impl From<Pattern> for String {
-    fn from(pattern: Pattern) -> Self {
-        pattern.text
-    }
-}
-
-impl Eq for Pattern {}
-
-impl std::hash::Hash for Pattern {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.text.hash(state);
-    }
-}
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.text == other.text
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::content::testing::key;
-
-    #[test]
-    fn patterns_match_as_in_a_shell() {
-        let matches = |pattern: &str, name: &str| Pattern::try_from(pattern.to_owned()).unwrap().matches(&key(name));
-        assert!(
-            matches("*.conf , state-?,", "state-1") && matches("a,*.{json,yaml}", "b.yaml") && matches(".env*", ".env")
-        );
-        assert!(!matches("*", ".a.swp") && !matches("*.conf", "a.conf.tmp") && !matches("", "a"));
-    }
-
-    #[test]
-    fn a_pattern_that_can_match_nothing_is_refused() {
-        for pattern in ["conf/*", "[a", "*.a *.b", "{a"] {
-            assert!(Pattern::try_from(pattern.to_owned()).is_err(), "{pattern}");
-        }
-    }
 }

@@ -5,7 +5,8 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use super::options::{CommitOn, CommitPolicy, ConflictPolicy, Options, Pattern, UpdateMode};
+use super::options::{CommitOn, CommitPolicy, ConflictPolicy, Options, UpdateMode};
+use super::pattern::Pattern;
 use crate::content::items::{Items, parse_mode};
 use crate::content::oversize::Truncation;
 use crate::content::size::{format_bytes, parse_bytes};
