@@ -28,8 +28,13 @@ const PER_WATCH: u64 = 64 << 10;
 /// No ConfigMap of up to some 700 keys has a larger footprint.
 const LARGEST_PREPAID_VERSION: u64 = 4 << 20;
 
-pub fn pages(value: &Value) -> u64 {
+fn pages(value: &Value) -> u64 {
     value.size().next_multiple_of(*PAGE)
+}
+
+/// What these files take of a `sizeLimit`.
+pub fn total_pages(files: &Values) -> u64 {
+    files.values().map(pages).sum()
 }
 
 /// What these files occupy.

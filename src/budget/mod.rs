@@ -17,7 +17,7 @@ use tokio::sync::{Notify, Semaphore};
 
 use crate::shared::{Shared, lock};
 
-pub const USED_UP: &str = "the driver's memory budget on this node, or this namespace's limit in it, is used up; remove volumes there, or raise the chart value node.memoryBudget or node.namespaceMemoryLimits";
+pub const USED_UP: &str = "the driver's memory budget on this node has no room for it; remove volumes there, or raise the chart value node.memoryBudget, or node.namespaceMemoryLimits if that caps this namespace";
 
 /// Enough to mount a ConfigMap of 1 MiB, follow it and commit to it.
 const GUARANTEE: u64 = 16 << 20;

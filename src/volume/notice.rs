@@ -331,10 +331,11 @@ pub enum SyncError {
 }
 
 /// What to do about a volume that is too small. It never names a setting that cannot be raised.
-pub fn advice_on_size(size_limit: u64, max_size_limit: u64) -> &'static str {
-    match size_limit < max_size_limit {
-        true => "raise its sizeLimit",
-        false => "have the chart value node.maxSizeLimit raised, since the volume is as large as that allows",
+pub fn advice_on_size(size_limit: u64, needed: u64, max_size_limit: u64) -> &'static str {
+    match (size_limit < max_size_limit, needed < max_size_limit) {
+        (true, true) => "raise its sizeLimit",
+        (true, false) => "have the chart value node.maxSizeLimit raised, and then ask for a larger sizeLimit",
+        (false, _) => "have the chart value node.maxSizeLimit raised, since the volume is as large as that allows",
     }
 }
 

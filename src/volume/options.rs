@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::INODE_COST;
 use super::pattern::Pattern;
-use crate::budget::{PER_FOLDER, PER_KEY, pages};
+use crate::budget::{PER_FOLDER, PER_KEY, total_pages};
 use crate::content::gather::{Clash, gather};
 use crate::content::items::Items;
 use crate::content::oversize::Truncation;
@@ -80,7 +80,7 @@ impl Options {
     pub fn size_to_hold(&self, files: &Values) -> u64 {
         let versions = if self.update_mode == UpdateMode::Atomic { 3 } else { 2 };
         let inodes = (versions + 1) * (files.len() + self.items.folders().len()) as u64;
-        (versions * files.values().map(pages).sum::<u64>()).max(inodes * INODE_COST)
+        (versions * total_pages(files)).max(inodes * INODE_COST)
     }
 
     /// Whether the volume needs to hear of changes while it is mounted.

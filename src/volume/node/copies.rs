@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::{OwnedMutexGuard, watch};
 use tracing::Instrument;
 
-use super::publish::check_size;
 use super::{Error, Home, Running, Volumes, discard, mount_tmpfs, reopen};
-use crate::budget::{Charge, PER_SHARER};
+use crate::budget::{Charge, PER_SHARER, total_pages};
 use crate::cluster::is_newer;
 use crate::content::Values;
 use crate::shared::{blocking, lock};
@@ -104,16 +103,15 @@ impl Volumes {
         let (copy, new_mirror) = match slot.clone() {
             Some(copy) if copy.reaches(&record.version).await => (copy, None),
             _ => {
-                let (volumes, first) = (self.clone(), Arc::new(record.clone()));
+                let (volumes, first, pages) = (self.clone(), Arc::new(record.clone()), total_pages(&values));
                 let create = move |parts: Parts| {
-                    check_size(&values, &parts.record.options)?;
                     mount_tmpfs(&parts.places, &parts.record).map_err(SyncError::Files)?;
                     Mirror::create(parts, &values, Instant::now())
                 };
                 let id = format!("{:016x}", fastrand::u64(..));
                 let made = tenant.work(move || volumes.make_copy(id, first, create)).await;
                 let (copy, mirror) =
-                    made.map_err(|error| Error::filling(error, &record.options, self.settings.max_size_limit))?;
+                    made.map_err(|error| Error::filling(error, &record.options, pages, self.settings.max_size_limit))?;
                 (slot.insert(copy).clone(), Some(mirror))
             }
         };

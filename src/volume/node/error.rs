@@ -34,9 +34,9 @@ pub enum Error {
     #[error("ConfigMap {config_map} has no key \"{key}\"; add it, or correct {attribute}{}", nearest.as_ref().map(|key| format!(" (the nearest key is \"{key}\")")).unwrap_or_default())]
     MissingKey { config_map: Origin, key: String, attribute: &'static str, nearest: Option<String> },
     #[error(
-        "ConfigMap {config_map} does not fit in the volume's sizeLimit of {limit}, where each file takes whole pages; {advice}"
+        "ConfigMap {config_map} does not fit in the volume's sizeLimit of {limit}, since it needs more than {needed}, where each file takes whole pages; {advice}"
     )]
-    TooLarge { config_map: Origin, limit: String, advice: &'static str },
+    TooLarge { config_map: Origin, limit: String, needed: String, advice: &'static str },
     #[error("an earlier pod with this UID still has edits of this volume waiting; the kubelet will try again")]
     StillDelivering,
     #[error("{doing} failed, because {cause}; the kubelet will try again")]
@@ -55,13 +55,14 @@ impl Error {
         Self::ForeignPath { path: quoted(path), root: root.display().to_string() }
     }
 
-    /// For a failure to write a new volume's files.
-    pub(super) fn filling(error: SyncError, options: &Options, max_size_limit: u64) -> Self {
+    /// For a failure to write a new volume's files, which take these pages.
+    pub(super) fn filling(error: SyncError, options: &Options, pages: u64, max_size_limit: u64) -> Self {
         match error {
             SyncError::VolumeFull => Self::TooLarge {
                 config_map: options.config_map.clone(),
                 limit: format_bytes(options.size_limit),
-                advice: advice_on_size(options.size_limit, max_size_limit),
+                needed: format_bytes(pages),
+                advice: advice_on_size(options.size_limit, pages, max_size_limit),
             },
             other => other.into(),
         }

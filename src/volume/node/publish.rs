@@ -6,7 +6,7 @@ use std::time::Instant;
 use std::{fs, io};
 
 use super::{Error, Home, Running, Volumes, discard, mount_tmpfs};
-use crate::budget::{footprint, pages};
+use crate::budget::{footprint, total_pages};
 use crate::cluster::{ApiError, Observed, Rights, Severity, Source, missing_grant};
 use crate::content::items::path_names;
 use crate::content::text::nearest;
@@ -117,6 +117,15 @@ impl Volumes {
             attributes.adapt_to_sub_path_mount()?;
         }
         attributes.adapt_to_files(&files, max_size_limit);
+        // This is said before the budget is asked, and before any page is written.
+        if total_pages(&files) > attributes.options.size_limit {
+            return Err(Error::filling(
+                SyncError::VolumeFull,
+                &attributes.options,
+                total_pages(&files),
+                max_size_limit,
+            ));
+        }
         let not_found = sub_paths.into_iter().filter(|path| !leads_to_a_file(path, &files, &attributes.options));
         let notices: Vec<_> = (attributes.warnings.into_iter().map(Notice::IgnoredAttribute))
             .chain(not_found.map(Notice::SubPathIsNoKey))
@@ -193,15 +202,14 @@ impl Volumes {
 
     fn fill(&self, target: &Target, record: &Arc<Record>, files: Values) -> Result<Engine, Error> {
         let parts = self.parts(target, record);
-        check_size(&files, &record.options)
-            .map_err(|error| Error::filling(error, &record.options, self.settings.max_size_limit))?;
+        let pages = total_pages(&files);
         mount_tmpfs(&parts.places, record).map_err(Error::mount("mounting a tmpfs"))?;
         let engine = match record.options.commit.clone() {
             Some(policy) => WriteBack::create(parts, policy, self.rescue.clone(), files)
                 .map(|volume| Engine::WriteBack(volume.into())),
             None => Mirror::create(parts, &files, Instant::now()).map(|volume| Engine::Mirror(volume.into())),
         };
-        engine.map_err(|error| Error::filling(error, &record.options, self.settings.max_size_limit))
+        engine.map_err(|error| Error::filling(error, &record.options, pages, self.settings.max_size_limit))
     }
 
     /// Records and mounts the volume once `prepare` has made its state. Leaves nothing behind if it fails.
@@ -251,11 +259,6 @@ fn leads_to_a_file(sub_path: &str, files: &Values, options: &Options) -> bool {
         path_names(sub_path).all(|name| names.next() == Some(name))
     };
     sub_path.contains("$(") || sub_path.starts_with("..data") || files.keys().any(leads_to)
-}
-
-/// Says so before the budget does, and before any page is written.
-pub(super) fn check_size(files: &Values, options: &Options) -> Result<(), SyncError> {
-    if files.values().map(pages).sum::<u64>() <= options.size_limit { Ok(()) } else { Err(SyncError::VolumeFull) }
 }
 
 fn check_rights(rights: Rights, pod: &PodRef, options: &Options) -> Result<(), Error> {

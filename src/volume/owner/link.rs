@@ -98,7 +98,7 @@ impl Link {
     }
 
     pub fn report_error(&mut self, error: Option<&SyncError>) {
-        let advice = advice_on_size(self.reporter.record.options.size_limit, self.reporter.max_size_limit);
+        let advice = advice_on_size(self.reporter.record.options.size_limit, 0, self.reporter.max_size_limit);
         let error = error.map(|error| match error {
             SyncError::VolumeFull if self.reporter.record.read_only => format!("{error}; {advice}"),
             SyncError::VolumeFull => format!("{error}; delete files in it, or {advice}"),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::Parts;
-use crate::budget::{fixed_cost, footprint, pages, prepaid_version, synced_cost};
+use crate::budget::{fixed_cost, footprint, prepaid_version, synced_cost, total_pages};
 use crate::content::oversize::CONFIG_MAP_LIMIT;
 use crate::content::{Digest, Key, Snapshot, Value, Values};
 use crate::volume::files::{Found, Generations, Tree, current_generation, interruption};
@@ -180,6 +180,7 @@ impl Mirror {
         let (content, changed) = (footprint(values.values()), self.written.differing_keys(values));
         let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
         let switched = !changed.is_empty()
+            && total_pages(values) <= self.parts.record.options.size_limit
             && self.parts.charge.try_grow(self.cost(content, self.tree.occupied_at_most(0) + incoming))
             && self.generations.switch(&self.tree, values, &changed, now).is_ok();
         if switched {
@@ -205,6 +206,10 @@ impl Mirror {
         let blocked: BTreeSet<_> =
             changed.extract_if(.., |key| values.contains_key(key) && self.is_blocked(key)).collect();
         if !changed.is_empty() {
+            // Otherwise each retry would fill the volume to find that out.
+            if total_pages(values) > self.parts.record.options.size_limit {
+                return Err(SyncError::VolumeFull);
+            }
             self.generations.prune(&self.tree, usize::MAX, now)?;
             let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
             if !self.make_room_in_budget(content, incoming, now)? {
@@ -212,9 +217,7 @@ impl Mirror {
             }
             self.written.unsure.extend(changed.iter().cloned());
             let written = match self.write(values, &changed, now) {
-                Err(SyncError::VolumeFull) if self.make_room_on_volume(values, now)? => {
-                    self.write(values, &changed, now)
-                }
+                Err(SyncError::VolumeFull) if self.make_room_on_volume(now)? => self.write(values, &changed, now),
                 other => other,
             };
             self.tree.still_occupied(incoming);
@@ -239,12 +242,12 @@ impl Mirror {
     }
 
     /// Returns whether there is more room now.
-    fn make_room_on_volume(&mut self, values: &Values, now: Instant) -> Result<bool, SyncError> {
+    fn make_room_on_volume(&mut self, now: Instant) -> Result<bool, SyncError> {
         let (had_spare, size_limit) = (self.generations.spare_bytes() > 0, self.parts.record.options.size_limit);
         self.generations.prune(&self.tree, 1, now)?;
         // One pod that keeps replaced files open must not cost the others of its copy their updates. So those files
         // count against the budget alone.
-        let grows = self.parts.record.read_only && values.values().map(pages).sum::<u64>() <= size_limit;
+        let grows = self.parts.record.read_only;
         if grows {
             resize_tmpfs(&self.parts.places.tmpfs, self.tree.work.bytes_in_use()? + size_limit)?;
         }
