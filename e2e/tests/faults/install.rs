@@ -45,7 +45,7 @@ fn the_memory_budget_refuses_publishes_until_there_is_room() {
     wait_for(1, || {
         api::get("/apis/storage.k8s.io/v1/csinodes/node1")["spec"]["drivers"].as_array().map_or(0, Vec::len)
     });
-    scene.config_map("c", &[("a", &"x".repeat(600_000))]);
+    scene.config_map("c", &[("a", &"x".repeat(1_020_000))]);
     let first = scene.pod("first").volume("v", "configMap=c").start();
     assert!(first.sh("grep ' /v ' /proc/mounts").contains("size=2048k"));
     let second = scene.pod("second").volume("v", "configMap=c").create();
