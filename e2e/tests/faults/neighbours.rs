@@ -72,6 +72,28 @@ fn deep_items_are_paid_for_and_do_not_keep_the_driver_from_starting() {
 }
 
 #[test]
+fn file_names_that_nearly_match_a_commit_pattern_take_no_memory() {
+    beside_a_neighbour(|scene, volumes, _| {
+        let config = scene.writable("c", &[]);
+        let globs = ["*[a]???????????????[c]*.x"; 38].join(",");
+        for volume in 0..6_u64 {
+            let folder = volumes.publish(&format!("configMap=c {COMMITS} commitPattern=done*,{globs}")).unwrap();
+            // Each new run of letters would be a new state of a lazily built automaton.
+            let mut random = volume + 1;
+            let mut letter = || {
+                random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+                if random >> 63 == 0 { 'a' } else { 'b' }
+            };
+            for _ in 0..100 {
+                fs::write(format!("{folder}/{}.x", (0..248).map(|_| letter()).collect::<String>()), "").unwrap();
+            }
+            fs::write(format!("{folder}/done{volume}"), "yes").unwrap();
+            config.wait_for(&format!("done{volume}"), "yes");
+        }
+    });
+}
+
+#[test]
 fn ended_pods_keep_only_their_edits_on_disk() {
     beside_a_neighbour(|scene, _, neighbour| {
         let config = scene.writable("c", &[]);
