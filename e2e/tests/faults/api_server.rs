@@ -126,15 +126,23 @@ fn a_quiet_watch_without_bookmarks_neither_warns_nor_lists_again() {
     let pod = scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start();
     config.set("a", "1");
     pod.wait_for("/v/a", "1");
-    // The node's watches now start together, so the driver hears nothing at all until it renews them.
     let driver = driver::pod();
-    driver::kill(&driver);
-    driver::wait_until_ready();
     let silence = || -> f64 {
         let metrics = retry(|| driver.http_get(9808, "/metrics"));
         metrics.lines().find_map(|line| line.strip_prefix("csi_cm_api_silence_seconds ")?.parse().ok()).unwrap()
     };
-    wait_until("no bookmark has come for longer than their interval", || silence() > 63.0);
+    // A watch gets a bookmark each minute once any ConfigMap has changed since it began, as happens when an earlier
+    // test's namespace is deleted. After a restart the driver's watches begin together, at the latest version.
+    let latest = || api::get("/api/v1/namespaces/none/configmaps?resourceVersion=0")["metadata"].clone();
+    let mut watched_from = None;
+    retry_within(2 * PATIENCE, || {
+        if watched_from != Some(latest()) {
+            watched_from = Some(latest());
+            driver::kill(&driver);
+            driver::wait_until_ready();
+        }
+        (silence() > 63.0).then_some(()).ok_or("bookmarks keep coming".into())
+    });
     let before = lists.count();
     wait_until("the watches are renewed", || silence() < 63.0);
     wait_until("any list would have followed", || silence() > 5.0);
