@@ -11,13 +11,16 @@ mod controller;
 mod csi;
 mod https;
 mod injector;
+mod mutex;
 mod nanny;
 mod notifier;
 pub mod reload;
-mod shared;
+mod remove;
 mod socket;
+mod task;
 mod telemetry;
 mod volume;
+mod weak_map;
 
 /// The `csi-cm` command. It is no part of the library's API.
 #[doc(hidden)]

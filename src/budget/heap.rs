@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Budget;
-use crate::shared::{blocking, lock};
+use crate::mutex::lock;
+use crate::task::blocking;
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(5);
 const WORTH_A_TRIM: u64 = 1 << 20;

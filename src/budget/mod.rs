@@ -15,7 +15,8 @@ pub use heap::{return_freed_memory, tune_allocator};
 pub use tenant::Tenant;
 use tokio::sync::{Notify, Semaphore};
 
-use crate::shared::{Shared, lock};
+use crate::mutex::lock;
+use crate::weak_map::WeakMap;
 
 pub const USED_UP: &str = "the driver's memory budget on this node has no room for it; remove volumes there, or raise the chart value node.memoryBudget, or node.namespaceMemoryLimits if that caps this namespace";
 
@@ -33,7 +34,7 @@ pub struct Budget {
     /// What a refusal says.
     used_up: &'static str,
     usage: Mutex<Usage>,
-    tenants: Shared<String, Tenant>,
+    tenants: WeakMap<String, Tenant>,
     transfers: Arc<Semaphore>,
     much_was_freed: Notify,
 }
@@ -114,7 +115,7 @@ impl Budget {
 
     fn with(limit: u64, namespace_limits: NamespaceLimits, used_up: &'static str) -> Arc<Self> {
         let (usage, tenants, transfers) =
-            (Mutex::default(), Shared::default(), Arc::new(Semaphore::new(ALL_TRANSFERS)));
+            (Mutex::default(), WeakMap::default(), Arc::new(Semaphore::new(ALL_TRANSFERS)));
         Arc::new(Self { limit, namespace_limits, used_up, usage, tenants, transfers, much_was_freed: Notify::new() })
     }
 

@@ -9,7 +9,8 @@ use nix::sys::time::TimeValLike;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Budget, Charge};
-use crate::shared::{blocking, lock};
+use crate::mutex::lock;
+use crate::task::blocking;
 
 /// What it may have on its way from the API server, and as much again on its way there.
 const TRANSFERS: usize = 8 << 20;

@@ -17,7 +17,7 @@ use super::proto::pod_resources::pod_resources_lister_client::PodResourcesLister
 use super::{DEVICE_PLUGINS, RESOURCE_PREFIX};
 use crate::cluster::NodePods;
 use crate::content::text::with_causes;
-use crate::shared::blocking;
+use crate::task::blocking;
 
 const KUBELET_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_LIST: usize = 16 << 20;

@@ -12,7 +12,7 @@ use super::device::DeviceId;
 use super::expiry::Expiry;
 use super::settings::{Paths, Settings};
 use super::{shadow, zcrypt};
-use crate::shared::lock;
+use crate::mutex::lock;
 
 pub struct Nodes {
     paths: Paths,

@@ -20,8 +20,9 @@ use super::settings::Settings;
 use super::{instance, read_text, shadow};
 use crate::cluster::NodePods;
 use crate::content::text::{LastFailure, quoted};
+use crate::mutex::lock;
 use crate::reload::{Files, Receiver};
-use crate::shared::{Task, blocking, lock};
+use crate::task::{AbortOnDropHandle, blocking, spawn_owned};
 use crate::telemetry::Condition;
 use crate::volume::is_mounted;
 
@@ -39,7 +40,7 @@ pub struct Plugin {
 
 struct Instance {
     offer: watch::Sender<Offer>,
-    _task: Task<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Plugin {
@@ -144,7 +145,7 @@ impl Plugin {
                     let (offer, offered) = watch::channel(offer);
                     instances.insert(
                         name.clone(),
-                        Instance { offer, _task: Task::spawn(instance::run(name.clone(), self.clone(), offered)) },
+                        Instance { offer, _task: spawn_owned(instance::run(name.clone(), self.clone(), offered)) },
                     );
                 }
             }

@@ -13,7 +13,7 @@ use super::proto::device_plugin::device_plugin_server::DevicePlugin;
 use super::proto::device_plugin::*;
 use super::{RESOURCE_PREFIX, shadow, zcrypt};
 use crate::content::text::{listed, quoted};
-use crate::shared::blocking;
+use crate::task::blocking;
 
 type Reply<T> = Result<Response<T>, Status>;
 

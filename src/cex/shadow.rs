@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::device::{Apqn, DeviceId, mask};
 use super::settings::Paths;
 use super::{at, names_in};
-use crate::shared::unless_missing;
+use crate::remove::unless_missing;
 
 const PREFIX: &str = "sysfs-";
 const LIVE_LINK: &str = "tmp_bus";

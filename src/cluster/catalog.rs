@@ -13,7 +13,7 @@ use super::watch::{Change, Endpoint, Object, Observer, Scope};
 use super::{ApiError, Cluster, source};
 use crate::budget::Tenant;
 use crate::content::{Digest, Key, Origin};
-use crate::shared::lock;
+use crate::mutex::lock;
 
 /// A page is read one ConfigMap at a time. With few pages, a list of a large cluster ends before its version expires.
 const PAGE_SIZE: u32 = 500;

@@ -19,7 +19,7 @@ use tower::{BoxError, ServiceBuilder};
 
 use super::ApiError;
 use crate::content::text::with_causes;
-use crate::shared::lock;
+use crate::mutex::lock;
 
 /// The API server allows 100.
 const STREAMS_PER_CONNECTION: usize = 80;

@@ -18,7 +18,7 @@ use super::ApiError;
 use super::error::timed;
 use crate::content::pace::{Backoff, RateLimit};
 use crate::content::{Digest, PodRef};
-use crate::shared::lock;
+use crate::mutex::lock;
 
 const QUEUE_LENGTH: usize = 512;
 /// For each object and reason.

@@ -37,13 +37,13 @@ pub use workloads::WorkloadKind;
 
 use crate::budget::Budget;
 use crate::content::{Origin, PodRef};
-use crate::shared::Shared;
+use crate::weak_map::WeakMap;
 
 pub struct Cluster {
     client: kube::Client,
     authorization: Authorization,
-    sources: Shared<Origin, Source>,
-    reviews: Shared<access::Question, Review>,
+    sources: WeakMap<Origin, Source>,
+    reviews: WeakMap<access::Question, Review>,
     pub events: Events,
     pub budget: Arc<Budget>,
 }
@@ -58,7 +58,7 @@ impl Cluster {
     ) -> Result<Self, ApiError> {
         let client = access.client().await?;
         let events = Events::new(client.clone(), node);
-        Ok(Self { client, authorization, sources: Shared::default(), reviews: Shared::default(), events, budget })
+        Ok(Self { client, authorization, sources: WeakMap::default(), reviews: WeakMap::default(), events, budget })
     }
 
     /// The namespace of the process's own pod, or of its kubeconfig's context.

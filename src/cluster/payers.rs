@@ -5,7 +5,7 @@
 use std::sync::{Arc, Mutex};
 
 use crate::budget::{Charge, Tenant};
-use crate::shared::lock;
+use crate::mutex::lock;
 
 pub struct Payers(Mutex<Inner>);
 

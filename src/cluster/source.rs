@@ -17,7 +17,8 @@ use super::watch::{Change, Object, Observer, Scope};
 use crate::budget::{self, Charge, PER_FILE, Tenant, source_cost};
 use crate::content::gather::{Member, Members};
 use crate::content::{Choice, Origin, Snapshot};
-use crate::shared::{Task, catch_panic, lock};
+use crate::mutex::lock;
+use crate::task::{AbortOnDropHandle, catch_panic, spawn_owned};
 
 /// The API server holds a whole page in memory, and a selection may be far too large to keep.
 const PAGE_SIZE: u32 = 64;
@@ -48,7 +49,7 @@ pub struct Source {
     latest: watch::Sender<Latest>,
     /// The last read, as the version from which a watch can go on.
     read: Coalesced<String>,
-    watcher: Mutex<Weak<Task<()>>>,
+    watcher: Mutex<Weak<AbortOnDropHandle<()>>>,
     heard_at: Mutex<Instant>,
 }
 
@@ -82,7 +83,7 @@ impl Drop for SourceUse {
 /// Keeps the ConfigMap watched. The watch ends with its last subscription.
 pub struct Subscription {
     latest: watch::Receiver<Latest>,
-    _watcher: Arc<Task<()>>,
+    _watcher: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Subscription {
@@ -147,7 +148,7 @@ impl Source {
                 since = Instant::now();
             }
         };
-        let watcher = slot.upgrade().unwrap_or_else(|| Arc::new(Task::spawn(watching)));
+        let watcher = slot.upgrade().unwrap_or_else(|| Arc::new(spawn_owned(watching)));
         *slot = Arc::downgrade(&watcher);
         Subscription { latest: self.latest.subscribe(), _watcher: watcher }
     }

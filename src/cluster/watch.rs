@@ -13,7 +13,7 @@ use super::ApiError;
 use crate::budget::Tenant;
 use crate::content::pace::{Backoff, between};
 use crate::content::text::LastFailure;
-use crate::shared::lock;
+use crate::mutex::lock;
 use crate::telemetry::METRICS;
 
 /// Silence is no failure, since a quiet resource may get no bookmark for ten minutes. The watch is opened anew all the

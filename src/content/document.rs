@@ -10,16 +10,11 @@ const MOST_JSON_VALUES: usize = 1_000_000;
 
 /// The text, without a byte order mark. Windows PowerShell's `>` writes UTF-16.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let text = text.ok_or("the file is neither UTF-8 nor UTF-16; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err("the file is neither UTF-8 nor UTF-16; save it as UTF-8".into());
+    }
+    Ok(text.into())
 }
 
 /// One document. The parser bounds nesting, and aliases may add 1 MiB to its text.

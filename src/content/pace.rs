@@ -2,7 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
 /// Allows a burst, and then one action per interval.
+///
+/// Callers ask first and spend later, since a commit counts only once it is answered. The governor crate cannot be
+/// asked without spending.
 #[derive(Debug)]
 pub struct RateLimit {
     interval: Duration,
@@ -39,24 +44,25 @@ impl RateLimit {
 /// Delays that double up to a limit, with jitter so that nodes do not retry in step.
 #[derive(Debug)]
 pub struct Backoff {
-    first: Duration,
-    limit: Duration,
-    failures: u32,
+    policy: ExponentialBuilder,
+    delays: ExponentialBackoff,
 }
 
 impl Backoff {
-    pub const fn new(first: Duration, limit: Duration) -> Self {
-        Self { first, limit, failures: 0 }
+    /// The first delay is at most `first`, and none is longer than `limit`.
+    pub fn new(first: Duration, limit: Duration) -> Self {
+        // backon's jitter adds up to as much again.
+        let policy = ExponentialBuilder::new().with_min_delay(first / 2).with_max_delay(limit / 2);
+        let policy = policy.with_jitter().without_max_times();
+        Self { policy, delays: policy.build() }
     }
 
     pub fn next_delay(&mut self) -> Duration {
-        let delay = self.first.saturating_mul(1 << self.failures.min(20)).min(self.limit);
-        self.failures = self.failures.saturating_add(1);
-        between(delay / 2, delay)
+        self.delays.next().unwrap_or_default()
     }
 
     pub fn reset(&mut self) {
-        self.failures = 0;
+        self.delays = self.policy.build();
     }
 }
 

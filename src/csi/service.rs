@@ -12,7 +12,7 @@ use super::proto::csi::volume_capability::AccessType;
 use super::proto::csi::*;
 use super::status::{result_label, status};
 use crate::content::text::quoted;
-use crate::shared::uninterrupted;
+use crate::task::uninterrupted;
 use crate::telemetry::METRICS;
 use crate::volume::{self, Volumes};
 

@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use crate::shared::Shared;
+use crate::weak_map::WeakMap;
 
 const LARGEST_PER_SENDER: usize = 3;
 const LARGEST_IN_ALL: usize = 12;
@@ -32,7 +32,7 @@ pub enum BodyError {
 pub struct Bodies<S> {
     largest: u32,
     all: Arc<Semaphore>,
-    by_sender: Shared<S, Semaphore>,
+    by_sender: WeakMap<S, Semaphore>,
 }
 
 /// To be held until the request ends.
@@ -41,7 +41,7 @@ pub type Room = [OwnedSemaphorePermit; 2];
 impl<S: Hash + Eq> Bodies<S> {
     pub fn of_up_to(mebibytes: u32) -> Self {
         let largest = mebibytes << 20;
-        Self { largest, all: Semaphore::new(LARGEST_IN_ALL * largest as usize).into(), by_sender: Shared::default() }
+        Self { largest, all: Semaphore::new(LARGEST_IN_ALL * largest as usize).into(), by_sender: WeakMap::default() }
     }
 
     pub async fn read(&self, mut body: Body, sender: S) -> Result<(Vec<u8>, Room), BodyError> {

@@ -14,8 +14,8 @@ use crate::cluster::{ApiError, Cluster};
 use crate::content::document::decode;
 use crate::content::pace::{Backoff, between};
 use crate::content::text::LastFailure;
+use crate::mutex::lock;
 use crate::reload::Files;
-use crate::shared::lock;
 use crate::telemetry::Condition;
 
 /// How soon a deleted or changed copy of the authorities is put right.

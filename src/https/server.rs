@@ -15,8 +15,8 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::Certificates;
-use crate::shared::Shared;
 use crate::socket::{Address, listen_tcp};
+use crate::weak_map::WeakMap;
 
 const MOST_CONNECTIONS: usize = 1024;
 const MOST_PER_ADDRESS: usize = 128;
@@ -99,12 +99,12 @@ fn acceptor(certificates: Arc<Certificates>) -> io::Result<TlsAcceptor> {
 
 struct Places {
     all: Arc<Semaphore>,
-    by_address: Shared<IpAddr, Semaphore>,
+    by_address: WeakMap<IpAddr, Semaphore>,
 }
 
 impl Places {
     fn new() -> Self {
-        Self { all: Semaphore::new(MOST_CONNECTIONS + FOR_NEWCOMERS).into(), by_address: Shared::default() }
+        Self { all: Semaphore::new(MOST_CONNECTIONS + FOR_NEWCOMERS).into(), by_address: WeakMap::default() }
     }
 
     fn take(&self, address: IpAddr) -> Option<(OwnedSemaphorePermit, OwnedSemaphorePermit)> {

@@ -12,7 +12,7 @@ use crate::content::Origin;
 use crate::content::gather::Members;
 use crate::content::pace::Burst;
 use crate::reload::{Contents, Files};
-use crate::shared::{blocking, sleep_until};
+use crate::task::{blocking, sleep_until};
 use crate::telemetry::Condition;
 
 const QUIET: Duration = Duration::from_secs(3);

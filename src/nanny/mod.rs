@@ -20,8 +20,8 @@ use self::estimate::{Need, need};
 use crate::cluster::{Census, Cluster, Name, WorkloadKind};
 use crate::content::document::items;
 use crate::content::text::LastFailure;
+use crate::mutex::lock;
 use crate::reload::{Files, Receiver};
-use crate::shared::lock;
 
 pub struct Settings {
     pub deployment: Name,

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::content::pace::Backoff;
 use crate::reload::{Files, Fingerprint, fingerprint};
-use crate::shared::blocking;
+use crate::task::blocking;
 
 /// The files of one update may be written one after another.
 const SETTLES: Duration = Duration::from_millis(100);

@@ -15,7 +15,7 @@ use super::folders::files_below;
 use super::triggers::Triggers;
 use super::{Contents, Files, Status};
 use crate::content::{Digest, Value};
-use crate::shared::blocking;
+use crate::task::blocking;
 
 /// How often files that keep changing are read in one check.
 const MOST_READS: usize = 3;

@@ -43,7 +43,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use crate::content::{Digest, Value};
-use crate::shared::Task;
+use crate::task::{AbortOnDropHandle, spawn_owned};
 
 pub(crate) type Contents = Vec<(PathBuf, Value)>;
 pub(crate) type Fingerprint = Vec<(PathBuf, Digest)>;
@@ -125,7 +125,7 @@ impl Files {
         E: Display + 'static,
     {
         let (sender, latest) = watch::channel(loader::Latest { value: None, status: Status::default() });
-        Receiver { latest, received: 0, _task: Arc::new(Task::spawn(loader::run(self, parse, sender))) }
+        Receiver { latest, received: 0, _task: Arc::new(spawn_owned(loader::run(self, parse, sender))) }
     }
 }
 
@@ -133,7 +133,7 @@ impl Files {
 pub struct Receiver<T> {
     latest: watch::Receiver<loader::Latest<T>>,
     received: u64,
-    _task: Arc<Task<()>>,
+    _task: Arc<AbortOnDropHandle<()>>,
 }
 
 impl<T> Receiver<T> {

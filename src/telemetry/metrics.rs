@@ -9,7 +9,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::shared::lock;
+use crate::mutex::lock;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 

@@ -18,7 +18,7 @@ use super::files::Dir;
 use crate::budget::Tenant;
 use crate::content::Key;
 use crate::content::items::Items;
-use crate::shared::lock;
+use crate::mutex::lock;
 
 const MOST_NAMES: usize = 256;
 /// A folder with more events than this between two passes is not watched until the next, so that it cannot fill the queue

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::content::pace::RateLimit;
-use crate::shared::lock;
+use crate::mutex::lock;
 
 #[derive(Clone, Copy)]
 pub struct CallerRate {

@@ -26,8 +26,9 @@ use crate::cluster::{ApiError, CA_CONFIG_MAP, Cluster, CommitFailure, Observed, 
 use crate::content::pace::Backoff;
 use crate::content::{Digest, Key, Origin, PodRef, Receipt, Value};
 use crate::https::{Bodies, Peer};
-use crate::shared::{Shared, blocking, uninterrupted};
+use crate::task::{blocking, uninterrupted};
 use crate::telemetry::Tally;
+use crate::weak_map::WeakMap;
 
 const PATH: &str = "/update-config";
 const AUDIENCE: &str = "csi-cm";
@@ -49,7 +50,7 @@ pub struct Endpoint {
     /// By namespace.
     bodies: Bodies<String>,
     /// Callers take turns at a ConfigMap, so they race only other replicas.
-    turns: Shared<Origin, tokio::sync::Mutex<()>>,
+    turns: WeakMap<Origin, tokio::sync::Mutex<()>>,
     /// One for all requests, or their receipts would push those of volumes out.
     writer: u32,
     outcomes: Tally,
@@ -66,7 +67,7 @@ impl Endpoint {
             tokens: Rates::new(CallerRate { burst: 2 * rate.burst, per_second: 2 * rate.per_second }),
             bad_tokens,
             bodies,
-            turns: Shared::default(),
+            turns: WeakMap::default(),
             writer: fastrand::u32(..),
             outcomes,
         })

@@ -19,7 +19,7 @@ use crate::cluster::{ApiError, Entries, Rights, Severity, Summarised, WorkloadKi
 use crate::content::pace::{Backoff, Burst, between};
 use crate::content::text::listed;
 use crate::content::{Origin, Share};
-use crate::shared::sleep_until;
+use crate::task::sleep_until;
 
 const FIELD_MANAGER: &str = "csi-cm-controller";
 /// After a write, or a read that the catalog disagrees with, news is due. This is in case it never comes.

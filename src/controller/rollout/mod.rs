@@ -16,8 +16,10 @@ use tokio::sync::{Semaphore, watch};
 use self::baseline::Summary;
 use self::workload::Workload;
 use crate::cluster::{Catalog, Cluster, Name, WorkloadKind};
-use crate::shared::{Shared, Task, lock};
+use crate::mutex::lock;
+use crate::task::{AbortOnDropHandle, spawn_owned};
 use crate::telemetry::Tally;
+use crate::weak_map::WeakMap;
 
 /// How many workloads are read for and patched at a time.
 const AT_ONCE: usize = 8;
@@ -36,14 +38,14 @@ pub struct Rollouts {
     config_maps: Catalog<Arc<Summary>>,
     minded: Mutex<BTreeMap<(WorkloadKind, Name), Minded>>,
     turns: Semaphore,
-    namespace_turns: Shared<String, Semaphore>,
+    namespace_turns: WeakMap<String, Semaphore>,
     outcomes: Tally,
 }
 
 struct Minded {
     /// It is also marked as changed when the workload's config may have.
     workload: watch::Sender<Arc<Workload>>,
-    _minder: Task<()>,
+    _minder: AbortOnDropHandle<()>,
 }
 
 impl Rollouts {
@@ -100,7 +102,7 @@ impl Rollouts {
                 }
                 (Some(workload), _) => {
                     let (workload, news) = watch::channel(workload);
-                    minded.insert(id, Minded { workload, _minder: Task::spawn(minder::run(self.clone(), kind, news)) });
+                    minded.insert(id, Minded { workload, _minder: spawn_owned(minder::run(self.clone(), kind, news)) });
                 }
             }
         }

@@ -16,7 +16,7 @@ use nix::fcntl::RenameFlags;
 use super::dir::Entry;
 use super::{Dir, Tree};
 use crate::content::Key;
-use crate::shared::lock;
+use crate::mutex::lock;
 
 const PINNED: &str = "pinned";
 const STRANDED: &str = "stranded";

@@ -34,7 +34,10 @@ use super::target::Target;
 use crate::budget::{Charge, Tenant};
 use crate::cluster::Cluster;
 use crate::content::Origin;
-use crate::shared::{Shared, blocking, lock, unless_missing};
+use crate::mutex::lock;
+use crate::remove::unless_missing;
+use crate::task::blocking;
+use crate::weak_map::WeakMap;
 
 const PARKING_PAUSE: Duration = Duration::from_secs(2);
 
@@ -52,13 +55,13 @@ pub struct Settings {
 pub struct Volumes {
     settings: Settings,
     cluster: Arc<Cluster>,
-    copies: Shared<copies::Likeness, copies::Slot>,
+    copies: WeakMap<copies::Likeness, copies::Slot>,
     hints: Arc<Hints>,
     rescue: Arc<Rescue>,
-    queues: Shared<Origin, DeliveryQueue>,
+    queues: WeakMap<Origin, DeliveryQueue>,
     /// No volume commits before all that an earlier process left have their places in the queues.
     recovered: SetOnce<()>,
-    locks: Shared<String, tokio::sync::Mutex<()>>,
+    locks: WeakMap<String, tokio::sync::Mutex<()>>,
     running: Mutex<HashMap<String, Arc<Running>>>,
 }
 

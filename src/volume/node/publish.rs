@@ -11,7 +11,8 @@ use crate::cluster::{ApiError, Observed, Rights, Severity, Source, missing_grant
 use crate::content::items::path_names;
 use crate::content::text::nearest;
 use crate::content::{Key, PodRef, Values};
-use crate::shared::{blocking, lock};
+use crate::mutex::lock;
+use crate::task::blocking;
 use crate::volume::attributes::{Attributes, Context, Dialect};
 use crate::volume::files::Tree;
 use crate::volume::mounts;

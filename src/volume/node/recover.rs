@@ -11,7 +11,8 @@ use super::copies::discard_copy;
 use super::{Error, Settings, Volumes, discard, mount_tmpfs};
 use crate::cluster::Cluster;
 use crate::content::pace::Backoff;
-use crate::shared::{blocking, lock};
+use crate::mutex::lock;
+use crate::task::blocking;
 
 use crate::volume::files::Tree;
 use crate::volume::hints::Hints;

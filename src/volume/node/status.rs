@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
 use super::{Home, Running, Volumes};
-use crate::shared::lock;
+use crate::mutex::lock;
 use crate::socket::listen;
 use crate::telemetry::METRICS;
 use crate::volume::owner::{Progress, Stage};

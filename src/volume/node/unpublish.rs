@@ -6,7 +6,7 @@ use std::time::Instant;
 use std::{fs, io};
 
 use super::{Error, Home, Running, Volumes};
-use crate::shared::blocking;
+use crate::task::blocking;
 use crate::volume::mounts;
 use crate::volume::owner::{Stage, UNPUBLISH_PATIENCE};
 use crate::volume::target::Target;

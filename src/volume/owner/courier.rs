@@ -8,7 +8,7 @@ use super::{Link, Stage};
 use crate::cluster::{ApiError, CommitFailure, Landed, Observed};
 use crate::content::pace::{Backoff, RateLimit};
 use crate::content::{Commit, Receipt, Snapshot};
-use crate::shared::Task;
+use crate::task::{AbortOnDropHandle, spawn_owned};
 use crate::volume::notice::Notice;
 use crate::volume::sync::{Answer, Remote};
 
@@ -26,7 +26,7 @@ enum Reply {
 }
 
 pub struct Courier {
-    request: Option<Task<Reply>>,
+    request: Option<AbortOnDropHandle<Reply>>,
     answer: Option<Answer>,
     /// The commit of which no copy has left the node. A denial withdraws it.
     unsent: Option<Receipt>,
@@ -99,7 +99,7 @@ impl Courier {
             self.unsent = Some(commit.receipt);
         }
         let (source, record) = (link.source(), link.reporter.record.clone());
-        self.request = Some(Task::spawn(async move {
+        self.request = Some(spawn_owned(async move {
             match check.denied_at().await {
                 Ok(None) => Reply::Commit(commit.receipt, source.commit(&commit, &record.pod).await),
                 Ok(Some(asked)) => Reply::Denied(asked),
@@ -121,13 +121,13 @@ impl Courier {
             return Some(self.retry_at);
         }
         let source = link.source();
-        self.request = Some(Task::spawn(async move { Reply::Refresh(released, source.refresh(released).await) }));
+        self.request = Some(spawn_owned(async move { Reply::Refresh(released, source.refresh(released).await) }));
         None
     }
 
     /// After a denial, it returns from when on the volume must know the pod's rights. Safe to cancel.
     pub async fn replied(&mut self) -> Option<Instant> {
-        let reply = Task::finish(&mut self.request).await;
+        let reply = crate::task::join_slot(&mut self.request).await;
         let now = Instant::now();
         let was_only_copy = matches!(reply, Reply::Commit(..)) && self.unsent.take().is_some();
         if let Reply::Refresh(released, read) = &reply {

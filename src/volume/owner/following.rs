@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::{Owner, Stage};
 use crate::content::pace::{Backoff, between};
-use crate::shared::{lock, sleep_until};
+use crate::mutex::lock;
+use crate::task::sleep_until;
 use crate::telemetry::METRICS;
 use crate::volume::notice::{Notice, SyncError};
 use crate::volume::sync::{Mirror, Remote};

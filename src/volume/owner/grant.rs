@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::cluster::{ApiError, Review, Rights};
 use crate::content::pace::{Backoff, Denial, between};
-use crate::shared::Task;
+use crate::task::{AbortOnDropHandle, spawn_owned};
 
 /// An answer that is older counts for nothing, so a volume stops syncing while reviews fail.
 pub const LIFETIME: Duration = Duration::from_secs(60);
@@ -46,7 +46,7 @@ pub struct Grant {
     /// The next answer must be from this time or later.
     wanted_since: Instant,
     ask_at: Instant,
-    asking: Option<Task<Result<Verdict, ApiError>>>,
+    asking: Option<AbortOnDropHandle<Result<Verdict, ApiError>>>,
     backoff: Backoff,
     pub failure: Option<ApiError>,
 }
@@ -99,9 +99,9 @@ impl Grant {
             }
             // Volumes with the same question share an answer, as long as it is recent.
             let (review, since) = (self.review.clone(), self.wanted_since.max(ago(LIFETIME / 2)));
-            self.asking = Some(Task::spawn(async move { review.rights(since).await }));
+            self.asking = Some(spawn_owned(async move { review.rights(since).await }));
         }
-        match Task::finish(&mut self.asking).await {
+        match crate::task::join_slot(&mut self.asking).await {
             Ok((rights, asked)) => {
                 let before = self.revocation.left;
                 (self.last, self.revocation) = (Some((rights, asked)), self.revocation.after((rights, asked)));

@@ -7,7 +7,7 @@ use super::Reporter;
 use super::grant::{self, Check, Grant, ago};
 use crate::budget::Tenant;
 use crate::cluster::{ApiError, Observed, Rights, SourceUse, Subscription};
-use crate::shared::lock;
+use crate::mutex::lock;
 use crate::volume::notice::{Notice, SyncError, advice_on_size};
 use crate::volume::sync::Remote;
 

@@ -23,7 +23,8 @@ use super::hints::FolderWatch;
 use super::notice::Notice;
 use super::sync::{Commits, Mirror, Parked, WriteBack};
 use crate::content::pace::Backoff;
-use crate::shared::{blocking, catch_panic, lock};
+use crate::mutex::lock;
+use crate::task::{blocking, catch_panic};
 
 /// How long an unpublish waits for the last commit.
 pub const UNPUBLISH_PATIENCE: Duration = Duration::from_secs(10);

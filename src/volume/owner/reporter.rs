@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::{Cluster, Severity};
 use crate::content::Key;
 use crate::content::text::listed;
-use crate::shared::lock;
+use crate::mutex::lock;
 use crate::telemetry::METRICS;
 use crate::volume::notice::{Notice, Reason};
 use crate::volume::store::Record;

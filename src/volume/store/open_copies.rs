@@ -11,7 +11,7 @@ use super::disk::{sync_parent, write_file};
 use super::rescue::open_entry;
 use super::{Durability, Label, Places, Rescue, decode, encode};
 use crate::content::{Digest, Key};
-use crate::shared::unless_missing;
+use crate::remove::unless_missing;
 
 pub struct OpenCopies {
     folder: PathBuf,

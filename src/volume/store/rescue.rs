@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::disk::{sync_parent, write_file};
 use super::{Durability, Record, decode, encode, state_folder};
 use crate::content::{Digest, Origin, PodRef, Value};
-use crate::shared::lock;
+use crate::mutex::lock;
 use crate::telemetry::METRICS;
 
 const MOST_ENTRIES: usize = 10_000;

@@ -1,0 +1,51 @@
+//! Tasks, threads and time on tokio.
+
+use std::time::Instant;
+
+pub use tokio_util::task::AbortOnDropHandle;
+
+/// Spawns a task that ends when its handle is dropped.
+pub fn spawn_owned<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> AbortOnDropHandle<T> {
+    AbortOnDropHandle::new(tokio::spawn(work))
+}
+
+/// Waits for the task in `slot`, and empties the slot. An empty slot waits for ever. Safe to cancel.
+pub async fn join_slot<T>(slot: &mut Option<AbortOnDropHandle<T>>) -> T {
+    let Some(task) = slot else { return std::future::pending().await };
+    let result = joined(task.await).await;
+    *slot = None;
+    result
+}
+
+/// Sleeps for ever if `time` is `None`.
+pub async fn sleep_until(time: Option<Instant>) {
+    match time {
+        Some(time) => tokio::time::sleep_until(time.into()).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Runs work that may wait for a disk or take long.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let span = tracing::Span::current();
+    joined(tokio::task::spawn_blocking(move || span.in_scope(work)).await).await
+}
+
+/// `None` if the work panicked. The caller must not go on with what it was changing.
+pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Option<T> {
+    futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await.ok()
+}
+
+/// Runs work to its end, even if the caller stops waiting.
+pub async fn uninterrupted<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    joined(tokio::spawn(work).await).await
+}
+
+async fn joined<T>(result: Result<T, tokio::task::JoinError>) -> T {
+    match result.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Only the runtime's shutdown cancels a task that is still awaited.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
