@@ -4,37 +4,15 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::clock::{Arrivals, KEY, KIB, text};
 use crate::kit::*;
+use crate::process::{cpu_ms, field, fresh_driver, resident_mib};
 use crate::report::Report;
 use crate::scale::Volumes;
 
 const FLOW_SCHEMAS: &str = "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas";
-
-/// One that no earlier part has left its memory to.
-pub fn fresh_driver() -> Pid {
-    driver::kill(&driver::pod());
-    driver::wait_until_ready();
-    driver::process(&driver::pod())
-}
-
-fn field(process: Pid, file: &str, name: &str) -> f64 {
-    let text = fs::read_to_string(format!("/proc/{process}/{file}")).unwrap();
-    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()).unwrap()
-}
-
-pub fn resident_mib(process: Pid) -> f64 {
-    field(process, "status", "VmRSS:") / 1024.0
-}
-
-/// Of the threads that live now.
-fn cpu_ms(process: Pid) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
-    threads.map(|thread| field(process, &format!("task/{}/schedstat", thread.file_name().display()), "") / 1e6).sum()
-}
 
 pub fn idle(report: &mut Report) {
     let (scene, driver) = (Scene::alone(), fresh_driver());

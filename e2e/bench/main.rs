@@ -7,6 +7,7 @@ mod footprint;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod kit;
 mod latency;
+mod process;
 mod report;
 mod scale;
 

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::clock::{Floor, KEY, KIB, runtime, text};
-use crate::footprint::{fresh_driver, resident_mib};
 use crate::kit::csi::proto::NodePublishVolumeRequest;
 use crate::kit::csi::proto::node_client::NodeClient;
 use crate::kit::*;
+use crate::process::{fresh_driver, resident_mib};
 use crate::report::{Report, Samples};
 
 /// They are unpublished when this is dropped.

@@ -4,14 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Budget;
-use crate::mutex::lock;
+use super::memory::Memory;
 use crate::task::blocking;
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(5);
-const WORTH_A_TRIM: u64 = 1 << 20;
-/// This much does not wait for the interval.
-pub(super) const WORTH_A_TRIM_AT_ONCE: u64 = 8 << 20;
 /// Lets the holder of a charge free what it was for, and bounds the time that trimming takes.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
@@ -25,15 +21,12 @@ pub fn tune_allocator() {
 }
 
 /// Runs for ever.
-pub async fn return_freed_memory(budget: Arc<Budget>) {
+pub async fn return_freed_memory(memory: Arc<Memory>) {
     let mut was_freed_last_time = false;
     loop {
-        drop(tokio::time::timeout(TRIM_INTERVAL, budget.much_was_freed.notified()).await);
+        drop(tokio::time::timeout(TRIM_INTERVAL, memory.much_was_freed.notified()).await);
         tokio::time::sleep(SHORTEST_PAUSE).await;
-        let was_freed = lock(&budget.usage).freed >= WORTH_A_TRIM;
-        if was_freed {
-            lock(&budget.usage).freed = 0;
-        }
+        let was_freed = memory.take_freed();
         // Memory may be freed a moment after its charge, so there is one more round.
         if was_freed || was_freed_last_time {
             blocking(trim).await;

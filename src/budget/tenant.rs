@@ -6,16 +6,14 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
-use super::{Budget, Charge};
+use super::memory::{Memory, Share};
 use crate::mutex::lock;
 use crate::task::blocking;
 
-/// What it may have on its way from the API server, and as much again on its way there.
-const TRANSFERS: usize = 8 << 20;
-/// A commit counts as at least this, which bounds how many of them a slow webhook can keep waiting.
-const SMALLEST_COMMIT: usize = 256 << 10;
+/// How many bytes a namespace may have on their way from the API server, and as much again on its way there.
+pub(super) const TRANSFERS: usize = 8 << 20;
 const THREADS: usize = 4;
 const PUBLISHES: usize = 8;
 const RELISTS: usize = 2;
@@ -26,11 +24,10 @@ const CPU_BURST: Duration = Duration::from_secs(2);
 const CPU_PRICE: u32 = 2;
 
 pub struct Tenant {
-    pub(super) namespace: Arc<str>,
-    pub(super) limit: u64,
-    pub(super) budget: Arc<Budget>,
-    reads: Arc<Semaphore>,
-    commits: Arc<Semaphore>,
+    pub(super) share: Share,
+    pub(super) memory: Arc<Memory>,
+    pub(super) reads: Arc<Semaphore>,
+    pub(super) commits: Arc<Semaphore>,
     threads: Semaphore,
     /// When its work so far would have been done at its steady share.
     cpu_paid_until: Mutex<Instant>,
@@ -42,18 +39,11 @@ pub struct Tenant {
     parked_bytes: AtomicU64,
 }
 
-/// Room for a buffer, until this is dropped.
-pub struct Transfer {
-    _turns: [Option<OwnedSemaphorePermit>; 2],
-    pub charge: Charge,
-}
-
 impl Tenant {
-    pub(super) fn new(budget: Arc<Budget>, namespace: &str) -> Self {
+    pub(super) fn new(memory: Arc<Memory>, share: Share) -> Self {
         Self {
-            namespace: namespace.into(),
-            limit: budget.limit_of(namespace),
-            budget,
+            share,
+            memory,
             reads: Semaphore::new(TRANSFERS).into(),
             commits: Semaphore::new(TRANSFERS).into(),
             threads: Semaphore::new(THREADS),
@@ -66,29 +56,12 @@ impl Tenant {
     }
 
     pub fn namespace(&self) -> &str {
-        &self.namespace
+        &self.share.namespace
     }
 
     /// Lower for a namespace whose next read or work would wait less.
     pub fn load(&self) -> impl Ord + use<> {
         (self.cpu_wait(), TRANSFERS - self.reads.available_permits(), THREADS - self.threads.available_permits())
-    }
-
-    /// Waits for room to read this much from the API server.
-    pub async fn begin_read(self: &Arc<Self>, bytes: usize) -> Transfer {
-        let own = take(&self.reads, bytes).await;
-        self.transfer([own, take(&self.budget.transfers, bytes).await], bytes)
-    }
-
-    /// Waits for room to send this much.
-    pub async fn begin_commit(self: &Arc<Self>, bytes: usize) -> Transfer {
-        self.transfer([take(&self.commits, bytes.max(SMALLEST_COMMIT)).await, None], bytes)
-    }
-
-    fn transfer(self: &Arc<Self>, turns: [Option<OwnedSemaphorePermit>; 2], bytes: usize) -> Transfer {
-        let mut charge = Charge::new(self);
-        charge.set(bytes as u64);
-        Transfer { _turns: turns, charge }
     }
 
     /// Runs work that may wait for a disk or take long, within the namespace's share of threads and CPU time.
@@ -132,11 +105,6 @@ impl Tenant {
     pub fn unpark(&self, bytes: u64) {
         self.parked_bytes.fetch_sub(bytes, Ordering::Relaxed);
     }
-}
-
-/// What is larger than a namespace's whole room takes all of that. The semaphores are never closed.
-async fn take(room: &Arc<Semaphore>, bytes: usize) -> Option<OwnedSemaphorePermit> {
-    room.clone().acquire_many_owned(bytes.min(TRANSFERS) as u32).await.ok()
 }
 
 fn thread_cpu_time() -> Duration {

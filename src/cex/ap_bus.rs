@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::device::{Apqn, Mode};
-use super::{names_in, read_text};
+use super::sysfs::{names_in, read_text};
 use crate::content::text::quoted;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,13 +11,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tonic::transport::Server;
 
+use super::allocator::Allocator;
+use super::kubelet::proto::device_plugin::RegisterRequest;
+use super::kubelet::proto::device_plugin::device_plugin_server::DevicePluginServer;
+use super::kubelet::proto::device_plugin::registration_client::RegistrationClient;
+use super::kubelet::{DEVICE_PLUGINS, RESOURCE_PREFIX};
 use super::offer::Offer;
-use super::plugin::Plugin;
-use super::proto::device_plugin::RegisterRequest;
-use super::proto::device_plugin::device_plugin_server::DevicePluginServer;
-use super::proto::device_plugin::registration_client::RegistrationClient;
 use super::service::Service;
-use super::{DEVICE_PLUGINS, RESOURCE_PREFIX};
 use crate::content::Digest;
 use crate::content::pace::Backoff;
 use crate::content::text::{LastFailure, with_causes};
@@ -28,13 +28,13 @@ const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_SOCKET_PATH: usize = 107;
 
 /// Runs until it is dropped. Its stream outlives it for long enough to announce that the set is empty.
-pub async fn run(set: String, plugin: Arc<Plugin>, offer: watch::Receiver<Offer>) {
+pub async fn run(set: String, allocator: Arc<Allocator>, offer: watch::Receiver<Offer>) {
     // Pods that reach the node while a resource is unregistered fail for good, so the pauses stay short.
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
     let mut last_failure = LastFailure::default();
     loop {
         let started = Instant::now();
-        let Err(cause) = serve_once(&set, &plugin, &offer).await;
+        let Err(cause) = serve_once(&set, &allocator, &offer).await;
         if started.elapsed() > REGISTRATION_TIMEOUT {
             backoff.reset();
             last_failure.news(None);
@@ -48,7 +48,7 @@ pub async fn run(set: String, plugin: Arc<Plugin>, offer: watch::Receiver<Offer>
 
 async fn serve_once(
     set: &str,
-    plugin: &Arc<Plugin>,
+    allocator: &Arc<Allocator>,
     offer: &watch::Receiver<Offer>,
 ) -> Result<std::convert::Infallible, String> {
     // A kubelet that answers has finished deleting sockets, so ours is made only then.
@@ -58,8 +58,12 @@ async fn serve_once(
     let (_socket, connections) =
         listen(&Path::new(DEVICE_PLUGINS).join(&endpoint)).map_err(|error| error.to_string())?;
     let (streams, mut opened) = mpsc::unbounded_channel();
-    let service =
-        DevicePluginServer::new(Service { set: set.into(), plugin: plugin.clone(), offer: offer.clone(), streams });
+    let service = DevicePluginServer::new(Service {
+        set: set.into(),
+        allocator: allocator.clone(),
+        offer: offer.clone(),
+        streams,
+    });
 
     let registered = async {
         let request =

@@ -1,6 +1,6 @@
 //! The plugin as a whole: it keeps the sets' instances in line with the config and the hardware, and cleans up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -9,17 +9,16 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
+use super::allocator::Allocator;
 use super::ap_bus::{self, Hardware};
 use super::config::{Config, LARGEST_CONFIG};
-use super::device::DeviceId;
-use super::holders::{Holders, Holding};
 use super::metrics::{self, RequestCounts};
-use super::nodes::Nodes;
 use super::offer::Offer;
 use super::settings::Settings;
-use super::{instance, read_text, shadow};
+use super::sysfs::read_text;
+use super::{instance, shadow};
 use crate::cluster::NodePods;
-use crate::content::text::{LastFailure, quoted};
+use crate::content::text::LastFailure;
 use crate::mutex::lock;
 use crate::reload::{Files, Receiver};
 use crate::task::{AbortOnDropHandle, blocking, spawn_owned};
@@ -27,15 +26,11 @@ use crate::telemetry::Condition;
 use crate::volume::is_mounted;
 
 pub struct Plugin {
-    pub(super) settings: Settings,
-    pub(super) nodes: Nodes,
+    allocator: Arc<Allocator>,
     machine: String,
     config: Receiver<Config>,
-    holders: Holders,
     instances: Mutex<BTreeMap<String, Instance>>,
     requests: Mutex<RequestCounts>,
-    /// Pods outside their set's project that have been logged.
-    strangers: Mutex<BTreeSet<Holding>>,
 }
 
 struct Instance {
@@ -65,14 +60,11 @@ impl Plugin {
         let pods = NodePods::new(&settings.node).await.map_err(|error| error.to_string())?;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), node = settings.node, machine, "starting");
         Ok(Arc::new(Self {
-            nodes: Nodes::new(&settings),
             config: watch_config(&settings),
-            holders: Holders::new(&settings.kubelet_root, pods),
             instances: Mutex::default(),
             requests: Mutex::default(),
-            strangers: Mutex::default(),
             machine,
-            settings,
+            allocator: Allocator::new(settings, pods).into(),
         }))
     }
 
@@ -85,7 +77,7 @@ impl Plugin {
     }
 
     pub fn metrics(&self) -> Registry {
-        let in_use = self.nodes.in_use(2 * self.settings.cleanup_interval);
+        let in_use = self.allocator.nodes.in_use(2 * self.allocator.settings.cleanup_interval);
         metrics::collect(&self.offers(), &in_use, &lock(&self.requests), &self.config.status())
     }
 
@@ -95,7 +87,7 @@ impl Plugin {
 
     async fn offer_devices(self: &Arc<Self>, configured: Condition) -> Infallible {
         let mut configs = self.config.clone();
-        let mut scans = interval(self.settings.scan_interval);
+        let mut scans = interval(self.allocator.settings.scan_interval);
         scans.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut config, mut hardware) = (None, Hardware::default());
         loop {
@@ -113,7 +105,7 @@ impl Plugin {
     }
 
     async fn scan(&self, earlier: Hardware) -> Hardware {
-        let devices = self.settings.paths.ap_devices.clone();
+        let devices = self.allocator.settings.paths.ap_devices.clone();
         let hardware = blocking(move || ap_bus::scan(&devices)).await.unwrap_or_else(|error| Hardware {
             queues: earlier.queues.clone(),
             problems: [format!("the last scan stays in force: {error}")].into(),
@@ -128,7 +120,7 @@ impl Plugin {
             tracing::info!(set, "withdrawn; containers keep the devices they hold");
         }
         for set in &config.sets {
-            let (name, offer) = (&set.name, Offer::of(set, hardware, &self.machine, &self.settings));
+            let (name, offer) = (&set.name, Offer::of(set, hardware, &self.machine, &self.allocator.settings));
             if instances.get(name).is_some_and(|instance| *instance.offer.borrow() == offer) {
                 continue;
             }
@@ -145,42 +137,14 @@ impl Plugin {
                     let (offer, offered) = watch::channel(offer);
                     instances.insert(
                         name.clone(),
-                        Instance { offer, _task: spawn_owned(instance::run(name.clone(), self.clone(), offered)) },
+                        Instance {
+                            offer,
+                            _task: spawn_owned(instance::run(name.clone(), self.allocator.clone(), offered)),
+                        },
                     );
                 }
             }
         }
-    }
-
-    /// Fails unless the device is known to be held in the set's project alone.
-    pub(super) async fn vet(&self, device: DeviceId, set: &str, project: &str) -> Result<(), String> {
-        let its = |holdings: BTreeSet<Holding>| {
-            holdings.into_iter().filter(|holding| holding.device == device && holding.set == set).collect::<Vec<_>>()
-        };
-        let mut holdings = its(self.holders.listed().await?);
-        if holdings.is_empty() {
-            holdings = its(self.holders.checkpointed(&[device]).await?);
-        }
-        if holdings.is_empty() {
-            return Err(
-                "its pod is not known yet, so its namespace cannot be checked; the kubelet will try again".into()
-            );
-        }
-        holdings.iter().try_for_each(|holding| self.check_project(holding, project))
-    }
-
-    fn check_project(&self, holding: &Holding, project: &str) -> Result<(), String> {
-        let Holding { device, set, namespace, pod } = holding;
-        if namespace == project {
-            return Ok(());
-        }
-        if lock(&self.strangers).insert(holding.clone()) {
-            tracing::warn!(set, %device, namespace, pod, project, "a pod from another namespace than the set's project holds a device");
-        }
-        Err(format!(
-            "the set is for project {}, and pod {namespace}/{pod} is in another namespace; move the pod, or change the set's project",
-            quoted(project)
-        ))
     }
 
     async fn keep_cleaning(self: &Arc<Self>) -> Infallible {
@@ -189,27 +153,25 @@ impl Plugin {
             if let Some(cause) = last_failure.news(self.clean_up().await.err()) {
                 tracing::warn!(cause, "nothing is cleaned up, because it is not known which devices are held");
             }
-            sleep(self.settings.cleanup_interval).await;
+            sleep(self.allocator.settings.cleanup_interval).await;
         }
     }
 
     async fn clean_up(self: &Arc<Self>) -> Result<(), String> {
         let asked = Instant::now();
-        let listed = self.holders.listed().await?;
+        let listed = self.allocator.holders.listed().await?;
         let offers = self.offers();
-        lock(&self.strangers).retain(|holding| listed.contains(holding));
-        for holding in &listed {
-            offers.get(&holding.set).into_iter().for_each(|offer| drop(self.check_project(holding, &offer.project)));
-        }
+        self.allocator.audit(&listed, |set| offers.get(set).map(|offer| offer.project.as_str()));
         let plugin = self.clone();
-        let expired = blocking(move || plugin.nodes.expired(listed.iter().map(|holding| holding.device), asked))
-            .await
-            .map_err(|error| error.to_string())?;
+        let expired =
+            blocking(move || plugin.allocator.nodes.expired(listed.iter().map(|holding| holding.device), asked))
+                .await
+                .map_err(|error| error.to_string())?;
         if expired.is_empty() {
             return Ok(());
         }
-        let (unlisted, plugin) = (self.holders.checkpointed(&expired).await?, self.clone());
-        blocking(move || plugin.nodes.remove_expired(unlisted.iter().map(|holding| holding.device), asked))
+        let (unlisted, plugin) = (self.allocator.holders.checkpointed(&expired).await?, self.clone());
+        blocking(move || plugin.allocator.nodes.remove_expired(unlisted.iter().map(|holding| holding.device), asked))
             .await
             .map_err(|error| error.to_string())
     }
@@ -219,12 +181,14 @@ impl Plugin {
             let plugin = self.clone();
             blocking(move || {
                 for apqn in plugin.offers().into_values().flat_map(|offer| offer.granted) {
-                    let reading = ap_bus::request_count(&plugin.settings.paths.ap_devices, apqn);
-                    reading.into_iter().for_each(|reading| lock(&plugin.requests).note(apqn, reading));
+                    let reading = ap_bus::request_count(&plugin.allocator.settings.paths.ap_devices, apqn);
+                    if let Some(reading) = reading {
+                        lock(&plugin.requests).note(apqn, reading);
+                    }
                 }
             })
             .await;
-            sleep(self.settings.metrics_interval).await;
+            sleep(self.allocator.settings.metrics_interval).await;
         }
     }
 }

@@ -6,12 +6,13 @@ use futures::stream::{self, BoxStream, StreamExt};
 use tokio::sync::{mpsc, watch};
 use tonic::{Request, Response, Status};
 
+use super::allocator::Allocator;
 use super::device::DeviceId;
+use super::kubelet::RESOURCE_PREFIX;
+use super::kubelet::proto::device_plugin::device_plugin_server::DevicePlugin;
+use super::kubelet::proto::device_plugin::*;
 use super::offer::Offer;
-use super::plugin::Plugin;
-use super::proto::device_plugin::device_plugin_server::DevicePlugin;
-use super::proto::device_plugin::*;
-use super::{RESOURCE_PREFIX, shadow, zcrypt};
+use super::{shadow, zcrypt};
 use crate::content::text::{listed, quoted};
 use crate::task::blocking;
 
@@ -19,7 +20,7 @@ type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Service {
     pub set: String,
-    pub plugin: Arc<Plugin>,
+    pub allocator: Arc<Allocator>,
     /// It closes when the set is deleted.
     pub offer: watch::Receiver<Offer>,
     /// Gets a sender for each stream, which closes when that stream ends.
@@ -78,13 +79,13 @@ impl DevicePlugin for Service {
 impl Service {
     async fn allocate_one(&self, ids: &[String]) -> Result<ContainerAllocateResponse, String> {
         let (id, live) = self.served_device(ids)?;
-        let plugin = self.plugin.clone();
-        blocking(move || plugin.nodes.allocate(id, live)).await.map_err(|error| error.to_string())?;
+        let allocator = self.allocator.clone();
+        blocking(move || allocator.nodes.allocate(id, live)).await.map_err(|error| error.to_string())?;
         tracing::info!(set = self.set, device = %id, live_sysfs = live, "allocated");
         if ids.len() > 1 {
             tracing::warn!(set = self.set, device = %id, "a container asked for {} devices and can use only one; ask for 1", ids.len());
         }
-        let paths = &self.plugin.settings.paths;
+        let paths = &self.allocator.settings.paths;
         let mount = |(container_path, host_path): (String, std::path::PathBuf)| Mount {
             container_path,
             host_path: host_path.display().to_string(),
@@ -103,15 +104,15 @@ impl Service {
 
     async fn before_start(&self, ids: &[String]) -> Result<(), String> {
         let (id, live) = self.served_device(ids)?;
-        let (plugin, set, project) = (self.plugin.clone(), self.set.clone(), self.offer.borrow().project.clone());
-        let vetted = async move { plugin.vet(id, &set, &project).await };
-        match self.plugin.settings.enforce_project {
-            true => vetted.await?,
+        let (allocator, set, project) = (self.allocator.clone(), self.set.clone(), self.offer.borrow().project.clone());
+        let checked = async move { allocator.check_holder(id, &set, &project).await };
+        match self.allocator.settings.enforce_project {
+            true => checked.await?,
             // It only logs, and must not hold the container up.
-            false => drop(tokio::spawn(vetted)),
+            false => drop(tokio::spawn(checked)),
         }
-        let plugin = self.plugin.clone();
-        blocking(move || plugin.nodes.before_start(id, live)).await.map_err(|error| error.to_string())
+        let allocator = self.allocator.clone();
+        blocking(move || allocator.nodes.before_start(id, live)).await.map_err(|error| error.to_string())
     }
 
     /// A container has one `/dev/z90crypt`. Its device is the lowest, because the kubelet's order varies between calls.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::device::{Apqn, DeviceId, mask};
 use super::settings::Paths;
-use super::{at, names_in};
+use super::sysfs::{at, names_in};
 use crate::remove::unless_missing;
 
 const PREFIX: &str = "sysfs-";

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::device::{DeviceId, mask};
 use super::settings::Paths;
-use super::{at, names_in, read_text};
+use super::sysfs::{at, names_in, read_text};
 
 pub const CONTAINER_PATH: &str = "/dev/z90crypt";
 const PREFIX: &str = "zcrypt-";

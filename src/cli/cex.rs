@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 
 use super::daemon::{Logging, serve_until_stopped};
-use super::{Failure, KubeletRoot, input, output};
+use super::flags::{Failure, KubeletRoot};
+use super::{input, output};
 use crate::cex::{self, Config, Plugin, Settings};
 use crate::https::serve_plainly;
 use crate::socket::Address;

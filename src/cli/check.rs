@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
+use super::flags::{Failure, namespace, size};
+use super::input;
 use super::output::Format;
-use super::{Failure, input, namespace, size};
 use crate::check::{self, Finding, Severity};
 use crate::content::document::LARGEST_MANIFEST;
 
@@ -19,7 +20,7 @@ pub struct Arguments {
     #[arg(short, long, value_parser = namespace, default_value = "default")]
     namespace: String,
     /// The cluster's largest sizeLimit
-    #[arg(long, value_parser = size, default_value = super::DEFAULT_MAX_SIZE_LIMIT, value_name = "SIZE")]
+    #[arg(long, value_parser = size, default_value = super::flags::DEFAULT_MAX_SIZE_LIMIT, value_name = "SIZE")]
     max_size_limit: u64,
     #[arg(short, long, value_enum, ignore_case = true, default_value = "table", value_name = "FORMAT")]
     output: Format,

@@ -8,8 +8,9 @@ use clap::{Args, value_parser};
 use prometheus_client::registry::Registry;
 
 use super::daemon::{Logging, connect, serve_then_drain};
-use super::{Failure, duration, lifetime};
+use super::flags::{Failure, duration, lifetime};
 use crate::cluster::Access;
+use crate::cluster::CaBundles;
 use crate::controller::{CallerRate, Endpoint, Pacing, Rollouts};
 use crate::https::{Certificates, Server, Supply, serve_plainly};
 use crate::socket::Address;
@@ -88,7 +89,7 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
         measured.1.register_metrics(&mut registry);
         registry
     });
-    let publish = async |bundle: &str| cluster.publish_ca_in_config_map(bundle).await;
+    let publish = async |bundle: &str| CaBundles::new(&cluster).publish_in_config_map(bundle).await;
     let served = tokio::select! {
         () = rollouts.run() => Ok(()),
         () = certificates.maintain(&supply, &cluster, publish, certified) => Ok(()),

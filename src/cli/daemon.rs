@@ -10,8 +10,8 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
-use super::Failure;
-use crate::budget::{Budget, return_freed_memory, tune_allocator};
+use super::flags::Failure;
+use crate::budget::{Budget, tune_allocator};
 use crate::cluster::{Access, Authorization, Cluster};
 use crate::telemetry::start_logging;
 
@@ -55,7 +55,7 @@ pub fn runtime(threads: usize) -> Result<Runtime, Failure> {
 /// For the roles other than the driver.
 pub async fn connect(access: Access) -> Result<Arc<Cluster>, Failure> {
     let budget = Budget::fixed();
-    tokio::spawn(return_freed_memory(budget.clone()));
+    budget.start_trimming();
     let cluster = Cluster::new(access, "", Authorization::Rbac, budget).await;
     cluster.map(Arc::new).map_err(|error| error.to_string())
 }

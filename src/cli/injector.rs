@@ -8,10 +8,12 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 
 use super::daemon::{connect, serve_then_drain};
+use super::flags::{Failure, lifetime, namespace, object_name};
 use super::go_flags::GoLogging;
+use super::input;
 use super::output::Format;
-use super::{Failure, input, lifetime, namespace, object_name};
 use crate::cluster::Access;
+use crate::cluster::CaBundles;
 use crate::content::document::{LARGEST_MANIFEST, parse_manifests};
 use crate::content::{Choice, Origin, Selector};
 use crate::https::{Certificates, Server, Supply, serve_plainly};
@@ -155,7 +157,7 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
     let loaded = health.require("the sidecar configs are not loaded yet".into());
     let certified = supply.as_ref().map(|_| health.require("there is no certificate yet".into()));
     let publish = async |bundle: &str| {
-        cluster.publish_ca_in_webhook(arguments.service.as_deref().unwrap_or_default(), bundle).await
+        CaBundles::new(&cluster).publish_in_webhook(arguments.service.as_deref().unwrap_or_default(), bundle).await
     };
     let certify = async {
         certificates.as_ref()?.maintain(supply.as_ref()?, &cluster, publish, certified?).await;

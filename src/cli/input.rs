@@ -1,10 +1,9 @@
 //! Reading the files that users name.
 
+use super::flags::Failure;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-
-use super::Failure;
 
 /// `-` is standard input. It reads one byte past the limit, so that the caller can tell that there is more.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Failure> {

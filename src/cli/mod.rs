@@ -4,6 +4,7 @@ mod cex;
 mod check;
 mod controller;
 mod daemon;
+mod flags;
 mod go_flags;
 mod injector;
 mod input;
@@ -15,18 +16,11 @@ mod rescued;
 mod share;
 mod status;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
-use k8s_openapi::jiff::SignedDuration;
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::content::size::{format_bytes, parse_bytes};
-use crate::content::{is_namespace, is_object_name};
-use crate::volume::SMALLEST_SIZE_LIMIT;
-
-const DEFAULT_MAX_SIZE_LIMIT: &str = "64Mi";
+use self::flags::Failure;
 
 /// Delivers ConfigMaps to pods within milliseconds, and pods' edits back
 #[derive(Parser)]
@@ -81,22 +75,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Args)]
-struct KubeletRoot {
-    /// The kubelet's root folder, which must have the same path here as on the host
-    #[arg(
-        long = "kubelet-root",
-        env = "CSI_CM_KUBELET_ROOT",
-        default_value = "/var/lib/kubelet",
-        value_name = "FOLDER",
-        global = true
-    )]
-    path: PathBuf,
-}
-
-/// A sentence for the terminal.
-type Failure = String;
-
 pub fn run() -> ExitCode {
     let cli: Cli = go_flags::parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
     carry_out(cli.command).unwrap_or_else(|failure| {
@@ -124,37 +102,6 @@ fn carry_out(command: Command) -> Result<ExitCode, Failure> {
         Command::Rescued(arguments) => rescued::run(arguments),
     };
     result.map(|()| ExitCode::SUCCESS)
-}
-
-fn size(text: &str) -> Result<u64, String> {
-    parse_bytes(text)
-        .filter(|&size| size >= SMALLEST_SIZE_LIMIT)
-        .ok_or_else(|| format!("write a size like 64Mi, of {} or more", format_bytes(SMALLEST_SIZE_LIMIT)))
-}
-
-/// As Go writes them.
-fn duration(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
-    let parsed = if text.trim() == "0" { Some(SignedDuration::ZERO) } else { text.trim().parse().ok() };
-    let duration = parsed.and_then(|parsed| parsed.try_into().ok()).filter(|duration| *duration <= LONGEST);
-    duration.ok_or_else(|| "write a duration with its unit, such as 500ms, 30s or 1h30m, of up to ten years".into())
-}
-
-/// A shorter one would be over between two looks at it.
-fn lifetime(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|lifetime| lifetime.as_secs() >= 60).ok_or_else(|| "use a minute or more".into())
-}
-
-fn namespace(text: &str) -> Result<String, String> {
-    is_namespace(text)
-        .then(|| text.into())
-        .ok_or_else(|| "a namespace has up to 63 lower-case letters, digits and '-'".into())
-}
-
-fn object_name(text: &str) -> Result<String, String> {
-    is_object_name(text)
-        .then(|| text.into())
-        .ok_or_else(|| "a name has up to 253 lower-case letters, digits, '-' and '.'".into())
 }
 
 #[cfg(test)]

@@ -9,9 +9,9 @@ use axum::routing::get;
 use clap::{ArgAction, Args, ValueEnum, value_parser};
 
 use super::daemon::{connect, serve_until_stopped};
+use super::flags::{Failure, duration, object_name};
 use super::go_flags::{GoLogging, boolean};
-use super::{Failure, duration, object_name};
-use crate::cluster::{Access, Census, Counted};
+use crate::cluster::{Access, ClusterSize, Counted};
 use crate::content::Quantity;
 use crate::https::serve_plainly;
 use crate::nanny::{Estimator, Formula, Formulas, Nanny, Settings};
@@ -159,7 +159,7 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     let cluster = connect(Access { kubeconfig: path(arguments.kubeconfig), ..Access::default() }).await?;
     let namespace = if arguments.namespace.is_empty() { cluster.own_namespace() } else { &arguments.namespace };
     let settings = Settings {
-        deployment: (super::namespace(namespace)?, arguments.deployment),
+        deployment: (super::flags::namespace(namespace)?, arguments.deployment),
         container: arguments.container,
         config_folder: path(arguments.config_dir),
         flags: Formulas {
@@ -175,7 +175,7 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
         poll_period: Duration::from_millis(arguments.poll_period.into()),
         scale_up_delay: arguments.scale_up_delay,
         scale_down_delay: arguments.scale_down_delay,
-        census: Census::new(match arguments.scaling_mode {
+        cluster_size: ClusterSize::new(match arguments.scaling_mode {
             ScalingMode::ContainerProportional => Counted::Containers,
             ScalingMode::NodeProportional if arguments.use_metrics => Counted::NodesByMetrics,
             ScalingMode::NodeProportional => Counted::Nodes,

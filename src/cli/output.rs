@@ -1,11 +1,10 @@
 //! Printing results, as kubectl does.
 
+use super::flags::Failure;
 use std::io::{self, Write};
 
 use clap::ValueEnum;
 use serde::Serialize;
-
-use super::Failure;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {

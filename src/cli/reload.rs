@@ -11,8 +11,8 @@ use hyper::{Method, Uri};
 use nix::sys::signal::Signal;
 
 use super::daemon::{Logging, runtime, serve_until_stopped};
-use super::{Failure, duration};
-use crate::notifier::{Check, Child, Notifier, Process, Recipient};
+use super::flags::{Failure, duration};
+use crate::reload_command::{Check, Child, Notifier, Process, Recipient};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("recipient").required(true).args(["program", "pid_file", "process", "url", "copy_to"]))]

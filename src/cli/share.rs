@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
+use super::flags::{Failure, namespace, object_name};
 use super::output::{Format, table};
-use super::{Failure, namespace, object_name};
 use crate::cluster::{Access, ApiError, Shares};
 use crate::content::Share;
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::flags::{Failure, KubeletRoot};
 use super::output::{Format, table};
-use super::{Failure, KubeletRoot};
 use crate::content::text::listed;
 use crate::volume::Status;
 

@@ -12,7 +12,7 @@ use super::ApiError;
 use super::payers::Payers;
 use super::protobuf::{Reply, decode, messages, unwrap};
 use super::watch::{Endpoint, Event, Events, Failure, Object, Page};
-use crate::budget::{PER_KEY, Tenant};
+use crate::budget::{PER_KEY, Tenant, Transfer};
 use crate::content::{Key, Receipts, Snapshot, Value};
 
 /// A ConfigMap whose keys are not decoded yet.
@@ -102,7 +102,7 @@ impl ConfigMaps {
         (size, patch): (usize, impl FnOnce() -> serde_json::Value),
         take: impl FnOnce(ConfigMap) -> T,
     ) -> Result<T, ApiError> {
-        let mut room = tenant.begin_commit(2 * size).await;
+        let mut room = Transfer::commit(tenant, 2 * size).await;
         let options = PatchParams { field_manager: Some("csi-cm".into()), ..PatchParams::default() };
         let request = self.requests.patch(name, &options, &Patch::Merge(patch()));
         // JSON takes six bytes for a control character.

@@ -1,6 +1,7 @@
 //! What a node needs to know of its pods.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -10,9 +11,19 @@ use kube::core::Request;
 use super::error::timed;
 use super::protobuf::{Reply, decode, messages};
 use super::{ApiError, Cluster};
+use crate::budget::Budget;
 use crate::content::{PodRef, is_partial_mount};
 
-impl Cluster {
+pub struct PodSpecs {
+    client: kube::Client,
+    budget: Arc<Budget>,
+}
+
+impl PodSpecs {
+    pub fn new(cluster: &Cluster) -> Self {
+        Self { client: cluster.client(), budget: cluster.budget.clone() }
+    }
+
     /// The parts of the volume that containers mount with their own `subPath`, which the kubelet does not tell.
     pub async fn sub_paths(&self, pod: &PodRef, volume: &str) -> Result<Vec<String>, ApiError> {
         // Mounts never change, so the API server's cache will do if it has this very pod.

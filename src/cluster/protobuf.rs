@@ -19,7 +19,7 @@ use tokio_util::io::StreamReader;
 
 use super::ApiError;
 use super::error::{in_time, timed};
-use crate::budget::Tenant;
+use crate::budget::{Tenant, Transfer};
 
 pub mod messages {
     #![allow(clippy::all, dead_code, reason = "generated")]
@@ -128,7 +128,7 @@ impl Reply {
             return Err(ApiError::unanswered("the API server sent an object of more than 16 MiB; make it smaller"));
         }
         // The message, and the values that are copied from it.
-        let _room = tenant.begin_read(2 * length).await;
+        let _room = Transfer::read(tenant, 2 * length).await;
         let message = in_time(self.bytes(length)).await?;
         tenant.work_in_place(|| take(message)).await
     }

@@ -8,12 +8,18 @@ use super::error::timed;
 use super::{ApiError, Cluster};
 use crate::content::PodRef;
 
-impl Cluster {
+pub struct TokenReviews(Api<TokenReview>);
+
+impl TokenReviews {
+    pub fn new(cluster: &Cluster) -> Self {
+        Self(Api::all(cluster.client()))
+    }
+
     /// `None` unless it is a service account's, for this audience. A token that is bound to no pod leaves that empty.
-    pub async fn token_holder(&self, token: &str, audience: &str) -> Result<Option<PodRef>, ApiError> {
+    pub async fn holder(&self, token: &str, audience: &str) -> Result<Option<PodRef>, ApiError> {
         let spec = TokenReviewSpec { token: Some(token.into()), audiences: Some(vec![audience.into()]) };
         let review = TokenReview { spec, ..TokenReview::default() };
-        let review = timed(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await?;
+        let review = timed(self.0.create(&PostParams::default(), &review)).await?;
         Ok(review.status.and_then(|status| holder(status, audience)))
     }
 }

@@ -2,8 +2,10 @@
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, Patch, PatchParams};
 use serde_json::json;
 
 use super::error::timed;
@@ -11,38 +13,67 @@ use super::{ApiError, Cluster};
 use crate::content::document::items;
 
 pub const CA_CONFIG_MAP: &str = "csi-cm-ca";
+const CA_KEY: &str = "ca.crt";
 const SECRET_KEY: &str = "certificates.json";
+
+/// The Secret in the role's own namespace that its replicas share.
+pub struct CertificateSecret {
+    api: Api<Secret>,
+    name: String,
+}
 
 pub struct Stored {
     pub bytes: Vec<u8>,
     version: Option<String>,
 }
 
-impl Cluster {
-    pub async fn load_certificates(&self, secret: &str) -> Result<Stored, ApiError> {
-        let secret = timed(self.own("Secret").get(secret)).await?;
-        let bytes = BASE64.decode(secret.data["data"][SECRET_KEY].as_str().unwrap_or_default()).unwrap_or_default();
-        Ok(Stored { bytes, version: secret.metadata.resource_version })
+impl CertificateSecret {
+    pub fn new(cluster: &Cluster, name: &str) -> Self {
+        Self { api: Api::default_namespaced(cluster.client()), name: name.into() }
     }
 
-    /// Fails with 409 if another replica has stored its own since `earlier`.
-    pub async fn store_certificates(&self, secret: &str, earlier: &Stored, bytes: &[u8]) -> Result<(), ApiError> {
-        let patch =
-            json!({"metadata": {"resourceVersion": earlier.version}, "data": {SECRET_KEY: BASE64.encode(bytes)}});
-        timed(self.own("Secret").patch(secret, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
+    pub async fn load(&self) -> Result<Stored, ApiError> {
+        let Secret { data, metadata, .. } = timed(self.api.get(&self.name)).await?;
+        let ByteString(bytes) = data.unwrap_or_default().remove(SECRET_KEY).unwrap_or_default();
+        Ok(Stored { bytes, version: metadata.resource_version })
     }
 
-    pub async fn publish_ca_in_config_map(&self, bundle: &str) -> Result<(), ApiError> {
-        let (api, data) = (self.own("ConfigMap"), json!({"ca.crt": bundle}));
-        if timed(api.get_opt(CA_CONFIG_MAP)).await?.is_some_and(|found| found.data["data"]["ca.crt"] == bundle) {
+    /// Fails with 409 if another replica has stored its own certificates since `earlier`.
+    pub async fn store(&self, earlier: &Stored, bytes: Vec<u8>) -> Result<(), ApiError> {
+        let patch = Secret {
+            metadata: ObjectMeta { resource_version: earlier.version.clone(), ..ObjectMeta::default() },
+            data: Some([(SECRET_KEY.into(), ByteString(bytes))].into()),
+            ..Secret::default()
+        };
+        timed(self.api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
+    }
+}
+
+/// Publishes a role's certificate authorities where its clients look for them.
+pub struct CaBundles {
+    client: kube::Client,
+}
+
+impl CaBundles {
+    pub fn new(cluster: &Cluster) -> Self {
+        Self { client: cluster.client() }
+    }
+
+    pub async fn publish_in_config_map(&self, bundle: &str) -> Result<(), ApiError> {
+        let api = Api::<ConfigMap>::default_namespaced(self.client.clone());
+        let published = timed(api.get_opt(CA_CONFIG_MAP)).await?.and_then(|found| found.data?.remove(CA_KEY));
+        if published.as_deref() == Some(bundle) {
             return Ok(());
         }
-        let object =
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": CA_CONFIG_MAP}, "data": data});
+        let object = ConfigMap {
+            metadata: ObjectMeta { name: Some(CA_CONFIG_MAP.into()), ..ObjectMeta::default() },
+            data: Some([(CA_KEY.into(), bundle.into())].into()),
+            ..ConfigMap::default()
+        };
         timed(api.patch(CA_CONFIG_MAP, &PatchParams::apply("csi-cm").force(), &Patch::Apply(object))).await.map(drop)
     }
 
-    pub async fn publish_ca_in_webhook(&self, configuration: &str, bundle: &str) -> Result<(), ApiError> {
+    pub async fn publish_in_webhook(&self, configuration: &str, bundle: &str) -> Result<(), ApiError> {
         let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", "MutatingWebhookConfiguration");
         let (api, bundle) =
             (Api::<DynamicObject>::all_with(self.client.clone(), &ApiResource::from_gvk(&kind)), BASE64.encode(bundle));
@@ -56,12 +87,5 @@ impl Cluster {
         timed(api.patch(configuration, &PatchParams::default(), &Patch::Strategic(json!({"webhooks": webhooks}))))
             .await
             .map(drop)
-    }
-
-    fn own(&self, kind: &str) -> Api<DynamicObject> {
-        Api::default_namespaced_with(
-            self.client.clone(),
-            &ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind)),
-        )
     }
 }

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::error::timed;
 use super::json::{JsonEndpoint, JsonObject};
 use super::watch::Scope;
-use super::{ApiError, Catalog, Cluster, Name, Summarised};
+use super::{ApiError, Cluster, Name, Reflector, Summarised};
 use crate::content::document::count_values;
 
 /// A page is in memory whole, and one workload can be 9 MiB of JSON.
@@ -39,16 +39,26 @@ impl WorkloadKind {
     }
 }
 
-impl Cluster {
-    /// Only those with an annotation of ours are summarised. A `spec` that is too large to parse is null.
-    pub async fn catalog_workloads<T: Summarised>(
+/// The cluster's workloads of one kind.
+pub struct Workloads {
+    client: kube::Client,
+    kind: WorkloadKind,
+}
+
+impl Workloads {
+    pub fn new(cluster: &Cluster, kind: WorkloadKind) -> Self {
+        Self { client: cluster.client(), kind }
+    }
+
+    /// Keeps the reflector current, for ever. Only workloads with a `csi-cm/` annotation are summarised, and a `spec`
+    /// that is too large to parse is null.
+    pub async fn watch<T: Summarised>(
         &self,
-        kind: WorkloadKind,
-        catalog: &Catalog<T>,
+        reflector: &Reflector<T>,
         summarise: impl Fn(&Json) -> Option<T> + Sync,
         changed: impl Fn(Option<&Name>) + Sync,
     ) {
-        let all = JsonEndpoint::new(self.client.clone(), format!("/apis/apps/v1/{}", kind.resource().plural));
+        let all = JsonEndpoint::new(self.client.clone(), format!("/apis/apps/v1/{}", self.kind.resource().plural));
         let summary = |JsonObject::<Box<RawValue>> { mut metadata, spec }| {
             metadata.annotations.retain(|name, _| name.starts_with("csi-cm/"));
             if metadata.annotations.is_empty() {
@@ -59,27 +69,21 @@ impl Cluster {
             object["spec"] = spec.and_then(|spec| serde_json::from_str(spec.get()).ok()).unwrap_or_default();
             summarise(&object)
         };
-        catalog.keep(Scope::new(all, ListParams::default().limit(PAGE_SIZE)), summary, changed).await
+        reflector.run(Scope::new(all, ListParams::default().limit(PAGE_SIZE)), summary, changed).await
     }
 
-    pub async fn workload(&self, kind: WorkloadKind, name: &Name) -> Result<Json, ApiError> {
-        timed(self.workloads(kind, &name.0).get(&name.1)).await.map(as_json)
+    pub async fn get(&self, name: &Name) -> Result<Json, ApiError> {
+        timed(self.api(&name.0).get(&name.1)).await.map(as_json)
     }
 
-    /// A strategic merge patch.
-    pub async fn patch_workload(
-        &self,
-        kind: WorkloadKind,
-        name: &Name,
-        manager: &str,
-        patch: Json,
-    ) -> Result<(), ApiError> {
+    /// Applies a strategic merge patch.
+    pub async fn patch(&self, name: &Name, manager: &str, patch: Json) -> Result<(), ApiError> {
         let options = PatchParams { field_manager: Some(manager.into()), ..PatchParams::default() };
-        timed(self.workloads(kind, &name.0).patch(&name.1, &options, &Patch::Strategic(patch))).await.map(drop)
+        timed(self.api(&name.0).patch(&name.1, &options, &Patch::Strategic(patch))).await.map(drop)
     }
 
-    fn workloads(&self, kind: WorkloadKind, namespace: &str) -> Api<DynamicObject> {
-        Api::namespaced_with(self.client.clone(), namespace, &kind.resource())
+    fn api(&self, namespace: &str) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), namespace, &self.kind.resource())
     }
 }
 

@@ -1,60 +1,16 @@
-//! A conditional change to a ConfigMap, and the receipt by which its writer can tell later that it landed.
+//! A conditional change to a ConfigMap.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
-use super::{Digest, Key, PodRef, Snapshot, Value};
+use super::{Digest, Key, PodRef, Receipt, Receipts, Snapshot, Value};
 
 const ACCOUNT_ANNOTATION: &str = "csi-cm/committed-by";
 const POD_ANNOTATION: &str = "csi-cm/committed-from";
-const REMEMBERED_WRITERS: usize = 128;
-
-/// Names one commit of one writer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Receipt {
-    pub writer: u32,
-    pub commit: u32,
-}
-
-/// The last commit of each recent writer, newest first.
-///
-/// A writer whose reply was lost cannot tell from the values whether its commit landed, because someone may have
-/// changed them since. Every commit carries the list forward, and is conditional, so none is missed.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Receipts(Vec<Receipt>);
-
-impl Receipts {
-    pub const ANNOTATION: &str = "csi-cm/receipts";
-
-    pub fn parse(annotation: &str) -> Self {
-        let receipt = |entry: &str| {
-            let (writer, commit) = entry.split_once(':')?;
-            Some(Receipt {
-                writer: u32::from_str_radix(writer, 16).ok()?,
-                commit: u32::from_str_radix(commit, 16).ok()?,
-            })
-        };
-        Self(annotation.split(',').filter_map(receipt).take(REMEMBERED_WRITERS).collect())
-    }
-
-    pub fn contains(&self, receipt: Receipt) -> bool {
-        self.0.contains(&receipt)
-    }
-
-    pub fn with(&self, receipt: Receipt) -> Self {
-        let others = self.0.iter().copied().filter(|other| other.writer != receipt.writer);
-        Self(std::iter::once(receipt).chain(others).take(REMEMBERED_WRITERS).collect())
-    }
-
-    fn annotation(&self) -> String {
-        self.0.iter().map(|receipt| format!("{:x}:{:x}", receipt.writer, receipt.commit)).collect::<Vec<_>>().join(",")
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Commit {
@@ -154,20 +110,5 @@ mod tests {
                 "binaryData": {"blob": "Qg==", "turns": "/w=="},
             })
         );
-    }
-
-    #[test]
-    fn a_receipt_outlasts_any_number_of_commits_by_few_writers() {
-        let mine = Receipt { writer: 1, commit: 7 };
-        let busy =
-            (0..1000).fold(Receipts::default().with(mine), |list, commit| list.with(Receipt { writer: 2, commit }));
-        assert!(Receipts::parse(&busy.annotation()).contains(mine));
-        let crowded = (2..1000).fold(busy, |list, writer| list.with(Receipt { writer, commit: 0 }));
-        assert_eq!(crowded.0.len(), REMEMBERED_WRITERS);
-    }
-
-    #[test]
-    fn nonsense_in_the_annotation_is_skipped() {
-        assert_eq!(Receipts::parse("x,,1:2,3:,:é").0, [Receipt { writer: 1, commit: 2 }]);
     }
 }

@@ -5,8 +5,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Selector;
-
 /// A valid ConfigMap key. It is safe to use as a file name: it has no `/`, and is neither `.` nor starts with `..`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -43,43 +41,6 @@ impl AsRef<str> for Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
-    }
-}
-
-/// One ConfigMap, or all of a namespace that match a selector.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Origin {
-    pub namespace: String,
-    #[serde(flatten)]
-    pub choice: Choice,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Choice {
-    Name(String),
-    Selector(Selector),
-}
-
-impl Origin {
-    pub fn named(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), choice: Choice::Name(name.into()) }
-    }
-
-    pub fn name(&self) -> Option<&str> {
-        match &self.choice {
-            Choice::Name(name) => Some(name),
-            Choice::Selector(_) => None,
-        }
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.choice {
-            Choice::Name(name) => write!(f, "{}/{name}", self.namespace),
-            Choice::Selector(selector) => write!(f, "{}/{{{selector}}}", self.namespace),
-        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Puts users' text and the causes of failures into messages.
 
+pub const BYTE_ORDER_MARK: &str = "\u{feff}";
+
 const LONGEST_QUOTE: usize = 253;
 const LONGEST_LIST: usize = 5;
 /// The close comparison is quadratic, and a ConfigMap may have thousands of long keys.

@@ -1,5 +1,6 @@
 //! The gRPC edge: the CSI Identity and Node services, and registration with the kubelet.
 
+mod proto;
 mod registration;
 mod service;
 mod status;
@@ -15,18 +16,6 @@ use self::proto::csi::node_server::NodeServer;
 use crate::socket::listen;
 use crate::telemetry::Condition;
 use crate::volume::{Dialect, Volumes, state_folder};
-
-mod proto {
-    #![allow(clippy::all, dead_code, reason = "generated")]
-
-    pub mod csi {
-        tonic::include_proto!("csi.v1");
-    }
-
-    pub mod registration {
-        tonic::include_proto!("pluginregistration");
-    }
-}
 
 #[derive(Clone, Copy)]
 pub struct Driver {
@@ -51,7 +40,7 @@ impl Driver {
         let endpoint = state_folder(kubelet_root).join(self.socket);
         // The kubelet calls the CSI socket while it registers, so that one comes first.
         let (_socket, connections) = listen(&endpoint)?;
-        let service = Arc::new(service::Service { driver: self, node: node.into(), volumes });
+        let service = Arc::new(service::Service { dialect: self.dialect, node: node.into(), volumes });
         let router = Server::builder()
             .add_service(IdentityServer::from_arc(service.clone()))
             .add_service(NodeServer::from_arc(service));

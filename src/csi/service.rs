@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
 
-use super::Driver;
 use super::proto::csi::identity_server::Identity;
 use super::proto::csi::node_server::Node;
 use super::proto::csi::node_service_capability::{Rpc, rpc};
@@ -14,12 +13,12 @@ use super::status::{result_label, status};
 use crate::content::text::quoted;
 use crate::task::uninterrupted;
 use crate::telemetry::METRICS;
-use crate::volume::{self, Volumes};
+use crate::volume::{self, Dialect, Volumes};
 
 type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Service {
-    pub driver: Driver,
+    pub dialect: Dialect,
     pub node: String,
     pub volumes: Arc<Volumes>,
 }
@@ -28,7 +27,7 @@ pub struct Service {
 impl Identity for Service {
     async fn get_plugin_info(&self, _: Request<GetPluginInfoRequest>) -> Reply<GetPluginInfoResponse> {
         Ok(Response::new(GetPluginInfoResponse {
-            name: self.driver.name.into(),
+            name: self.dialect.driver_name().into(),
             vendor_version: env!("CARGO_PKG_VERSION").into(),
         }))
     }
@@ -60,7 +59,7 @@ impl Node for Service {
             target_path: request.target_path,
             context: request.volume_context,
             read_only: request.readonly,
-            dialect: self.driver.dialect,
+            dialect: self.dialect,
         };
         let published = uninterrupted(self.volumes.clone().publish(request)).await;
         METRICS.publishes.add(published.as_ref().err().map_or("ok", result_label), 1);

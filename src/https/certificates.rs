@@ -10,7 +10,7 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::issue::Series;
-use crate::cluster::{ApiError, Cluster};
+use crate::cluster::{ApiError, CertificateSecret, Cluster};
 use crate::content::document::decode;
 use crate::content::pace::{Backoff, between};
 use crate::content::text::LastFailure;
@@ -97,7 +97,8 @@ impl Certificates {
 
 async fn own(cluster: &Cluster, name: &str, lifetime: Duration) -> Result<Current, String> {
     let failed = |error: ApiError| format!("Secret {name}, which the chart makes, cannot be used: {error}");
-    let stored = cluster.load_certificates(name).await.map_err(failed)?;
+    let secret = CertificateSecret::new(cluster, name);
+    let stored = secret.load().await.map_err(failed)?;
     let earlier: Series = serde_json::from_slice(&stored.bytes).unwrap_or_default();
     let host = format!("{name}.{}", cluster.own_namespace());
     let names = [format!("{host}.svc"), format!("{host}.svc.cluster.local"), host, name.into()];
@@ -105,7 +106,7 @@ async fn own(cluster: &Cluster, name: &str, lifetime: Duration) -> Result<Curren
     series.renew(&names, lifetime, now).map_err(|error| format!("no certificate can be made: {error}"))?;
     if series != earlier {
         let bytes = serde_json::to_vec(&series).map_err(|error| error.to_string())?;
-        cluster.store_certificates(name, &stored, &bytes).await.map_err(failed)?;
+        secret.store(&stored, bytes).await.map_err(failed)?;
     }
     let served = series.served(now).ok_or("no certificate was made")?;
     current(served.certificate.as_bytes(), served.key.as_bytes(), Some(series.authorities().as_bytes()))
@@ -115,7 +116,7 @@ fn current(certificate: &[u8], key: &[u8], authorities: Option<&[u8]>) -> Result
     let chain = certificates(&decode(certificate)?).ok_or("the certificate's file holds no certificate in PEM")?;
     let key = PrivateKeyDer::from_pem_slice(decode(key)?.as_bytes())
         .map_err(|_| "the key's file holds no unencrypted key in PEM")?;
-    let served = CertifiedKey::from_der(chain, key, &super::crypto())
+    let served = CertifiedKey::from_der(chain, key, &super::crypto_provider())
         .map_err(|error| format!("the certificate and the key do not go together: {error}"))?;
     let authorities = authorities.map(decode).transpose()?;
     // Every account may read what is published.

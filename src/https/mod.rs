@@ -2,14 +2,11 @@
 
 mod bodies;
 mod certificates;
+mod crypto;
 mod issue;
 mod server;
 
 pub use bodies::{Bodies, BodyError};
 pub use certificates::{Certificates, Supply};
+pub use crypto::crypto_provider;
 pub use server::{Peer, Server, serve_plainly};
-
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, and is the provider that builds everywhere")]
-pub fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}

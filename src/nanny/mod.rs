@@ -17,7 +17,7 @@ use serde_json::json;
 
 use self::config::{FILE_NAME, LARGEST_FILE};
 use self::estimate::{Need, need};
-use crate::cluster::{Census, Cluster, Name, WorkloadKind};
+use crate::cluster::{Cluster, ClusterSize, Name, WorkloadKind, Workloads};
 use crate::content::document::items;
 use crate::content::text::LastFailure;
 use crate::mutex::lock;
@@ -33,7 +33,7 @@ pub struct Settings {
     pub poll_period: Duration,
     pub scale_up_delay: Duration,
     pub scale_down_delay: Duration,
-    pub census: Census,
+    pub cluster_size: ClusterSize,
 }
 
 pub struct Nanny {
@@ -60,7 +60,7 @@ impl Nanny {
 
     /// Runs for ever.
     pub async fn run(&self) {
-        tokio::join!(self.settings.census.keep(&self.cluster), self.poll());
+        tokio::join!(self.settings.cluster_size.run(&self.cluster), self.poll());
     }
 
     pub fn is_alive(&self) -> bool {
@@ -77,6 +77,10 @@ impl Nanny {
             ConstGauge::new(i64::from(broken)),
         );
         registry
+    }
+
+    fn deployments(&self) -> Workloads {
+        Workloads::new(&self.cluster, WorkloadKind::Deployment)
     }
 
     async fn poll(&self) {
@@ -128,19 +132,16 @@ impl Nanny {
     }
 
     async fn round(&self, formulas: &Formulas, calm: Duration) -> Result<&'static str, Failure> {
-        let Settings { deployment, container, census, poll_period, .. } = &self.settings;
-        let size = census
+        let Settings { deployment, container, cluster_size, poll_period, .. } = &self.settings;
+        let size = cluster_size
             .count(&self.cluster, *poll_period)
             .await
             .map_err(|error| ("error_getting_count", error.to_string()))?;
         let failed = |outcome, cause: &dyn std::fmt::Display| {
             (outcome, format!("Deployment {}/{}: {cause}", deployment.0, deployment.1))
         };
-        let object = self
-            .cluster
-            .workload(WorkloadKind::Deployment, deployment)
-            .await
-            .map_err(|error| failed("error_getting_resources", &error))?;
+        let object =
+            self.deployments().get(deployment).await.map_err(|error| failed("error_getting_resources", &error))?;
         let mut containers = items(&object["spec"]["template"]["spec"]["containers"]);
         let found = containers.find(|found| found["name"] == **container);
         let found = found.ok_or_else(|| {
@@ -158,7 +159,7 @@ impl Nanny {
         let containers = json!([{"name": container, "resources": {"limits": amounts, "requests": amounts}}]);
         // Should the container just have been removed, the API server refuses one that has no image.
         let patch = json!({"spec": {"template": {"spec": {"containers": containers}}}});
-        match self.cluster.patch_workload(WorkloadKind::Deployment, deployment, "csi-cm-nanny", patch).await {
+        match self.deployments().patch(deployment, "csi-cm-nanny", patch).await {
             Err(error) => Err(failed("error_updating_deployment", &error)),
             Ok(()) => {
                 tracing::info!(deployment = deployment.1, container, cluster_size = size, resources = ?amounts, "resized");

@@ -1,25 +1,30 @@
-//! Reads, hashes and parses.
+//! Parses the files whenever their content changes, and keeps the last good value.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nix::libc;
 use tokio::sync::watch;
 
-use super::folders::files_below;
+use super::file_set::{Contents, FileSet, Fingerprint, fingerprint, read};
 use super::triggers::Triggers;
-use super::{Contents, Files, Status};
-use crate::content::{Digest, Value};
 use crate::task::blocking;
 
 /// How often files that keep changing are read in one check.
 const MOST_READS: usize = 3;
 const MOST_LOGGED: usize = 16;
+
+/// How loading has gone so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// How many valid values there have been.
+    pub loads: u64,
+    /// How many times the files turned unreadable, or took on a new invalid content.
+    pub failures: u64,
+    /// Why the files as they are now are not in force.
+    pub error: Option<String>,
+}
 
 pub struct Latest<T> {
     pub value: Option<Arc<T>>,
@@ -27,17 +32,17 @@ pub struct Latest<T> {
 }
 
 /// The contents by their digests, or why there are none.
-type Reading = Result<Vec<(PathBuf, Digest)>, String>;
+type Reading = Result<Fingerprint, String>;
 
 struct Loader<T, P> {
-    files: Files,
+    files: FileSet,
     parse: P,
     latest: watch::Sender<Latest<T>>,
     last: Option<Reading>,
     in_force: Option<Reading>,
 }
 
-pub async fn run<T, E, P>(files: Files, parse: P, latest: watch::Sender<Latest<T>>)
+pub async fn run<T, E, P>(files: FileSet, parse: P, latest: watch::Sender<Latest<T>>)
 where
     T: Send + Sync + 'static,
     E: Display,
@@ -120,49 +125,6 @@ impl<T, E: Display, P: FnMut(&Contents) -> Result<T, E>> Loader<T, P> {
     }
 }
 
-pub fn read(files: &Files) -> Result<Contents, String> {
-    let (mut contents, mut total) = (Contents::new(), 0);
-    for top in &files.paths {
-        let unreadable = |path: &Path, error| format!("cannot read {}: {error}", path.display());
-        let paths = match files.folders {
-            Some(accepts) if top.is_dir() => {
-                let all = files_below(top, |_| ()).map_err(|error| unreadable(top, error))?;
-                all.into_iter().filter(|path| accepts(path)).collect()
-            }
-            Some(_) if !top.exists() && files.paths.iter().any(|other| other.exists()) => continue,
-            _ => vec![top.clone()],
-        };
-        for path in paths {
-            match read_file(&path, files.max_bytes) {
-                // It has gone since its folder was listed.
-                Err(error) if error.kind() == io::ErrorKind::NotFound && path != *top => {}
-                Err(error) => return Err(unreadable(&path, error)),
-                Ok(content) => {
-                    total += content.size();
-                    contents.push((path, content));
-                }
-            }
-            if files.folders.is_some() && total > files.max_bytes {
-                return Err(format!("the files add up to more than {} bytes; watch fewer", files.max_bytes));
-            }
-        }
-    }
-    Ok(contents)
-}
-
 fn digests(contents: &Result<Contents, String>) -> Reading {
-    contents.as_ref().map(super::fingerprint).map_err(Clone::clone)
-}
-
-fn read_file(path: &Path, max_bytes: u64) -> io::Result<Value> {
-    // Opening a pipe would wait for its writer.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    if !file.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let mut bytes = Vec::new();
-    if file.take(max_bytes.saturating_add(1)).read_to_end(&mut bytes)? as u64 > max_bytes {
-        return Err(io::Error::other(format!("it is larger than {max_bytes} bytes")));
-    }
-    Ok(Value::new(bytes))
+    contents.as_ref().map(fingerprint).map_err(Clone::clone)
 }

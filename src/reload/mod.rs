@@ -28,6 +28,7 @@
 //! A writer gets a second to close its file, but a check can still meet one that has just begun, and read half of it.
 //! If half a file could parse, replace it by rename.
 
+mod file_set;
 mod folders;
 mod loader;
 mod triggers;
@@ -42,53 +43,41 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use crate::content::{Digest, Value};
+use self::file_set::FileSet;
+pub(crate) use self::file_set::{Contents, Fingerprint, fingerprint};
+pub use self::loader::Status;
 use crate::task::{AbortOnDropHandle, spawn_owned};
-
-pub(crate) type Contents = Vec<(PathBuf, Value)>;
-pub(crate) type Fingerprint = Vec<(PathBuf, Digest)>;
-
-pub(crate) fn fingerprint(contents: &Contents) -> Fingerprint {
-    contents.iter().map(|(path, content)| (path.clone(), content.digest())).collect()
-}
 
 /// The files from which one value is made, and how they are watched.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Files {
-    paths: Vec<PathBuf>,
-    interval: Duration,
-    inotify: bool,
-    max_bytes: u64,
-    /// A path that is a folder stands for the files below it that this accepts.
-    folders: Option<fn(&Path) -> bool>,
-}
+pub struct Files(FileSet);
 
 impl Files {
     /// Name several where they only make sense together, as a certificate and its key do.
     pub fn new(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self {
+        Self(FileSet {
             paths: paths.into_iter().map(Into::into).collect(),
             interval: Duration::from_secs(60),
             inotify: true,
             max_bytes: 4 << 20,
             folders: None,
-        }
+        })
     }
 
     /// The time between periodic checks: a minute by default, and a day at most.
     pub fn check_every(self, interval: Duration) -> Self {
-        Self { interval: interval.min(Duration::from_secs(86_400)), ..self }
+        Self(FileSet { interval: interval.min(Duration::from_secs(86_400)), ..self.0 })
     }
 
     /// Whether inotify is used to check sooner, as it is by default.
     pub fn inotify(self, inotify: bool) -> Self {
-        Self { inotify, ..self }
+        Self(FileSet { inotify, ..self.0 })
     }
 
     /// A larger file counts as unreadable. The default is 4 MiB.
     pub fn max_bytes(self, max_bytes: u64) -> Self {
-        Self { max_bytes, ..self }
+        Self(FileSet { max_bytes, ..self.0 })
     }
 
     /// Starts watching, until the last clone of the receiver is dropped.
@@ -111,12 +100,12 @@ impl Files {
 
     /// `max_bytes` then holds for all files together, and a path may be missing as long as another is there.
     pub(crate) fn with_folders(self, accepts: fn(&Path) -> bool) -> Self {
-        Self { folders: Some(accepts), ..self }
+        Self(FileSet { folders: Some(accepts), ..self.0 })
     }
 
     /// The files as they are now. It blocks.
     pub(crate) fn read(&self) -> Result<Contents, String> {
-        loader::read(self)
+        file_set::read(&self.0)
     }
 
     pub(crate) fn watch_named<T, E>(self, parse: impl FnMut(&Contents) -> Result<T, E> + Send + 'static) -> Receiver<T>
@@ -125,7 +114,7 @@ impl Files {
         E: Display + 'static,
     {
         let (sender, latest) = watch::channel(loader::Latest { value: None, status: Status::default() });
-        Receiver { latest, received: 0, _task: Arc::new(spawn_owned(loader::run(self, parse, sender))) }
+        Receiver { latest, received: 0, _task: Arc::new(spawn_owned(loader::run(self.0, parse, sender))) }
     }
 }
 
@@ -179,16 +168,4 @@ impl<T> std::fmt::Debug for Receiver<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Receiver").field("status", &self.status()).finish_non_exhaustive()
     }
-}
-
-/// How loading has gone so far.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// How many valid values there have been.
-    pub loads: u64,
-    /// How many times the files turned unreadable, or took on a new invalid content.
-    pub failures: u64,
-    /// Why the files as they are now are not in force.
-    pub error: Option<String>,
 }

@@ -14,7 +14,7 @@ use futures::{FutureExt, StreamExt};
 use inotify::{EventMask, EventOwned, EventStream, Inotify, WatchDescriptor, WatchMask};
 use tokio::time::{Instant, timeout_at};
 
-use super::Files;
+use super::file_set::FileSet;
 use super::folders::files_below;
 use crate::content::pace::RateLimit;
 
@@ -37,7 +37,7 @@ const ANY_NAME: &str = "";
 const MOST_QUEUED: usize = 256;
 
 pub struct Triggers {
-    files: Files,
+    files: FileSet,
     events: Option<EventStream<Vec<u8>>>,
     /// The names that matter in each watched folder. A watched file has none.
     watched: HashMap<WatchDescriptor, HashSet<OsString>>,
@@ -48,7 +48,7 @@ pub struct Triggers {
 }
 
 impl Triggers {
-    pub fn new(files: Files) -> Self {
+    pub fn new(files: FileSet) -> Self {
         let checks = RateLimit::new(BURST, RATE, Instant::now().into_std());
         Self { files, events: None, watched: HashMap::new(), writing: HashSet::new(), broken: false, checks }
     }

@@ -112,13 +112,13 @@ fn a_damaged_record_or_journal_costs_only_that_volumes_sync() {
 #[test]
 fn a_full_disk_holds_up_commits_and_loses_nothing() {
     let scene = Scene::alone();
-    run(&["mount", "-t", "tmpfs", "-o", "size=1m", "small-disk", driver::VOLUMES]);
-    let _disk = Undo::with(|| drop(run(&["umount", "--lazy", driver::VOLUMES])));
+    run(&["mount", "-t", "tmpfs", "-o", "size=1m", "small-disk", node::VOLUMES]);
+    let _disk = Undo::with(|| drop(run(&["umount", "--lazy", node::VOLUMES])));
     let config = scene.writable("c", &[("a", "0"), ("b", "0")]);
     let pod = scene.pod("p").volume("v", BOTH_WAYS).start();
     let reader = scene.pod("reader").volume("v", &format!("configMap=c {FOLLOW}")).start();
     let (restarts, filler, edit) =
-        (driver::pod().restarts(), format!("{}/filler", driver::VOLUMES), "y\n".repeat(10_000));
+        (driver::pod().restarts(), format!("{}/filler", node::VOLUMES), "y\n".repeat(10_000));
     fs::write(&filler, vec![0; MIB]).unwrap_err();
 
     pod.sh("yes | head -c 20000 >/v/a");

@@ -6,9 +6,9 @@ use nix::sys::signal::{Signal, kill as signal};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
+use super::node::VOLUMES;
 use super::{Pod, Undo, api, retry, run, try_run, wait_until};
 
-pub const VOLUMES: &str = "/var/lib/kubelet/plugins/csi-cm/volumes";
 const PODS: &str = "/api/v1/namespaces/csi-cm/pods?labelSelector=app.kubernetes.io/component=node";
 const DAEMON_SET: &str = "/apis/apps/v1/namespaces/csi-cm/daemonsets/csi-cm-node";
 

@@ -4,6 +4,8 @@ use std::fs;
 
 use super::{Undo, run};
 
+pub const VOLUMES: &str = "/var/lib/kubelet/plugins/csi-cm/volumes";
+
 pub fn cluster(arguments: &[&str]) {
     run(&[&["e2e/cluster"], arguments].concat());
 }

@@ -192,7 +192,7 @@ impl Pod {
 
     /// Where the driver keeps the volume's record and journal.
     pub fn state(&self, volume: &str) -> PathBuf {
-        PathBuf::from(super::driver::VOLUMES).join(self.volume_id(volume))
+        PathBuf::from(super::node::VOLUMES).join(self.volume_id(volume))
     }
 
     /// Waits until the driver has seen an edit with these bytes.

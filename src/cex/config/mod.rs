@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use self::json::{Document, Json, Problem, Severity};
-use super::RESOURCE_PREFIX;
 use super::device::{Apqn, Mode};
+use super::kubelet::RESOURCE_PREFIX;
 use crate::content::text::quoted;
 use crate::content::{is_label_value, is_namespace};
 

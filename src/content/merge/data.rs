@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
-use super::formats::Unreadable;
-use super::{one_sided, sequence};
+use super::sequence;
 use crate::content::document::DEEPEST;
 
 /// Bounds the memory of a merge. An alias counts as all that it stands for.
@@ -18,6 +17,19 @@ pub fn id(of: impl Hash) -> Id {
     let mut hasher = DefaultHasher::new();
     of.hash(&mut hasher);
     hasher.finish()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unreadable {
+    /// The text is not in this format.
+    Syntax,
+    /// It repeats a key, or is past a limit. Merging its lines would be no safer.
+    Unmergeable,
+}
+
+/// The result of merging base, ours and theirs, if at most one side made a change, or both made the same.
+pub fn one_sided<T: PartialEq>([base, ours, theirs]: [T; 3]) -> Option<T> {
+    if ours == base || ours == theirs { Some(theirs) } else { (theirs == base).then_some(ours) }
 }
 
 /// A scalar, a map or a list. It is cheap to clone and to compare.

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::data::{Id, count, id};
 use super::sequence;
+use crate::content::text::BYTE_ORDER_MARK;
 
 pub fn split(text: &str) -> Vec<&str> {
     text.split_inclusive('\n').collect()
@@ -63,7 +64,7 @@ struct Block {
 fn repeats(text: &str) -> HashMap<Id, usize> {
     let block = |path, indent| Block { path, indent, keys: HashMap::new() };
     let (mut open, mut repeats) = (vec![block(id(""), None)], HashMap::new());
-    for line in text.trim_start_matches(super::BYTE_ORDER_MARK).lines() {
+    for line in text.trim_start_matches(BYTE_ORDER_MARK).lines() {
         let (content, indent) = (line.trim(), line.len() - line.trim_start().len());
         if content.is_empty() || is_comment(content) {
             continue;

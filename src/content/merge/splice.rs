@@ -5,8 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::data::Id;
-use super::one_sided;
+use super::data::{Id, one_sided};
 use super::outline::{Body, Node, Style, line_start};
 use super::sequence::{Hunk, diff};
 

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use super::data::{Data, count};
+use super::lines;
 use super::sequence::{Hunk, diff};
-use super::{Parsed, lines, merge, text_of};
+use super::three_way::{Parsed, merge, text_of};
 use crate::content::{Key, Value};
 
 /// Finds the earlier version from which `edit` was evidently made, in ignorance of `current`.

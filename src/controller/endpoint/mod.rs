@@ -22,6 +22,7 @@ use self::audit::{KeyChange, Record};
 use self::limits::Rates;
 use self::refusal::{Cause, Refusal};
 use self::update::Update;
+use crate::cluster::TokenReviews;
 use crate::cluster::{ApiError, CA_CONFIG_MAP, Cluster, CommitFailure, Observed, Rights, missing_grant};
 use crate::content::pace::Backoff;
 use crate::content::{Digest, Key, Origin, PodRef, Receipt, Value};
@@ -139,9 +140,8 @@ impl Endpoint {
         }
         let too_many = |wait| Cause::TooMany(wait).because("this token is sent too often; slow down");
         self.tokens.admit(Digest::of(token.trim().as_bytes()), Instant::now()).map_err(too_many)?;
-        let holder = self
-            .cluster
-            .token_holder(token.trim(), AUDIENCE)
+        let holder = TokenReviews::new(&self.cluster)
+            .holder(token.trim(), AUDIENCE)
             .await
             .map_err(unavailable("the token cannot be checked"))?;
         holder.ok_or_else(|| {

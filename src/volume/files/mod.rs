@@ -11,6 +11,6 @@ mod tree;
 
 pub use dir::{Dir, INODE_COST, Kind, Permissions};
 pub use generations::{Generations, current_generation};
-pub use pins::SubPathMounts;
+pub use pins::Pins;
 pub use read::Found;
-pub use tree::{Expected, Layout, Tree};
+pub use tree::{Expected, Layout, SubPathMounts, Tree};

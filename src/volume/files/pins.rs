@@ -5,42 +5,52 @@
 //! hard link to each file in `work/pinned/<key>`, and moves it to `work/stranded/<key>/<inode>` when that happens.
 //! On a volume that has no inodes left for those folders, the link stays where it is, and serves from there.
 
-use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::path::Path;
 
-use nix::fcntl::RenameFlags;
+use nix::fcntl::{OFlag, RenameFlags};
 
 use super::dir::Entry;
-use super::{Dir, Tree};
-use crate::content::Key;
+use super::tree::hold_for_rewrite;
+use super::{Dir, Found, Tree};
+use crate::content::{Key, Value};
 use crate::mutex::lock;
 
 const PINNED: &str = "pinned";
 const STRANDED: &str = "stranded";
 
-/// Where the kubelet keeps the `subPath` mounts of each pod that has these files.
-pub type SubPathMounts = Arc<Mutex<BTreeSet<PathBuf>>>;
+/// The hard links of one tree.
+pub struct Pins<'a> {
+    tree: &'a Tree,
+}
 
-impl Tree {
+impl<'a> Pins<'a> {
+    pub fn of(tree: &'a Tree) -> Self {
+        Self { tree }
+    }
+
     /// Moves the key's link to its present file. Returns the earlier file as it was, if that is stranded by it.
     pub fn pin(&self, key: &Key) -> io::Result<Option<Entry>> {
-        let Some(pinned) = unless_full(self.work.private_folder(PINNED))? else { return Ok(None) };
+        let Some(pinned) = unless_full(self.tree.work.private_folder(PINNED))? else { return Ok(None) };
         let name = key.as_str();
-        let (earlier, present) = (pinned.entry(name)?, self.file(key)?);
+        let (earlier, present) = (pinned.entry(name)?, self.tree.file(key)?);
         if earlier.map(|entry| entry.inode) == present.map(|entry| entry.inode) {
             return Ok(None);
         }
         if let Some(file) = earlier {
-            let folder = self.work.private_folder(STRANDED).and_then(|all| all.private_folder(name));
+            let folder = self.tree.work.private_folder(STRANDED).and_then(|all| all.private_folder(name));
             let Some(folder) = unless_full(folder)? else { return Ok(earlier) };
             pinned.rename(name, &folder, &file.inode.to_string(), RenameFlags::empty())?;
             // A rename onto another link of the same file does nothing.
             pinned.remove(name)?;
         }
-        match self.find(key)?.ok().filter(|_| present.is_some()).map(|place| place.hard_link(place.name, &pinned, name))
+        match self
+            .tree
+            .find(key)?
+            .ok()
+            .filter(|_| present.is_some())
+            .map(|place| place.hard_link(place.name, &pinned, name))
         {
             // Otherwise the pod has moved the file or filled the volume, and the next look makes up for it.
             Some(Err(error))
@@ -84,23 +94,54 @@ impl Tree {
         if let Some((folder, name)) = self.find_stranded(key, inode)? {
             folder.remove(&name)?;
         }
-        unless_absent(self.work.folder(STRANDED))?.map_or(Ok(()), |all| all.remove_if_empty(key.as_str()))
+        unless_absent(self.tree.work.folder(STRANDED))?.map_or(Ok(()), |all| all.remove_if_empty(key.as_str()))
     }
 
     /// The key's link, if it leads to another file than the key's present one.
     fn stranded_pin(&self, key: &Key) -> io::Result<Option<(Dir, Entry)>> {
-        let Some(pinned) = unless_absent(self.work.folder(PINNED))? else { return Ok(None) };
-        let (linked, present) = (pinned.entry(key.as_str())?, self.file(key)?.map(|file| file.inode));
+        let Some(pinned) = unless_absent(self.tree.work.folder(PINNED))? else { return Ok(None) };
+        let (linked, present) = (pinned.entry(key.as_str())?, self.tree.file(key)?.map(|file| file.inode));
         Ok(linked.filter(|file| Some(file.inode) != present).map(|file| (pinned, file)))
     }
 
     fn stranded_folder(&self, key: &Key) -> io::Result<Option<Dir>> {
-        unless_absent(self.work.folder(STRANDED).and_then(|all| all.folder(key.as_str())))
+        unless_absent(self.tree.work.folder(STRANDED).and_then(|all| all.folder(key.as_str())))
+    }
+
+    /// Writes over the file, and over an earlier one that a container has mounted, whatever the pod did to them.
+    pub fn put_in_place(&self, key: &Key, value: Option<&Value>) -> io::Result<()> {
+        self.pin(key)?;
+        self.tree.write_in_place(key, value)?;
+        // Again, because a removal strands the file, and a new one needs its link.
+        let earlier = self.pin(key)?;
+        for file in self.stranded_files(key, earlier)? {
+            if !self.is_mounted_by_sub_path(&file) {
+                self.drop_stranded(key, file.inode)?;
+            // With a further link it is in the folder under another name, and not this key's to change.
+            } else if let Some(value) = value.filter(|_| file.links == 1)
+                && let Some((folder, name)) = self.find_stranded(key, file.inode)?
+                && let Ok(file) = folder.open_regular(&name, OFlag::O_WRONLY)?
+            {
+                self.tree.overwrite(key, &file, value)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes over a stranded file, unless the pod has changed it or is writing it.
+    pub fn rewrite_stranded(&self, key: &Key, inode: u64, expected: &Value, value: &Value) -> io::Result<bool> {
+        let Some((folder, name)) = self.find_stranded(key, inode)? else { return Ok(false) };
+        let file = match hold_for_rewrite(&folder, &name, Some(expected))? {
+            (Found::File(_), None) => folder.open_regular(&name, OFlag::O_WRONLY)?.ok(),
+            (Found::File(_), held) => held,
+            _ => None,
+        };
+        file.map_or(Ok(false), |file| self.tree.overwrite(key, &file, value).map(|()| true))
     }
 
     pub fn is_mounted_by_sub_path(&self, file: &Entry) -> bool {
         let children = |path: &Path| std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
-        let pods = lock(&self.layout.sub_path_mounts).clone();
+        let pods = lock(&self.tree.layout.sub_path_mounts).clone();
         let containers = pods.iter().flat_map(|pod| children(pod).collect::<Vec<_>>());
         let mut mounts = containers.flat_map(|container| children(&container).collect::<Vec<_>>());
         mounts.any(|mount| {

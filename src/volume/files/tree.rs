@@ -3,10 +3,12 @@
 //! A file is always completed in `work` first, so the pod never sees a temporary or unfinished one.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, OFlag, RenameFlags, fallocate};
@@ -14,13 +16,16 @@ use nix::fcntl::{FallocateFlags, OFlag, RenameFlags, fallocate};
 use super::dir::Entry;
 use super::lease::Lease;
 use super::place::Place;
-use super::{Dir, Found, Kind, Permissions, SubPathMounts, interruption};
+use super::{Dir, Found, Kind, Permissions, interruption};
 use crate::content::items::Items;
 use crate::content::{Key, Value};
 
 const DATA: &str = "data";
 const WORK: &str = "work";
 const STAGED: &str = "staged";
+
+/// Where the kubelet keeps the `subPath` mounts of each pod that has these files.
+pub type SubPathMounts = Arc<Mutex<BTreeSet<PathBuf>>>;
 
 pub struct Tree {
     pub data: Dir,
@@ -172,26 +177,6 @@ impl Tree {
         self.work.rename(staged, &place, place.name, flags)
     }
 
-    /// Writes over the file, and over an earlier one that a container has mounted, whatever the pod did to them.
-    pub fn put_in_place(&self, key: &Key, value: Option<&Value>) -> io::Result<()> {
-        self.pin(key)?;
-        self.write_in_place(key, value)?;
-        // Again, because a removal strands the file, and a new one needs its link.
-        let earlier = self.pin(key)?;
-        for file in self.stranded_files(key, earlier)? {
-            if !self.is_mounted_by_sub_path(&file) {
-                self.drop_stranded(key, file.inode)?;
-            // With a further link it is in the folder under another name, and not this key's to change.
-            } else if let Some(value) = value.filter(|_| file.links == 1)
-                && let Some((folder, name)) = self.find_stranded(key, file.inode)?
-                && let Ok(file) = folder.open_regular(&name, OFlag::O_WRONLY)?
-            {
-                self.overwrite(key, &file, value)?;
-            }
-        }
-        Ok(())
-    }
-
     /// Writes over the file alone.
     pub fn write_in_place(&self, key: &Key, value: Option<&Value>) -> io::Result<()> {
         let file = self
@@ -245,17 +230,6 @@ impl Tree {
         })
     }
 
-    /// The same for the earlier file that a container has mounted.
-    pub fn rewrite_stranded(&self, key: &Key, inode: u64, expected: &Value, value: &Value) -> io::Result<bool> {
-        let Some((folder, name)) = self.find_stranded(key, inode)? else { return Ok(false) };
-        let file = match hold_for_rewrite(&folder, &name, Some(expected))? {
-            (Found::File(_), None) => folder.open_regular(&name, OFlag::O_WRONLY)?.ok(),
-            (Found::File(_), held) => held,
-            _ => None,
-        };
-        file.map_or(Ok(false), |file| self.overwrite(key, &file, value).map(|()| true))
-    }
-
     fn find_or_make_way<'a>(&'a self, key: &'a Key, makes: bool) -> io::Result<Option<Place<'a>>> {
         match self.find(key)? {
             Err(Found::Missing) if makes => self.make_way(key).map(Some),
@@ -264,7 +238,7 @@ impl Tree {
     }
 
     /// The file is never empty on the way, and a full volume is noticed before the first byte changes.
-    fn overwrite(&self, key: &Key, file: &File, value: &Value) -> io::Result<()> {
+    pub(super) fn overwrite(&self, key: &Key, file: &File, value: &Value) -> io::Result<()> {
         interruption::point()?;
         if let Ok(length @ 1..) = value.size().try_into() {
             match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, length) {
@@ -280,7 +254,11 @@ impl Tree {
 }
 
 /// Finds a file only if it has the expected content, and locks everyone out of it if it can.
-fn hold_for_rewrite(folder: &Dir, name: &str, expected: Option<&Value>) -> io::Result<(Found, Option<File>)> {
+pub(super) fn hold_for_rewrite(
+    folder: &Dir,
+    name: &str,
+    expected: Option<&Value>,
+) -> io::Result<(Found, Option<File>)> {
     match folder.hold(name, Lease::Exclusive, expected)? {
         // Perhaps only readers have it open. The write then goes unguarded, since a read lease would block it.
         (Found::Busy, _) => Ok((folder.read(name, expected, |_| false)?, None)),

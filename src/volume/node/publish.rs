@@ -99,7 +99,7 @@ impl Volumes {
             read(&source, &attributes.options, started),
             async {
                 if attributes.replaces_files() {
-                    self.cluster.sub_paths(&pod, &target.name).await
+                    crate::cluster::PodSpecs::new(&self.cluster).sub_paths(&pod, &target.name).await
                 } else {
                     Ok(Vec::new())
                 }

@@ -9,6 +9,7 @@ use super::Parts;
 use crate::budget::{fixed_cost, footprint, prepaid_version, synced_cost, total_pages};
 use crate::content::oversize::CONFIG_MAP_LIMIT;
 use crate::content::{Digest, Key, Snapshot, Value, Values};
+use crate::volume::files::Pins;
 use crate::volume::files::{Found, Generations, Tree, current_generation, interruption};
 use crate::volume::mounts::resize_tmpfs;
 use crate::volume::notice::{Notice, SyncError};
@@ -86,7 +87,7 @@ impl Mirror {
                 }
                 UpdateMode::Rename => values.iter().try_for_each(|(key, value)| tree.add(key, value))?,
                 UpdateMode::InPlace => {
-                    values.iter().try_for_each(|(key, value)| tree.put_in_place(key, Some(value)))?
+                    values.iter().try_for_each(|(key, value)| Pins::of(tree).put_in_place(key, Some(value)))?
                 }
             }
             if options.follows { journal.save(&written, Durability::Cached) } else { Ok(()) }
@@ -322,7 +323,9 @@ impl Mirror {
                 return Ok(Generations::link_keys(&self.tree, changed, &values.keys().collect())?);
             }
             UpdateMode::Rename => Tree::put_by_rename,
-            UpdateMode::InPlace => Tree::put_in_place,
+            UpdateMode::InPlace => {
+                |tree: &Tree, key: &Key, value: Option<&Value>| Pins::of(tree).put_in_place(key, value)
+            }
         };
         // Removals come first, because they make room.
         let (kept, removed): (Vec<_>, Vec<_>) = changed.iter().partition(|key| values.contains_key(key));

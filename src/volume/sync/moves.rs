@@ -18,6 +18,7 @@ use super::write_back::WriteBack;
 use crate::budget::{Charge, footprint, synced_cost};
 use crate::content::merge::merge;
 use crate::content::{Key, Snapshot, Value};
+use crate::volume::files::Pins;
 use crate::volume::files::{Expected, Found};
 use crate::volume::hints::Touched;
 use crate::volume::notice::{Notice, Reason, SyncError};
@@ -127,7 +128,7 @@ impl WriteBack {
         let found = match file {
             FileAt::Data(key) => self.tree.read(key, known, admit),
             FileAt::Work(slot) => self.tree.work.read(&slot.to_string(), known, admit),
-            FileAt::Stranded(key, inode) => match self.tree.find_stranded(key, inode)? {
+            FileAt::Stranded(key, inode) => match Pins::of(&self.tree).find_stranded(key, inode)? {
                 Some((folder, name)) => folder.read(&name, known, admit),
                 None => Ok(Found::Missing),
             },

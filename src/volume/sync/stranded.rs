@@ -12,6 +12,7 @@ use super::state::{Displaced, Stranded};
 use super::write_back::WriteBack;
 use crate::content::{Key, Value};
 use crate::volume::files::Found;
+use crate::volume::files::Pins;
 use crate::volume::notice::{Reason, SyncError};
 
 impl WriteBack {
@@ -21,9 +22,9 @@ impl WriteBack {
             return Ok(());
         }
         // What was written before the file was replaced is superseded by the replacement.
-        let earlier = self.tree.pin(key)?;
+        let earlier = Pins::of(&self.tree).pin(key)?;
         let superseded = earlier.filter(|earlier| !earlier.written_last).map(|earlier| earlier.inode);
-        for file in self.tree.stranded_files(key, earlier)? {
+        for file in Pins::of(&self.tree).stranded_files(key, earlier)? {
             if self.core.state.stranded.contains_key(&file.inode) {
                 continue;
             }
@@ -63,8 +64,8 @@ impl WriteBack {
         phase: Phase,
         now: Instant,
     ) -> Result<bool, SyncError> {
-        let file = self.tree.stranded_file(&key, inode)?;
-        let mounted = !phase.is_final() && file.is_some_and(|file| self.tree.is_mounted_by_sub_path(&file));
+        let file = Pins::of(&self.tree).stranded_file(&key, inode)?;
+        let mounted = !phase.is_final() && file.is_some_and(|file| Pins::of(&self.tree).is_mounted_by_sub_path(&file));
         // The pod has given it another name, as in a backup or a log rotation, so it is not this key's to change.
         let renamed = file.is_some_and(|file| file.links > 1);
         if renamed && mounted {
@@ -105,7 +106,7 @@ impl WriteBack {
         if current != found {
             self.core.state.stranded.insert(inode, Stranded { writing: Some(current.clone()), ..now_shown.clone() });
             self.core.save()?;
-            let written = self.tree.rewrite_stranded(&key, inode, &found, &current);
+            let written = Pins::of(&self.tree).rewrite_stranded(&key, inode, &found, &current);
             if self.unless_full(written)? != Some(true) {
                 self.core.state.stranded.insert(inode, now_shown);
                 return Ok(false);
@@ -121,7 +122,7 @@ impl WriteBack {
     fn let_go(&mut self, key: &Key, inode: u64) -> Result<bool, SyncError> {
         // What was carried over from it must be on disk first.
         self.core.save()?;
-        self.tree.drop_stranded(key, inode)?;
+        Pins::of(&self.tree).drop_stranded(key, inode)?;
         self.core.state.stranded.remove(&inode);
         Ok(true)
     }

@@ -8,6 +8,7 @@ use super::local::{Condition, Doubt};
 use super::open_files::measure;
 use super::write_back::WriteBack;
 use crate::content::{Key, Value};
+use crate::volume::files::Pins;
 use crate::volume::notice::{Notice, Reason, SyncError};
 use crate::volume::store::Label;
 
@@ -34,7 +35,7 @@ impl WriteBack {
             self.core.state.displaced.remove(&slot);
         }
         for (inode, stranded) in self.core.state.stranded.clone() {
-            let place = self.tree.find_stranded(&stranded.key, inode);
+            let place = Pins::of(&self.tree).find_stranded(&stranded.key, inode);
             let file = place.and_then(|place| place.map_or(Ok(None), |(folder, name)| folder.open_unguarded(&name)));
             self.rescue_as_it_is(&stranded.key, file, stranded.shown, &mut room)?;
             self.core.state.stranded.remove(&inode);

@@ -18,6 +18,7 @@ use super::turn::Ranks;
 use super::unfinished::FILE_PATIENCE;
 use crate::budget::{footprint, synced_cost};
 use crate::content::{Key, Snapshot, Values};
+use crate::volume::files::Pins;
 use crate::volume::files::Tree;
 use crate::volume::hints::Touched;
 use crate::volume::notice::{Notice, Reason, SyncError};
@@ -74,9 +75,9 @@ impl WriteBack {
         let tree = Tree::create(&parts.places.tmpfs, parts.layout(), |tree| {
             let in_place = parts.record.options.update_mode == UpdateMode::InPlace;
             let mut files = state.keys().into_iter().filter_map(|key| Some((key, state.local(key)?)));
-            files.try_for_each(
-                |(key, value)| if in_place { tree.put_in_place(key, Some(value)) } else { tree.add(key, value) },
-            )
+            files.try_for_each(|(key, value)| {
+                if in_place { Pins::of(tree).put_in_place(key, Some(value)) } else { tree.add(key, value) }
+            })
         })?;
         tree.still_occupied(loaded.state.base_footprint());
         let rescued = OpenCopies::of(&parts.places).rescue(&rescue).map_err(SyncError::Disk)?;

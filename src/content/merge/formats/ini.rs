@@ -6,9 +6,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Unreadable;
 use super::sections::{self, Header};
-use crate::content::merge::data::{Data, Id, MOST_VALUES, id};
+use crate::content::merge::data::{Data, Id, MOST_VALUES, Unreadable, id};
 use crate::content::merge::outline::{Entry, Node};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,11 +5,10 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use serde::de::IgnoredAny;
 
-use super::Unreadable;
 use crate::content::document::{count_values, too_deep_at};
-use crate::content::merge::BYTE_ORDER_MARK;
-use crate::content::merge::data::{Data, MOST_VALUES, id};
+use crate::content::merge::data::{Data, MOST_VALUES, Unreadable, id};
 use crate::content::merge::outline::{Entry, Node, list_entries};
+use crate::content::text::BYTE_ORDER_MARK;
 
 pub fn parse(text: &str) -> Result<Node, Unreadable> {
     // An empty collection counts there too.

@@ -6,6 +6,7 @@ mod sections;
 mod toml;
 mod yaml;
 
+use super::data::Unreadable;
 use super::outline::Node;
 use crate::content::Key;
 
@@ -15,14 +16,6 @@ pub enum Format {
     Yaml,
     Toml,
     Ini(ini::Dialect),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unreadable {
-    /// The text is not in this format.
-    Syntax,
-    /// It repeats a key, or is past a limit. Merging its lines would be no safer.
-    Unmergeable,
 }
 
 impl Format {

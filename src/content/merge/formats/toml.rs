@@ -3,9 +3,8 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Unreadable;
 use super::sections::{self, Header};
-use crate::content::merge::data::{Data, Id, MOST_VALUES, id};
+use crate::content::merge::data::{Data, Id, MOST_VALUES, Unreadable, id};
 use crate::content::merge::outline::{Entry, Node, list_entries};
 
 pub fn parse(text: &str) -> Result<Node, Unreadable> {

@@ -7,9 +7,8 @@ use std::ops::Range;
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput, StructureStyle};
 
-use super::Unreadable;
 use crate::content::document::DEEPEST;
-use crate::content::merge::data::{Data, MOST_VALUES, id};
+use crate::content::merge::data::{Data, MOST_VALUES, Unreadable, id};
 use crate::content::merge::outline::{Entry, Node, block_end, line_end, line_start, list_entries};
 
 pub fn parse(text: &str) -> Result<Node, Unreadable> {

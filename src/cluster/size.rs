@@ -11,7 +11,7 @@ use tokio::sync::SetOnce;
 use super::error::timed;
 use super::json::{JsonEndpoint, JsonObject};
 use super::watch::Scope;
-use super::{ApiError, Catalog, Cluster, Summarised};
+use super::{ApiError, Cluster, Reflector, Summarised};
 
 /// The API server's metrics that count objects, newest first.
 const COUNTS: [&str; 3] = ["apiserver_resource_objects{", "apiserver_storage_objects{", "etcd_object_counts{"];
@@ -38,33 +38,33 @@ impl Summarised for usize {
     }
 }
 
-pub struct Census {
+pub struct ClusterSize {
     counted: Counted,
-    catalog: Catalog<usize>,
+    reflector: Reflector<usize>,
     listed: SetOnce<()>,
 }
 
-impl Census {
+impl ClusterSize {
     pub fn new(counted: Counted) -> Self {
-        Self { counted, catalog: Catalog::default(), listed: SetOnce::new() }
+        Self { counted, reflector: Reflector::default(), listed: SetOnce::new() }
     }
 
     /// Must run beside `count`.
-    pub async fn keep(&self, cluster: &Cluster) {
+    pub async fn run(&self, cluster: &Cluster) {
         let (client, all, listed) =
-            (cluster.client.clone(), ListParams::default().limit(200), |_: Option<&_>| _ = self.listed.set(()));
+            (cluster.client(), ListParams::default().limit(200), |_: Option<&_>| _ = self.listed.set(()));
         let containers = |pod: JsonObject<PodSpec>| {
             pod.spec.map(|spec| spec.containers.len() + spec.init_containers.len() + spec.ephemeral_containers.len())
         };
         match self.counted {
             Counted::Nodes => {
                 let nodes = JsonEndpoint::<IgnoredAny>::new(client, "/api/v1/nodes".into()).metadata_only();
-                self.catalog.keep(Scope::new(nodes, all), |_| Some(1), listed).await
+                self.reflector.run(Scope::new(nodes, all), |_| Some(1), listed).await
             }
             Counted::Containers => {
                 let unfinished = all.fields("status.phase!=Succeeded,status.phase!=Failed");
                 let pods = JsonEndpoint::new(client, "/api/v1/pods".into());
-                self.catalog.keep(Scope::new(pods, unfinished), containers, listed).await
+                self.reflector.run(Scope::new(pods, unfinished), containers, listed).await
             }
             Counted::NodesByMetrics => {}
         }
@@ -76,10 +76,10 @@ impl Census {
             let unknown = || {
                 ApiError::unanswered("the API server's metrics do not count nodes yet; wait, or remove --use-metrics")
             };
-            return timed(nodes_by_metrics(&cluster.client)).await?.ok_or_else(unknown);
+            return timed(nodes_by_metrics(&cluster.client())).await?.ok_or_else(unknown);
         }
         drop(tokio::time::timeout(patience, self.listed.wait()).await);
-        let count = self.catalog.read(|entries| entries.all.values().sum::<usize>() as u64);
+        let count = self.reflector.read(|entries| entries.all.values().sum::<usize>() as u64);
         count.ok_or_else(|| {
             ApiError::unanswered("the cluster's nodes or pods are not listed yet; grant list and watch on them")
         })

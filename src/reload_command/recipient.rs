@@ -125,7 +125,7 @@ async fn call(url: &Uri, method: &Method) -> Result<(), String> {
     let (request, client) = (request.map_err(|error| error.to_string())?, Client::builder(TokioExecutor::new()));
     let response = if url.scheme_str() == Some("https") {
         let tls = HttpsConnectorBuilder::new()
-            .with_provider_and_native_roots(crate::https::crypto())
+            .with_provider_and_native_roots(crate::https::crypto_provider())
             .map_err(|error| format!("{error}; set SSL_CERT_FILE"))?;
         client.build(tls.https_only().enable_http1().build()).request(request).await
     } else {

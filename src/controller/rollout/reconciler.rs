@@ -1,6 +1,6 @@
-//! Minds one workload.
+//! Decides when one workload rolls, and patches it.
 //!
-//! The catalog only tells when to look. What is written rests on ConfigMaps and rights that were read after the
+//! The reflector only tells when to look. What is written rests on ConfigMaps and rights that were read after the
 //! workload was, and is conditional on the workload's version, so a replica that lags can neither repeat nor undo.
 
 use std::sync::Arc;
@@ -10,28 +10,28 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value as Json;
 use tokio::sync::watch;
 
-use super::Rollouts;
-use super::baseline::{Members, Seen, SourceSize, Sources, Summary, Verdict, hash, judge, members};
+use super::baseline::{Members, Seen, SourceSize, Sources, Verdict, hash, judge, members};
+use super::context::Context;
 use super::uses::Uses;
 use super::workload::{ASKS, Workload};
 use crate::budget::Tenant;
-use crate::cluster::{ApiError, Entries, Rights, Severity, Summarised, WorkloadKind};
+use crate::cluster::{ApiError, Entries, Rights, Severity, Summarised, WorkloadKind, Workloads};
 use crate::content::pace::{Backoff, Burst, between};
 use crate::content::text::listed;
 use crate::content::{Origin, Share};
 use crate::task::sleep_until;
 
 const FIELD_MANAGER: &str = "csi-cm-controller";
-/// After a write, or a read that the catalog disagrees with, news is due. This is in case it never comes.
+/// After a write, or a read that the reflector disagrees with, news is due. This is in case it never comes.
 const NEWS_PATIENCE: Duration = Duration::from_secs(10);
 const DENIAL_RECHECK: (Duration, Duration) = (Duration::from_secs(120), Duration::from_secs(240));
-/// For a workload that uses a namespace which the catalog has left out.
+/// For a workload that uses a namespace which the reflector has left out.
 const POLL_INTERVAL: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(45));
 
 type Foreign = Vec<(String, Origin)>;
 
-struct Minder {
-    rollouts: Arc<Rollouts>,
+struct Reconciler {
+    context: Arc<Context>,
     kind: WorkloadKind,
     /// The changes that wait, and a hash of the config after the last of them.
     burst: Option<(Burst, String)>,
@@ -45,17 +45,17 @@ struct Minder {
     reviewed: Foreign,
     recheck_at: Option<Instant>,
     mistake: Option<String>,
-    /// Set while the catalog cannot tell when to look.
+    /// Set while the reflector cannot tell when to look.
     poll_at: Option<Instant>,
     tenant: Arc<Tenant>,
 }
 
-pub async fn run(rollouts: Arc<Rollouts>, kind: WorkloadKind, mut news: watch::Receiver<Arc<Workload>>) {
-    let tenant = rollouts.cluster.budget.tenant(&news.borrow().subject.namespace);
-    let mut minder = Minder {
+pub async fn run(context: Arc<Context>, kind: WorkloadKind, mut news: watch::Receiver<Arc<Workload>>) {
+    let tenant = context.cluster.budget.tenant(&news.borrow().subject.namespace);
+    let mut reconciler = Reconciler {
         tenant,
         poll_at: None,
-        rollouts,
+        context,
         kind,
         burst: None,
         held_until: None,
@@ -68,7 +68,7 @@ pub async fn run(rollouts: Arc<Rollouts>, kind: WorkloadKind, mut news: watch::R
     let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
     loop {
         let workload = news.borrow_and_update().clone();
-        let wake = match minder.step(&workload).await {
+        let wake = match reconciler.step(&workload).await {
             Ok(wake) => {
                 backoff.reset();
                 wake
@@ -76,9 +76,9 @@ pub async fn run(rollouts: Arc<Rollouts>, kind: WorkloadKind, mut news: watch::R
             // The other replica came first, or the workload changed.
             Err(error) if matches!(error.code, Some(404 | 409)) => Some(Instant::now() + NEWS_PATIENCE),
             Err(error) => {
-                minder.rollouts.outcomes.add("failed", 1);
+                reconciler.context.outcomes.add("failed", 1);
                 let message = format!("Changes to its config are not followed for now, because {error}; trying again");
-                minder.tell(&workload, Severity::Warning, "RolloutFailed", &message);
+                reconciler.emit_event(&workload, Severity::Warning, "RolloutFailed", &message);
                 tokio::time::sleep(backoff.next_delay() + error.retry_after).await;
                 continue;
             }
@@ -90,14 +90,14 @@ pub async fn run(rollouts: Arc<Rollouts>, kind: WorkloadKind, mut news: watch::R
     }
 }
 
-impl Minder {
+impl Reconciler {
     /// Returns when to look again, even without news.
     async fn step(&mut self, workload: &Workload) -> Result<Option<Instant>, ApiError> {
         let mistake = workload.uses.as_ref().and_then(|uses| uses.as_ref().err());
         if let Some(cause) = mistake.filter(|_| mistake != self.mistake.as_ref()) {
             let message =
                 format!("{ASKS} is ignored, because {cause}; write \"true\", or a list such as app,platform/site");
-            self.tell(workload, Severity::Warning, "RolloutMisconfigured", &message);
+            self.emit_event(workload, Severity::Warning, "RolloutMisconfigured", &message);
         }
         self.mistake = mistake.cloned();
         let uses = match &workload.uses {
@@ -111,9 +111,9 @@ impl Minder {
                 return Ok(due);
             }
         }
-        // At a start every minder waits here, so what takes memory comes after its turn.
-        let rollouts = self.rollouts.clone();
-        let _turn = rollouts.turn(&workload.subject.namespace).await;
+        // At a start every reconciler waits here, so what takes memory comes after its turn.
+        let context = self.context.clone();
+        let _turn = context.turn(&workload.subject.namespace).await;
         match uses {
             Some(uses) => {
                 let wake = Box::pin(self.act(workload, uses)).await?;
@@ -127,11 +127,11 @@ impl Minder {
         }
     }
 
-    /// `None` until the catalog is ready.
+    /// `None` until the reflector is ready.
     async fn cached(&self, uses: &Uses) -> Result<Option<Sources>, ApiError> {
         let mut sources = Sources::new();
         for origin in uses.read.keys() {
-            let Some(members) = self.rollouts.config_maps.read(|entries| members(origin, &entries.all)) else {
+            let Some(members) = self.context.config_maps.read(|entries| members(origin, &entries.all)) else {
                 return Ok(None);
             };
             // Whether another namespace is too large is for a fresh read to say, after the access review.
@@ -155,25 +155,22 @@ impl Minder {
     async fn next_act(&mut self, workload: &Workload, uses: &Uses) -> Result<Option<Instant>, ApiError> {
         let is_left_out =
             |entries: &Entries<_>| uses.read.keys().any(|origin| entries.left_out.contains(&origin.namespace));
-        if self.rollouts.config_maps.read(is_left_out) != Some(true) {
+        if self.context.config_maps.read(is_left_out) != Some(true) {
             self.poll_at = None;
-            return Ok(self
-                .cached(uses)
-                .await?
-                .and_then(|readable| self.next_act_by_catalog(workload, uses, readable)));
+            return Ok(self.cached(uses).await?.and_then(|readable| self.next_act_by_cache(workload, uses, readable)));
         }
         if self.poll_at.is_none() {
             let message = "Changes to its config are noticed only every 45 s, because a namespace that it uses has more ConfigMaps or keys than the controller keeps; remove some";
-            self.tell(workload, Severity::Warning, "RolloutDelayed", message);
+            self.emit_event(workload, Severity::Warning, "RolloutDelayed", message);
         }
         Ok(Some(*self.poll_at.get_or_insert_with(Instant::now)))
     }
 
-    fn next_act_by_catalog(&mut self, workload: &Workload, uses: &Uses, mut readable: Sources) -> Option<Instant> {
+    fn next_act_by_cache(&mut self, workload: &Workload, uses: &Uses, mut readable: Sources) -> Option<Instant> {
         let now = Instant::now();
         for (origin, seen) in &self.denied {
             if readable.remove(origin).is_some_and(|current| current != *seen) {
-                self.recheck_at = self.recheck_at.map(|at| at.min(now + self.rollouts.pacing.quiet));
+                self.recheck_at = self.recheck_at.map(|at| at.min(now + self.context.pacing.quiet));
             }
         }
         let verdict = self.judge(workload, uses, &readable);
@@ -185,14 +182,14 @@ impl Minder {
     }
 
     async fn act(&mut self, workload: &Workload, uses: &Uses) -> Result<Option<Instant>, ApiError> {
-        let (rollouts, mut cached) = (self.rollouts.clone(), self.cached(uses).await?.unwrap_or_default());
+        let (context, mut cached) = (self.context.clone(), self.cached(uses).await?.unwrap_or_default());
         let (mut readable, mut denied) = (Sources::new(), Sources::new());
         for origin in uses.read.keys() {
             let name = origin.to_string();
             if self.may_read(workload, origin).await? {
                 let mut size = SourceSize::default();
                 let admit = |member: &_| size.add(origin, member);
-                let members = rollouts.cluster.summarise_config_maps(origin, &self.tenant, Summary::of, admit).await?;
+                let members = context.summaries.read(origin, &self.tenant, admit).await?;
                 readable.extend(self.seen(origin, uses, &members).await.map(|seen| (name, seen)));
             } else {
                 denied.insert(name.clone(), cached.remove(&name).unwrap_or_else(|| Seen::nothing(origin, uses)));
@@ -230,7 +227,7 @@ impl Minder {
             other => Burst::extend(other.map(|(burst, _)| burst), now),
         };
         self.burst = Some((burst, config));
-        Some(burst.due(self.rollouts.pacing.quiet, self.rollouts.pacing.longest_wait)).max(self.held_until)
+        Some(burst.due(self.context.pacing.quiet, self.context.pacing.longest_wait)).max(self.held_until)
     }
 
     async fn roll(&mut self, workload: &Workload, verdict: Verdict, now: Instant) -> Result<Option<Instant>, ApiError> {
@@ -239,7 +236,7 @@ impl Minder {
         let more =
             Some(verdict.changes.len().saturating_sub(5)).filter(|more| *more > 0).map(|more| format!("{more} more"));
         let changes = named.chain(more).collect::<Vec<_>>().join(" and ");
-        let interval = self.rollouts.pacing.shortest_interval;
+        let interval = self.context.pacing.shortest_interval;
         // A time further ahead than a clock can be off was not written by a replica.
         let since_last = workload
             .baseline
@@ -249,23 +246,23 @@ impl Minder {
         let remaining =
             since_last.map_or(Duration::ZERO, |since| interval.saturating_sub(since.try_into().unwrap_or_default()));
         if !remaining.is_zero() {
-            self.rollouts.outcomes.add("held", 1);
+            self.context.outcomes.add("held", 1);
             let message =
                 format!("{changes} changed again; the rollout waits until {interval:?} have passed since the last");
-            self.tell(workload, Severity::Normal, "RolloutHeld", &message);
+            self.emit_event(workload, Severity::Normal, "RolloutHeld", &message);
             self.held_until = Some(now + remaining);
             return Ok(self.held_until);
         }
         let wake = self.patch(workload, workload.patch_to_roll(verdict.baseline, Timestamp::now())).await?;
         self.burst = None;
-        self.rollouts.outcomes.add("started", 1);
-        self.tell(workload, Severity::Normal, "RolloutStarted", &format!("Rolling, because {changes} changed"));
+        self.context.outcomes.add("started", 1);
+        self.emit_event(workload, Severity::Normal, "RolloutStarted", &format!("Rolling, because {changes} changed"));
         Ok(wake)
     }
 
     async fn may_read(&self, workload: &Workload, origin: &Origin) -> Result<bool, ApiError> {
         let pod = workload.pod();
-        let Some(review) = self.rollouts.cluster.review(&pod, origin, false) else { return Ok(true) };
+        let Some(review) = self.context.cluster.review(&pod, origin, false) else { return Ok(true) };
         let may_read = review.rights(Instant::now()).await?.0 == Rights::All;
         if !may_read && !self.denied.contains_key(&origin.to_string()) {
             let share = Share::of(origin, &pod.namespace, &pod.account, false);
@@ -273,20 +270,20 @@ impl Minder {
             let message = format!(
                 "Changes roll nothing while service account {account} may not read {subject}; grant that, as `{command}` does"
             );
-            self.tell(workload, Severity::Warning, "RolloutDenied", &message);
+            self.emit_event(workload, Severity::Warning, "RolloutDenied", &message);
         }
         Ok(may_read)
     }
 
     async fn patch(&self, workload: &Workload, patch: Json) -> Result<Option<Instant>, ApiError> {
         let name = (workload.subject.namespace.clone(), workload.subject.name.clone());
-        self.rollouts.cluster.patch_workload(self.kind, &name, FIELD_MANAGER, patch).await?;
+        Workloads::new(&self.context.cluster, self.kind).patch(&name, FIELD_MANAGER, patch).await?;
         Ok(Some(Instant::now() + NEWS_PATIENCE))
     }
 
-    fn tell(&self, Workload { subject, .. }: &Workload, severity: Severity, reason: &'static str, message: &str) {
+    fn emit_event(&self, Workload { subject, .. }: &Workload, severity: Severity, reason: &'static str, message: &str) {
         tracing::info!(kind = subject.kind, namespace = subject.namespace, name = subject.name, reason, "{message}");
-        self.rollouts.cluster.events.emit(subject.clone(), severity, reason, message);
+        self.context.cluster.events.emit(subject.clone(), severity, reason, message);
     }
 }
 

@@ -3,22 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Instant;
 
-use kube::api::ListParams;
-
-use super::config_maps::{ConfigMap, ConfigMaps};
+use super::ApiError;
 use super::watch::{Change, Endpoint, Object, Observer, Scope};
-use super::{ApiError, Cluster, source};
-use crate::budget::Tenant;
-use crate::content::{Digest, Key, Origin};
 use crate::mutex::lock;
 
-/// A page is read one ConfigMap at a time. With few pages, a list of a large cluster ends before its version expires.
-const PAGE_SIZE: u32 = 500;
 const LARGEST_NAMESPACE: u64 = 32 << 20;
-const LARGEST_CATALOG: u64 = 96 << 20;
+const LARGEST_TOTAL: u64 = 96 << 20;
 /// The map's entry, beside the two names.
 const PER_ENTRY: u64 = 128;
 
@@ -56,7 +49,7 @@ impl<T: Summarised> Entries<T> {
         let of_namespace = self.weights.remove(&name.0).unwrap_or(0) + added - weight(&earlier);
         self.weights.extend((of_namespace > 0).then(|| (name.0.clone(), of_namespace)));
         self.total_weight = self.total_weight + added - weight(&earlier);
-        if of_namespace > LARGEST_NAMESPACE || self.total_weight > LARGEST_CATALOG {
+        if of_namespace > LARGEST_NAMESPACE || self.total_weight > LARGEST_TOTAL {
             self.leave_out_the_largest();
         }
         earlier
@@ -74,39 +67,39 @@ impl<T: Summarised> Entries<T> {
     }
 }
 
-pub struct Catalog<T>(Mutex<Option<Entries<T>>>);
+pub struct Reflector<T>(Mutex<Option<Entries<T>>>);
 
-impl<T> Default for Catalog<T> {
+impl<T> Default for Reflector<T> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T: Summarised> Catalog<T> {
+impl<T: Summarised> Reflector<T> {
     /// `None` until the first list is complete.
     pub fn read<R>(&self, look: impl FnOnce(&Entries<T>) -> R) -> Option<R> {
         lock(&self.0).as_ref().map(look)
     }
 
     /// Runs for ever. `changed` gets the name whose summary changed, or `None` if any may have.
-    pub(super) async fn keep<E: Endpoint>(
+    pub(super) async fn run<E: Endpoint>(
         &self,
         scope: Scope<E>,
         summarise: impl Fn(E::Object) -> Option<T> + Sync,
         changed: impl Fn(Option<&Name>) + Sync,
     ) {
-        scope.keep_watching(&Keeper { catalog: self, scope: &scope, summarise, changed }, Instant::now()).await
+        scope.keep_watching(&Updater { reflector: self, scope: &scope, summarise, changed }, Instant::now()).await
     }
 }
 
-struct Keeper<'a, E, T, S, C> {
-    catalog: &'a Catalog<T>,
+struct Updater<'a, E, T, S, C> {
+    reflector: &'a Reflector<T>,
     scope: &'a Scope<E>,
     summarise: S,
     changed: C,
 }
 
-impl<E, T, S, C> Observer<E::Object> for Keeper<'_, E, T, S, C>
+impl<E, T, S, C> Observer<E::Object> for Updater<'_, E, T, S, C>
 where
     E: Endpoint,
     T: Summarised,
@@ -121,26 +114,27 @@ where
                 && let Some(summary) = (self.summarise)(object)
             {
                 // An unchanged summary is not held twice.
-                let known = self.catalog.read(|known| known.all.get(&name).filter(|known| **known == summary).cloned());
+                let known =
+                    self.reflector.read(|known| known.all.get(&name).filter(|known| **known == summary).cloned());
                 entries.put(&name, Some(known.flatten().unwrap_or(summary)));
             }
             Ok(())
         });
         let version = listed.await?;
-        *lock(&self.catalog.0) = Some(entries);
+        *lock(&self.reflector.0) = Some(entries);
         (self.changed)(None);
         Ok(version)
     }
 
     fn observe(&self, change: Change<E::Object>) -> Result<(), ApiError> {
         let (Change::Applied(object) | Change::Deleted(object)) = &change;
-        let (name, left_out) = (name_of(object), || self.catalog.read(|entries| entries.left_out.len()));
-        if self.catalog.read(|entries| entries.left_out.contains(&name.0)) == Some(true) {
+        let (name, left_out) = (name_of(object), || self.reflector.read(|entries| entries.left_out.len()));
+        if self.reflector.read(|entries| entries.left_out.contains(&name.0)) == Some(true) {
             return Ok(());
         }
         let summary = if let Change::Applied(object) = change { (self.summarise)(object) } else { None };
         let left_out_before = left_out();
-        let earlier = lock(&self.catalog.0).as_mut().and_then(|entries| entries.put(&name, summary.clone()));
+        let earlier = lock(&self.reflector.0).as_mut().and_then(|entries| entries.put(&name, summary.clone()));
         if left_out() != left_out_before {
             (self.changed)(None);
         } else if earlier != summary {
@@ -150,7 +144,7 @@ where
     }
 }
 
-impl<E: Endpoint, T, S, C> fmt::Display for Keeper<'_, E, T, S, C> {
+impl<E: Endpoint, T, S, C> fmt::Display for Updater<'_, E, T, S, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.scope.endpoint.path())
     }
@@ -159,42 +153,6 @@ impl<E: Endpoint, T, S, C> fmt::Display for Keeper<'_, E, T, S, C> {
 fn name_of(object: &impl Object) -> Name {
     let (namespace, name) = object.name();
     (namespace.into(), name.into())
-}
-
-/// Takes a ConfigMap's labels, and the digest of each of its values.
-pub type Summarise<T> = fn(BTreeMap<String, String>, &mut dyn Iterator<Item = (Key, Digest)>) -> T;
-
-impl Cluster {
-    pub async fn catalog_config_maps<T: Summarised>(
-        &self,
-        catalog: &Catalog<T>,
-        summarise: Summarise<T>,
-        changed: impl Fn(Option<&Name>) + Sync,
-    ) {
-        let all = ConfigMaps::new(self.client.clone(), None, &self.budget.tenant(""));
-        let scope = Scope::new(all, ListParams::default().limit(PAGE_SIZE));
-        catalog.keep(scope, |config_map| Some(summary(&config_map, summarise)), changed).await
-    }
-
-    /// The same summaries, read now at the tenant's cost. `admit` sees each as it comes, and can end the read.
-    pub async fn summarise_config_maps<T: Send>(
-        &self,
-        origin: &Origin,
-        tenant: &Arc<Tenant>,
-        summarise: Summarise<T>,
-        mut admit: impl FnMut(&T) -> Result<(), String> + Send,
-    ) -> Result<Vec<(String, T)>, ApiError> {
-        let (scope, mut all) = (source::scope(self.client.clone(), origin, tenant), Vec::new());
-        let listed = scope.list(|config_map| {
-            let (_, summary) = all.push_mut((config_map.name().1.into(), summary(&config_map, summarise)));
-            admit(summary).map_err(ApiError::unanswered)
-        });
-        listed.await.map(|_| all)
-    }
-}
-
-fn summary<T>(config_map: &ConfigMap, summarise: Summarise<T>) -> T {
-    summarise(config_map.labels(), &mut config_map.entries().map(|(key, bytes, _)| (key, Digest::of(&bytes))))
 }
 
 #[cfg(test)]

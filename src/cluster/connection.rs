@@ -1,0 +1,57 @@
+//! A process's connection to the API server, and the watches and reviews that its tasks share.
+
+use std::sync::Arc;
+
+use super::access::{self, Authorization, Review};
+use super::{Access, ApiError, Events, Source, SourceUse};
+use crate::budget::Budget;
+use crate::content::{Origin, PodRef};
+use crate::weak_map::WeakMap;
+
+pub struct Cluster {
+    client: kube::Client,
+    authorization: Authorization,
+    sources: WeakMap<Origin, Source>,
+    reviews: WeakMap<access::Question, Review>,
+    pub events: Events,
+    pub budget: Arc<Budget>,
+}
+
+impl Cluster {
+    /// `node` is where its events come from, if that matters.
+    pub async fn new(
+        access: Access,
+        node: &str,
+        authorization: Authorization,
+        budget: Arc<Budget>,
+    ) -> Result<Self, ApiError> {
+        let client = access.client().await?;
+        let events = Events::new(client.clone(), node);
+        Ok(Self { client, authorization, sources: WeakMap::default(), reviews: WeakMap::default(), events, budget })
+    }
+
+    pub(super) fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    /// The namespace of the process's own pod, or of its kubeconfig's context.
+    pub fn own_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// The process's one view of this ConfigMap, for a pod of this namespace.
+    pub fn source(&self, name: &Origin, for_namespace: &str) -> SourceUse {
+        let tenant = self.budget.tenant(for_namespace);
+        SourceUse::new(
+            self.sources.get(name.clone(), || Source::new(self.client.clone(), name.clone(), &tenant)),
+            tenant,
+        )
+    }
+
+    /// The check that this use of the ConfigMap needs, if it needs any.
+    pub fn review(&self, pod: &PodRef, name: &Origin, commits: bool) -> Option<Arc<Review>> {
+        let question =
+            access::Question::new(pod, name, commits).filter(|_| self.authorization == Authorization::Rbac)?;
+        Some(self.reviews.get(question.clone(), || Review::new(self.client.clone(), question)))
+    }
+}

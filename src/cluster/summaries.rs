@@ -1,0 +1,57 @@
+//! ConfigMaps as labels and digests, for the controller, which never keeps a value.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::api::ListParams;
+
+use super::config_maps::{ConfigMap, ConfigMaps};
+use super::watch::{Object, Scope};
+use super::{ApiError, Cluster, Name, Reflector, Summarised, source};
+use crate::budget::Tenant;
+use crate::content::{Digest, Key, Origin};
+
+/// A page is read one ConfigMap at a time. With few pages, a list of a large cluster ends before its version expires.
+const PAGE_SIZE: u32 = 500;
+
+/// Takes a ConfigMap's labels, and the digest of each of its values.
+pub type Summarise<T> = fn(BTreeMap<String, String>, &mut dyn Iterator<Item = (Key, Digest)>) -> T;
+
+pub struct ConfigMapSummaries<T> {
+    client: kube::Client,
+    /// Pays for the cluster-wide list and watch.
+    own_tenant: Arc<Tenant>,
+    summarise: Summarise<T>,
+}
+
+impl<T: Summarised> ConfigMapSummaries<T> {
+    pub fn new(cluster: &Cluster, summarise: Summarise<T>) -> Self {
+        Self { client: cluster.client(), own_tenant: cluster.budget.tenant(""), summarise }
+    }
+
+    /// Keeps the reflector current with all of the cluster's ConfigMaps, for ever.
+    pub async fn watch(&self, reflector: &Reflector<T>, changed: impl Fn(Option<&Name>) + Sync) {
+        let all = ConfigMaps::new(self.client.clone(), None, &self.own_tenant);
+        let scope = Scope::new(all, ListParams::default().limit(PAGE_SIZE));
+        reflector.run(scope, |config_map| Some(summary(&config_map, self.summarise)), changed).await
+    }
+
+    /// Reads an origin's ConfigMaps now, at the tenant's cost. `admit` sees each as it comes, and can end the read.
+    pub async fn read(
+        &self,
+        origin: &Origin,
+        tenant: &Arc<Tenant>,
+        mut admit: impl FnMut(&T) -> Result<(), String> + Send,
+    ) -> Result<Vec<(String, T)>, ApiError> {
+        let (scope, mut all) = (source::scope(self.client.clone(), origin, tenant), Vec::new());
+        let listed = scope.list(|config_map| {
+            let (_, summary) = all.push_mut((config_map.name().1.into(), summary(&config_map, self.summarise)));
+            admit(summary).map_err(ApiError::unanswered)
+        });
+        listed.await.map(|_| all)
+    }
+}
+
+fn summary<T>(config_map: &ConfigMap, summarise: Summarise<T>) -> T {
+    summarise(config_map.labels(), &mut config_map.entries().map(|(key, bytes, _)| (key, Digest::of(&bytes))))
+}

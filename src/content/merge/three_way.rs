@@ -1,0 +1,120 @@
+//! Chooses between a merge by value and a merge by line, and checks the result.
+
+use super::data::{Data, Unreadable, one_sided};
+use super::formats::Format;
+use super::outline::Node;
+use super::{lines, splice};
+use crate::content::oversize::CONFIG_MAP_LIMIT;
+use crate::content::text::BYTE_ORDER_MARK;
+use crate::content::{Key, Value};
+
+/// These two bound the memory of a diff.
+const MOST_LINES: usize = 200_000;
+const LARGEST_VALUE: u64 = 2 * CONFIG_MAP_LIMIT;
+
+/// Both sides' changes to `base` together, or `None` if they conflict. The key's name tells the format.
+pub fn merge(key: &Key, base: &Value, ours: &Value, theirs: &Value) -> Option<Value> {
+    if let Some(value) = one_sided([base, ours, theirs]) {
+        return Some(value.clone());
+    }
+    let texts = [text_of(base)?, text_of(ours)?, text_of(theirs)?];
+    let merged = match Parsed::of(key, texts) {
+        Ok(parsed) => parsed.merge(texts)?,
+        Err(Unreadable::Syntax) => lines::merge(texts).filter(|merged| !lines::repeats_a_key(merged, texts))?,
+        Err(Unreadable::Unmergeable) => return None,
+    };
+    Some(Value::new(merged.into_bytes()))
+}
+
+pub(super) fn text_of(value: &Value) -> Option<&str> {
+    let text = value.text().filter(|text| value.size() <= LARGEST_VALUE && !text.contains('\0'))?;
+    (text.lines().count() <= MOST_LINES).then_some(text)
+}
+
+/// A text as the parsers and the splice see it, and what was taken off it.
+struct Source {
+    /// It has no byte order mark and no CRLF. It starts with a line break, so that the first line is like any other.
+    text: String,
+    has_byte_order_mark: bool,
+    /// `None` if it has no line break.
+    has_crlf: Option<bool>,
+}
+
+impl Source {
+    fn of(original: &str) -> Self {
+        let text = original.strip_prefix(BYTE_ORDER_MARK).unwrap_or(original);
+        let (breaks, crlfs) = (text.matches('\n').count(), text.matches("\r\n").count());
+        Self {
+            // Mixed line ends stay as they are: each CR then counts as a space at the end of its line.
+            text: format!("\n{}", if crlfs == breaks { text.replace("\r\n", "\n") } else { text.into() }),
+            has_byte_order_mark: text.len() < original.len(),
+            has_crlf: (breaks > 0).then_some(crlfs == breaks),
+        }
+    }
+}
+
+/// Three versions of a file in a known format.
+pub(super) struct Parsed {
+    format: Format,
+    /// Otherwise the format is a guess from the content, which may forbid a merge by line but allows no other.
+    pub(super) is_certain: bool,
+    sources: [Source; 3],
+    roots: [Node; 3],
+}
+
+impl Parsed {
+    /// `Syntax` means that the versions are plain text.
+    pub(super) fn of(key: &Key, texts: [&str; 3]) -> Result<Self, Unreadable> {
+        let sources = texts.map(Source::of);
+        let parse = |format: Format| sources.each_ref().map(|source| format.parse(&source.text));
+        if let Some(format) = Format::named_by(key) {
+            return match parse(format) {
+                [Ok(base), Ok(ours), Ok(theirs)] => {
+                    Ok(Self { format, is_certain: true, roots: [base, ours, theirs], sources })
+                }
+                // A template, most likely.
+                [Err(Unreadable::Syntax), Err(Unreadable::Syntax), Err(Unreadable::Syntax)] => Err(Unreadable::Syntax),
+                _ => Err(Unreadable::Unmergeable),
+            };
+        }
+        for (format, is_certain) in Format::guesses(key) {
+            if let [Ok(base), Ok(ours), Ok(theirs)] = parse(format)
+                && [&base, &ours, &theirs].iter().all(|root| root.data.is_collection())
+            {
+                return Ok(Self { format, is_certain, roots: [base, ours, theirs], sources });
+            }
+        }
+        Err(Unreadable::Syntax)
+    }
+
+    pub(super) fn data(&self) -> [&Data; 3] {
+        self.roots.each_ref().map(|root| &root.data)
+    }
+
+    fn merge(&self, texts: [&str; 3]) -> Option<String> {
+        let expected = Data::merge(self.data())?;
+        // The parser of a strict format refuses a repeated key by itself.
+        let is_strict = self.is_certain && matches!(self.format, Format::Json | Format::Yaml | Format::Toml);
+        let is_right = |merged: &String| {
+            self.format.parse(&Source::of(merged).text).is_ok_and(|root| root.data == expected)
+                && !self.format.needs_a_laxer_parser(merged, texts)
+                && !(self.is_certain && lines::moves_a_comment(merged, texts))
+                && (is_strict || !lines::repeats_a_key(merged, texts))
+        };
+        let by_line = lines::merge(texts).filter(is_right);
+        if by_line.is_some() || !self.is_certain {
+            return by_line;
+        }
+        self.splice().filter(is_right)
+    }
+
+    fn splice(&self) -> Option<String> {
+        let sources = self.sources.each_ref();
+        let spliced = splice::merge(sources.map(|source| source.text.as_str()), self.roots.each_ref())?;
+        let text = spliced.strip_prefix('\n').unwrap_or(&spliced);
+        let has_mark = one_sided(sources.map(|source| source.has_byte_order_mark))?;
+        let has_crlf = splice::pick_style(sources.map(|source| source.has_crlf)).unwrap_or(false);
+        let text = if has_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text.into() };
+        Some(if has_mark { BYTE_ORDER_MARK.to_owned() + &text } else { text })
+    }
+}

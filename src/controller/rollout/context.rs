@@ -1,0 +1,52 @@
+//! What the reconcilers of all workloads share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use super::baseline::Summary;
+use crate::cluster::{Cluster, ConfigMapSummaries, Reflector};
+use crate::telemetry::Tally;
+use crate::weak_map::WeakMap;
+
+/// How many workloads are read for and patched at a time.
+const AT_ONCE: usize = 8;
+const AT_ONCE_IN_A_NAMESPACE: usize = 3;
+
+#[derive(Clone, Copy)]
+pub struct Pacing {
+    pub quiet: Duration,
+    pub longest_wait: Duration,
+    pub shortest_interval: Duration,
+}
+
+pub struct Context {
+    pub cluster: Arc<Cluster>,
+    pub pacing: Pacing,
+    pub summaries: ConfigMapSummaries<Arc<Summary>>,
+    pub config_maps: Reflector<Arc<Summary>>,
+    pub outcomes: Tally,
+    turns: Semaphore,
+    namespace_turns: WeakMap<String, Semaphore>,
+}
+
+impl Context {
+    pub fn new(cluster: Arc<Cluster>, pacing: Pacing) -> Self {
+        Self {
+            summaries: ConfigMapSummaries::new(&cluster, Summary::of),
+            cluster,
+            pacing,
+            config_maps: Reflector::default(),
+            outcomes: Tally::new("outcome", &["started", "held", "failed"]),
+            turns: Semaphore::new(AT_ONCE),
+            namespace_turns: WeakMap::default(),
+        }
+    }
+
+    /// A namespace with many workloads takes only some of the turns.
+    pub async fn turn(&self, namespace: &str) -> impl Sized {
+        let own = self.namespace_turns.get(namespace.into(), || Semaphore::new(AT_ONCE_IN_A_NAMESPACE));
+        (own.acquire_owned().await, self.turns.acquire().await)
+    }
+}
