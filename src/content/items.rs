@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::text::quoted;
@@ -14,9 +14,14 @@ const LONGEST_PATH: usize = 1024;
 pub const DEEPEST_PATH: usize = 16;
 
 /// A path that stays inside a volume, and clear of the `..data` layout's names.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FilePath(String);
+
+impl FilePath {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
 
 impl TryFrom<String> for FilePath {
     type Error = String;
@@ -42,17 +47,17 @@ pub fn path_names(path: &str) -> impl Iterator<Item = &str> {
     path.split('/').filter(|name| !matches!(*name, "" | "."))
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Item {
-    key: Key,
-    path: FilePath,
-    mode: Option<u32>,
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Item {
+    pub key: Key,
+    pub path: FilePath,
+    pub mode: Option<u32>,
 }
 
 /// The files of a volume. Without any, each key is a file of its own name.
 ///
 /// A file goes by its key. If one key fills several, the further ones go by their paths' digests.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Items(Arc<BTreeMap<Key, Item>>);
 
 #[derive(Deserialize)]
@@ -62,6 +67,12 @@ struct Written {
     path: String,
     #[serde(default)]
     mode: Json,
+}
+
+impl FromIterator<(Key, Item)> for Items {
+    fn from_iter<I: IntoIterator<Item = (Key, Item)>>(items: I) -> Self {
+        Self(Arc::new(items.into_iter().collect()))
+    }
 }
 
 impl Items {
@@ -98,6 +109,11 @@ impl Items {
             Some(both) => Err(format!("the path {} is both a file and a folder; rename one", quoted(both))),
             None => Ok(items),
         }
+    }
+
+    /// Each item, under the name by which its file goes.
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, &Item)> {
+        self.0.iter()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -2,20 +2,16 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::Selector;
 
 /// One ConfigMap, or all of a namespace that match a selector.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Origin {
     pub namespace: String,
-    #[serde(flatten)]
     pub choice: Choice,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Choice {
     Name(String),
     Selector(Selector),

@@ -1,14 +1,11 @@
 //! Fits a commit into the 1 MiB that a ConfigMap may hold.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Key, Snapshot, Value};
 
 /// The API server counts the bytes of all values, and nothing else.
 pub const CONFIG_MAP_LIMIT: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Truncation {
     Head,
     HeadLine,

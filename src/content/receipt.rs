@@ -1,11 +1,9 @@
 //! The receipts by which a writer can tell later that its commit landed.
 
-use serde::{Deserialize, Serialize};
-
 const REMEMBERED_WRITERS: usize = 128;
 
 /// Names one commit of one writer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt {
     pub writer: u32,
     pub commit: u32,

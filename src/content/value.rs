@@ -50,24 +50,16 @@ impl fmt::Display for Digest {
 
 /// Immutable bytes that are cheap to clone and to compare.
 ///
-/// `Debug` and `Serialize` show the digest alone, so content cannot reach a log by accident. A deserialised value
-/// therefore has no bytes yet: whoever stored them replaces it with the whole one.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(transparent)]
+/// `Debug` shows only the size and the digest, so content cannot reach a log by accident.
+#[derive(Clone)]
 pub struct Value {
     digest: Digest,
-    #[serde(skip)]
     bytes: Arc<Vec<u8>>,
 }
 
 impl Value {
     pub fn new(bytes: Vec<u8>) -> Self {
         Self { digest: Digest::of(&bytes), bytes: Arc::new(bytes) }
-    }
-
-    /// Equals the value with that digest, and has none of its bytes.
-    pub fn stand_in(digest: Digest) -> Self {
-        Self { digest, bytes: Arc::default() }
     }
 
     pub fn digest(&self) -> Digest {

@@ -15,21 +15,29 @@ use serde::{Deserialize, Serialize};
 const BACKDATING: u64 = 3600;
 
 /// Times are in seconds since 1970.
+/// The fields' stored names never change.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Issued {
+    #[serde(rename = "names")]
     names: Vec<String>,
+    #[serde(rename = "serveFrom")]
     serve_from: u64,
+    #[serde(rename = "renewAt")]
     renew_at: u64,
+    #[serde(rename = "expiresAt")]
     expires_at: u64,
+    #[serde(rename = "authority")]
     authority: String,
+    #[serde(rename = "certificate")]
     pub certificate: String,
+    #[serde(rename = "key")]
     pub key: String,
 }
 
 /// Oldest first.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Series {
+    #[serde(rename = "certificates")]
     certificates: Vec<Issued>,
 }
 

@@ -1,6 +1,4 @@
-//! What a volume was asked to do. These types are stored in its record.
-
-use serde::{Deserialize, Serialize};
+//! What a volume was asked to do. `attributes/` parses these types, and `store/format.rs` has their stored form.
 
 use super::files::INODE_COST;
 use super::pattern::Pattern;
@@ -10,8 +8,7 @@ use crate::content::items::Items;
 use crate::content::oversize::Truncation;
 use crate::content::{Key, Origin, Snapshot, Values};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
     pub config_map: Origin,
     /// The volume is this key alone, as a file.
@@ -20,12 +17,9 @@ pub struct Options {
     pub commit: Option<CommitPolicy>,
     pub update_mode: UpdateMode,
     pub size_limit: u64,
-    #[serde(default)]
     pub items: Items,
     /// The ConfigMap and the items' keys may be missing.
-    #[serde(default)]
     pub optional: bool,
-    #[serde(default)]
     pub unique_names: bool,
     pub default_mode: Option<u32>,
     pub uid: Option<u32>,
@@ -89,8 +83,7 @@ impl Options {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CommitPolicy {
     pub on: CommitOn,
     pub conflict: ConflictPolicy,
@@ -98,23 +91,20 @@ pub struct CommitPolicy {
     pub pattern: Pattern,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CommitOn {
     Unmount,
     Modify,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ConflictPolicy {
     Override,
     Discard,
     Merge,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UpdateMode {
     Atomic,
     Rename,

@@ -3,7 +3,6 @@
 use globset::Glob;
 use regex_automata::nfa::thompson::pikevm::PikeVM;
 use regex_automata::util::syntax;
-use serde::{Deserialize, Serialize};
 
 use crate::content::Key;
 use crate::content::text::quoted;
@@ -11,8 +10,7 @@ use crate::content::text::quoted;
 /// Of the text, once it is an automaton.
 const COST_PER_BYTE: u64 = 256;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, Default)]
 pub struct Pattern {
     text: String,
     visible: Option<PikeVM>,

@@ -83,11 +83,14 @@ impl Summary {
 }
 
 /// What a workload uses of one ConfigMap, or of those of one selector.
+/// The fields' stored names never change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Seen {
     /// A hash of which keys count.
+    #[serde(rename = "usage")]
     usage: String,
     /// The hashes of those keys, by ConfigMap.
+    #[serde(rename = "maps")]
     maps: BTreeMap<String, BTreeMap<String, String>>,
 }
 

@@ -16,12 +16,15 @@ const BASELINE: &str = "csi-cm/config-baseline";
 const TRIGGER: &str = "csi-cm/config-hash";
 
 /// The annotation `csi-cm/config-baseline`.
+/// The fields' stored names never change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Baseline {
     /// A copy of a workload has its annotations, and none of its history.
+    #[serde(rename = "uid")]
     uid: String,
+    #[serde(rename = "rolledAt")]
     pub rolled_at: Option<Timestamp>,
+    #[serde(rename = "sources")]
     pub sources: Sources,
 }
 

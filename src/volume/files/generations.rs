@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::Timestamp;
 use nix::fcntl::RenameFlags;
 
+use super::place::Place;
 use super::{Dir, Kind, Layout, Tree};
 use crate::budget::{PER_FOLDER, footprint};
 use crate::content::{Key, Values};
@@ -40,6 +41,16 @@ struct Prepared {
     folder: Dir,
     /// The likely key's file, still empty.
     blank: Option<(Key, File)>,
+}
+
+/// What a switch shows.
+#[derive(Clone, Copy)]
+pub struct Next<'a> {
+    pub values: &'a Values,
+    /// Only these values are written. The other keys keep their inodes.
+    pub changed: &'a BTreeSet<Key>,
+    /// Keys without a value, whose files are taken over as they are.
+    pub kept: &'a [&'a Key],
 }
 
 struct Retired {
@@ -110,13 +121,13 @@ impl Generations {
         matches!(tree.data.kind(top_name(tree.layout.items.path(key))), Ok(Some(Kind::Folder)))
     }
 
-    /// Shows `values` behind `..data`. Only the `changed` keys are written; the others keep their inodes.
-    pub fn switch(&mut self, tree: &Tree, values: &Values, changed: &BTreeSet<Key>, now: Instant) -> io::Result<()> {
-        // What a failed switch leaves would take the room of the next.
-        self.try_switch(tree, values, changed, now).inspect_err(|_| drop(tree.work.remove_all(NEXT)))
+    /// Puts the next content behind `..data`.
+    pub fn switch(&mut self, tree: &Tree, content: Next, now: Instant) -> io::Result<()> {
+        // The leftovers of a failed switch would take the room that the next switch needs.
+        self.try_switch(tree, content, now).inspect_err(|_| drop(tree.work.remove_all(NEXT)))
     }
 
-    fn try_switch(&mut self, tree: &Tree, values: &Values, changed: &BTreeSet<Key>, now: Instant) -> io::Result<()> {
+    fn try_switch(&mut self, tree: &Tree, Next { values, changed, kept }: Next, now: Instant) -> io::Result<()> {
         // 1. Complete the next generation out of sight.
         let previous = LazyCell::new(|| current_generation(&tree.data));
         let Layout { items, permissions, .. } = &tree.layout;
@@ -127,11 +138,19 @@ impl Generations {
         }
         self.likely = changed.iter().find(|key| is_written(key)).cloned();
         let mut cost = PER_FOLDER * items.folders().len() as u64;
+        let link_from_previous = |key: &Key, place: &Place| {
+            let earlier = previous.as_ref().and_then(|(_, previous)| previous.find(items.path(key)).ok()?.ok());
+            earlier.is_some_and(|earlier| earlier.hard_link(place.name, place, place.name).is_ok())
+        };
+        for key in kept {
+            // If there is nothing to link, the pod's edit is a file of its own that has replaced the key's symlink.
+            link_from_previous(key, &next.make_way(items.path(key), *permissions)?);
+            cost += NAME_COST;
+        }
         for (key, value) in values {
             let place = next.make_way(items.path(key), *permissions)?;
-            let unchanged = if changed.contains(key) { None } else { previous.as_ref() };
-            let earlier = unchanged.and_then(|(_, previous)| previous.find(items.path(key)).ok()?.ok());
-            if earlier.is_none_or(|earlier| earlier.hard_link(place.name, &place, place.name).is_err()) {
+            let is_linked = if changed.contains(key) { false } else { link_from_previous(key, &place) };
+            if !is_linked {
                 match blank.take_if(|(its, _)| its == key) {
                     Some((_, mut file)) => file.write_all(value.bytes())?,
                     None => drop(place.create_file(place.name, value.bytes(), tree.layout.permissions(key))?),

@@ -10,7 +10,7 @@ mod read;
 mod tree;
 
 pub use dir::{Dir, INODE_COST, Kind, Permissions};
-pub use generations::{Generations, current_generation};
+pub use generations::{Generations, Next, current_generation};
 pub use pins::Pins;
 pub use read::Found;
 pub use tree::{Expected, Layout, SubPathMounts, Tree};

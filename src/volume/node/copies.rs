@@ -20,7 +20,7 @@ use crate::volume::mounts;
 use crate::volume::notice::SyncError;
 use crate::volume::options::Options;
 use crate::volume::owner::{Engine, Link, Owner, Reporter, Sharers, Stage};
-use crate::volume::store::{Places, Record};
+use crate::volume::store::{Paths, Record};
 use crate::volume::sync::{Mirror, Parts};
 use crate::volume::target::Target;
 
@@ -55,7 +55,7 @@ type LockedSlot = OwnedMutexGuard<Option<Arc<SharedCopy>>>;
 
 pub struct SharedCopy {
     pub id: String,
-    pub places: Places,
+    pub paths: Paths,
     reporter: Reporter,
     sharers: Sharers,
     sub_path_mounts: SubPathMounts,
@@ -106,7 +106,7 @@ impl Volumes {
             _ => {
                 let (volumes, first, pages) = (self.clone(), Arc::new(record.clone()), total_pages(&values));
                 let create = move |parts: Parts| {
-                    mount_tmpfs(&parts.places, &parts.record).map_err(SyncError::Files)?;
+                    mount_tmpfs(&parts.paths, &parts.record).map_err(SyncError::Files)?;
                     Mirror::create(parts, &values, Instant::now())
                 };
                 let id = format!("{:016x}", fastrand::u64(..));
@@ -166,14 +166,14 @@ impl Volumes {
         let link = Link::new(copy.reporter.clone(), since);
         let mut owner = Owner::new(link, copy.stage.subscribe(), None, None);
         let (volumes, record) = (self.clone(), copy.reporter.record.clone());
-        let (places, sub_path_mounts) = (copy.places.clone(), copy.sub_path_mounts.clone());
+        let (paths, sub_path_mounts) = (copy.paths.clone(), copy.sub_path_mounts.clone());
         let own = async move {
             let reopen = || {
-                let (parts, rescue) = (volumes.parts_at(&places, &record, &sub_path_mounts), volumes.rescue.clone());
+                let (parts, rescue) = (volumes.parts_at(&paths, &record, &sub_path_mounts), volumes.rescue.clone());
                 Box::pin(blocking(move || reopen(parts, rescue)))
             };
             drop(owner.run(Engine::Mirror(mirror.into()), reopen).await);
-            blocking(move || discard_copy(&places)).await;
+            blocking(move || discard_copy(&paths)).await;
         };
         self.settings.followers.spawn(own.instrument(tracing::error_span!(parent: None, "copy", id = copy.id)));
     }
@@ -188,17 +188,17 @@ impl Volumes {
         record: Arc<Record>,
         mirror: impl FnOnce(Parts) -> Result<Mirror, SyncError>,
     ) -> Result<(Arc<SharedCopy>, Mirror), SyncError> {
-        let (places, sharers) = (Places::of_copy(&self.settings.kubelet_root, &id), Sharers::default());
+        let (paths, sharers) = (Paths::of_copy(&self.settings.kubelet_root, &id), Sharers::default());
         let reporter = Reporter { sharers: Some(sharers.clone()), ..self.reporter(&record) };
         let sub_path_mounts = SubPathMounts::default();
-        let parts = self.parts_at(&places, &record, &sub_path_mounts);
+        let parts = self.parts_at(&paths, &record, &sub_path_mounts);
         let made = mirror(parts).and_then(|mirror| {
-            mounts::make_read_only_view(&Tree::data_path(&places.tmpfs), &places.read_only_view())?;
+            mounts::make_read_only_view(&Tree::data_path(&paths.tmpfs), &paths.read_only_view())?;
             Ok(mirror)
         });
-        let mirror = made.inspect_err(|_| discard_copy(&places))?;
+        let mirror = made.inspect_err(|_| discard_copy(&paths))?;
         let stage = watch::Sender::new(Stage::Published);
-        Ok((Arc::new(SharedCopy { id, places, reporter, sharers, sub_path_mounts, stage }), mirror))
+        Ok((Arc::new(SharedCopy { id, paths, reporter, sharers, sub_path_mounts, stage }), mirror))
     }
 }
 
@@ -212,9 +212,9 @@ fn enrol(target: &Target, record: &Record, copy: &Arc<SharedCopy>, slot: &Locked
     Running { target: target.clone(), record, progress: copy.reporter.progress.clone(), home: Home::Shared(membership) }
 }
 
-pub(super) fn discard_copy(places: &Places) {
+pub(super) fn discard_copy(paths: &Paths) {
     let warn = |error: &io::Error| tracing::warn!(%error, "a shared copy could not be removed");
-    drop(discard(places).inspect_err(warn));
+    drop(discard(paths).inspect_err(warn));
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ use super::hints::Hints;
 use super::mounts;
 use super::notice::Notice;
 use super::owner::{DeliveryQueue, Engine, Link, Owner, Progress, QueueMember, Reporter, Stage};
-use super::store::{Bounds, Journal, Places, Record, Rescue, sync_parent};
+use super::store::{Bounds, Journal, Paths, Record, Rescue, sync_parent};
 use super::sync::{DeliveryLimits, Mirror, Parked, Parts, State, WriteBack};
 use super::target::Target;
 use crate::budget::{Charge, Tenant};
@@ -81,8 +81,8 @@ enum Home {
 }
 
 impl Volumes {
-    fn places(&self, id: &str) -> Places {
-        Places::of(&self.settings.kubelet_root, id)
+    fn paths(&self, id: &str) -> Paths {
+        Paths::of(&self.settings.kubelet_root, id)
     }
 
     fn target(&self, path: &str) -> Result<Target, Error> {
@@ -91,13 +91,13 @@ impl Volumes {
     }
 
     fn parts(&self, target: &Target, record: &Arc<Record>) -> Parts {
-        self.parts_at(&self.places(&target.id), record, &Arc::new(Mutex::new([target.sub_path_mounts()].into())))
+        self.parts_at(&self.paths(&target.id), record, &Arc::new(Mutex::new([target.sub_path_mounts()].into())))
     }
 
-    fn parts_at(&self, places: &Places, record: &Arc<Record>, sub_path_mounts: &SubPathMounts) -> Parts {
+    fn parts_at(&self, paths: &Paths, record: &Arc<Record>, sub_path_mounts: &SubPathMounts) -> Parts {
         Parts {
             record: record.clone(),
-            places: places.clone(),
+            paths: paths.clone(),
             sub_path_mounts: sub_path_mounts.clone(),
             charge: Charge::with_fixed_part(
                 &self.tenant(record),
@@ -139,7 +139,7 @@ impl Volumes {
         let is_parked = matches!(engine, Engine::Parked(_));
         lock(&link.reporter.progress).is_parked = is_parked;
         let hints = matches!(engine, Engine::WriteBack(_))
-            .then(|| self.hints.watch(Tree::data_path(&self.places(&id).tmpfs), options.items.clone(), &link.tenant));
+            .then(|| self.hints.watch(Tree::data_path(&self.paths(&id).tmpfs), options.items.clone(), &link.tenant));
         let runtime = if options.commit.is_some() { Handle::current() } else { self.settings.followers.clone() };
         let queue = options.commit.as_ref().map(|_| self.queues.get(options.config_map.clone(), Default::default));
         let (sender, stage) = watch::channel(stage);
@@ -183,7 +183,7 @@ impl Volumes {
 
     /// Leaves a released volume only its edits. The caller holds its lock.
     async fn park(&self, volume: WriteBack, target: &Target, owner: &mut Owner) -> Engine {
-        let tmpfs = self.places(&target.id).tmpfs;
+        let tmpfs = self.paths(&target.id).tmpfs;
         let park = move || volume.park().inspect(|_| drop(mounts::unmount(&tmpfs).inspect_err(warn_of_leftover)));
         match owner.link.tenant.work(park).await {
             Ok(parked) => {
@@ -204,12 +204,12 @@ impl Volumes {
         reporter.report(&Notice::Unmanaged("its task keeps panicking".into()));
         let (volumes, id) = (self.clone(), target.id.clone());
         let salvaged = blocking(move || {
-            let places = volumes.places(&target.id);
-            let files = Tree::data_path(&places.tmpfs);
+            let paths = volumes.paths(&target.id);
+            let files = Tree::data_path(&paths.tmpfs);
             if files.exists() {
-                volumes.salvage_folder(&places, &target, &files)?;
+                volumes.salvage_folder(&paths, &target, &files)?;
             }
-            volumes.salvage_state(&places, Some(&target))
+            volumes.salvage_state(&paths, Some(&target))
         });
         if let Err(error) = salvaged.await {
             tracing::error!(%error, "a volume's edits could not be rescued; the driver tries again when it next starts");
@@ -218,8 +218,8 @@ impl Volumes {
     }
 
     async fn forget(&self, id: &str) {
-        let places = self.places(id);
-        drop(blocking(move || discard(&places)).await.inspect_err(warn_of_leftover));
+        let paths = self.paths(id);
+        drop(blocking(move || discard(&paths)).await.inspect_err(warn_of_leftover));
         lock(&self.running).remove(id);
     }
 }
@@ -232,7 +232,7 @@ fn warn_of_leftover(error: &io::Error) {
 fn reopen(parts: Parts, rescue: Arc<Rescue>) -> Option<Engine> {
     let opened = match parts.record.options.commit.clone() {
         Some(policy) => {
-            let loaded = Journal::<State>::load(parts.places.journal()).ok().filter(|loaded| !loaded.damaged)?;
+            let loaded = Journal::<State>::load(parts.paths.journal()).ok().filter(|loaded| !loaded.damaged)?;
             if loaded.state.is_parked {
                 return Some(Engine::Parked(Parked::open(parts, policy, rescue, loaded).into()));
             }
@@ -243,17 +243,17 @@ fn reopen(parts: Parts, rescue: Arc<Rescue>) -> Option<Engine> {
     opened.inspect_err(|error| tracing::warn!(%error, "a volume could not be taken up again")).ok()
 }
 
-fn mount_tmpfs(places: &Places, record: &Record) -> io::Result<()> {
-    mounts::unmount(&places.tmpfs)?;
-    fs::create_dir_all(&places.tmpfs)?;
-    mounts::mount_tmpfs(&places.tmpfs, record.options.size_limit)
+fn mount_tmpfs(paths: &Paths, record: &Record) -> io::Result<()> {
+    mounts::unmount(&paths.tmpfs)?;
+    fs::create_dir_all(&paths.tmpfs)?;
+    mounts::mount_tmpfs(&paths.tmpfs, record.options.size_limit)
 }
 
 /// Removes a volume's state. Edits in the journal are taken for undelivered, so that goes before all else.
-fn discard(places: &Places) -> io::Result<()> {
+fn discard(paths: &Paths) -> io::Result<()> {
     // Otherwise a power cut could bring back edits that are delivered or refused.
-    unless_missing(fs::remove_file(places.journal()).and_then(|()| sync_parent(&places.journal())))?;
-    unless_missing(fs::remove_file(places.record()))?;
-    mounts::unmount(&places.tmpfs)?;
-    unless_missing(fs::remove_dir_all(&places.folder))
+    unless_missing(fs::remove_file(paths.journal()).and_then(|()| sync_parent(&paths.journal())))?;
+    unless_missing(fs::remove_file(paths.record()))?;
+    mounts::unmount(&paths.tmpfs)?;
+    unless_missing(fs::remove_dir_all(&paths.folder))
 }

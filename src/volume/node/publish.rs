@@ -19,7 +19,7 @@ use crate::volume::mounts;
 use crate::volume::notice::{Notice, SyncError, unmanaged};
 use crate::volume::options::{Options, Projection};
 use crate::volume::owner::{Engine, Stage};
-use crate::volume::store::{Places, Record};
+use crate::volume::store::{Paths, Record};
 use crate::volume::sync::{Mirror, WriteBack};
 use crate::volume::target::Target;
 
@@ -49,8 +49,8 @@ impl Volumes {
         if lock(&running.progress).is_parked {
             return Err(Error::StillDelivering);
         }
-        let (places, volume) = (self.files_of(&running), running.clone());
-        blocking(move || attach(&places, &volume.record, &volume.target))
+        let (paths, volume) = (self.files_of(&running), running.clone());
+        blocking(move || attach(&paths, &volume.record, &volume.target))
             .await
             .map_err(Error::mount("mounting the volume"))?;
         if let Home::Own(stage) = &running.home {
@@ -163,8 +163,8 @@ impl Volumes {
         let engine = self
             .tenant(&record)
             .work(move || {
-                let (target, record, places) = (&new_target, &new_record, volumes.places(&new_target.id));
-                volumes.create(target, record, &places, || volumes.fill(target, record, files))
+                let (target, record, paths) = (&new_target, &new_record, volumes.paths(&new_target.id));
+                volumes.create(target, record, &paths, || volumes.fill(target, record, files))
             })
             .await?;
         self.start_owner(target, record.clone(), engine, Stage::Published, since);
@@ -182,7 +182,7 @@ impl Volumes {
         let (volumes, volume) = (self.clone(), running.clone());
         let created = blocking(move || {
             let make_folder = || {
-                fs::create_dir(volumes.places(&volume.target.id).folder).map_err(Error::mount("recording the volume"))
+                fs::create_dir(volumes.paths(&volume.target.id).folder).map_err(Error::mount("recording the volume"))
             };
             volumes.create(&volume.target, &volume.record, &volumes.files_of(&volume), make_folder)
         })
@@ -194,17 +194,17 @@ impl Volumes {
         created.map(|()| running.record.clone())
     }
 
-    fn files_of(&self, running: &Running) -> Places {
+    fn files_of(&self, running: &Running) -> Paths {
         match &running.home {
-            Home::Own(_) => self.places(&running.target.id),
-            Home::Shared(membership) => membership.copy.places.clone(),
+            Home::Own(_) => self.paths(&running.target.id),
+            Home::Shared(membership) => membership.copy.paths.clone(),
         }
     }
 
     fn fill(&self, target: &Target, record: &Arc<Record>, files: Values) -> Result<Engine, Error> {
         let parts = self.parts(target, record);
         let pages = total_pages(&files);
-        mount_tmpfs(&parts.places, record).map_err(Error::mount("mounting a tmpfs"))?;
+        mount_tmpfs(&parts.paths, record).map_err(Error::mount("mounting a tmpfs"))?;
         let engine = match record.options.commit.clone() {
             Some(policy) => WriteBack::create(parts, policy, self.rescue.clone(), files)
                 .map(|volume| Engine::WriteBack(volume.into())),
@@ -218,24 +218,24 @@ impl Volumes {
         &self,
         target: &Target,
         record: &Record,
-        files: &Places,
+        files: &Paths,
         prepare: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let (places, had_mount_point) = (self.places(&target.id), target.path.exists());
-        self.salvage_state(&places, Some(target))?;
+        let (paths, had_mount_point) = (self.paths(&target.id), target.path.exists());
+        self.salvage_state(&paths, Some(target))?;
         let build = || {
             let prepared = prepare()?;
             // A record without a mount point would read as a volume that was unpublished.
             mounts::create_mount_point(&target.path, record.options.single_key.is_none())
                 .map_err(Error::mount("making the mount point"))?;
-            record.save(&places).map_err(SyncError::Disk)?;
+            record.save(&paths).map_err(SyncError::Disk)?;
             attach(files, record, target).map_err(Error::mount("mounting the volume"))?;
             Ok(prepared)
         };
         build().inspect_err(|_| {
             let undone = mounts::unmount(&target.path)
                 .and_then(|()| if had_mount_point { Ok(()) } else { mounts::remove_mount_point(&target.path) });
-            if let Err(error) = undone.and(discard(&places)) {
+            if let Err(error) = undone.and(discard(&paths)) {
                 tracing::warn!(pod = %record.pod, volume = record.name, %error, "a failed publish could not be undone");
             }
         })
@@ -283,11 +283,11 @@ fn initial_files(observed: Observed, options: &Options) -> Result<(Projection, S
     Err(Error::MissingKey { config_map, key: key.to_string(), attribute, nearest })
 }
 
-fn attach(places: &Places, record: &Record, target: &Target) -> io::Result<()> {
+fn attach(paths: &Paths, record: &Record, target: &Target) -> io::Result<()> {
     if mounts::is_mounted(&target.path)? {
         return Ok(());
     }
-    let mut source = if record.read_only { places.read_only_view() } else { Tree::data_path(&places.tmpfs) };
+    let mut source = if record.read_only { paths.read_only_view() } else { Tree::data_path(&paths.tmpfs) };
     source.extend(record.options.single_key.iter().map(Key::as_str));
     mounts::create_mount_point(&target.path, record.options.single_key.is_none())?;
     mounts::bind(&source, &target.path)

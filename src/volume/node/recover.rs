@@ -19,7 +19,7 @@ use crate::volume::hints::Hints;
 use crate::volume::mounts;
 use crate::volume::notice::{Notice, SyncError};
 use crate::volume::owner::{Engine, Stage};
-use crate::volume::store::{Journal, Places, Record, Rescue};
+use crate::volume::store::{Journal, Paths, Record, Rescue};
 use crate::volume::sync::{Mirror, Parked, State, WriteBack};
 use crate::volume::target::Target;
 
@@ -28,8 +28,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 impl Volumes {
     /// A volume that cannot be taken up costs only its own sync.
     pub async fn start(settings: Settings, cluster: Arc<Cluster>) -> io::Result<Arc<Self>> {
-        let folder = Places::all(&settings.kubelet_root);
-        for folder in [&folder, &Places::all_copies(&settings.kubelet_root)] {
+        let folder = Paths::all(&settings.kubelet_root);
+        for folder in [&folder, &Paths::all_copies(&settings.kubelet_root)] {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         }
         let volumes = Arc::new(Self {
@@ -62,7 +62,7 @@ impl Volumes {
     ) -> io::Result<()> {
         let root = &self.settings.kubelet_root;
         let mut unused = BTreeSet::new();
-        for entry in fs::read_dir(Places::all_copies(root))? {
+        for entry in fs::read_dir(Paths::all_copies(root))? {
             unused.insert(entry?.file_name().to_string_lossy().into_owned());
         }
         sharers.sort_by(|(_, a), (_, b)| a.copy.cmp(&b.copy));
@@ -75,14 +75,14 @@ impl Volumes {
                 sharers.iter().for_each(|(_, record)| self.reporter(record).report(&Notice::Unmanaged(cause.clone())));
             }
         }
-        unused.iter().for_each(|id| discard_copy(&Places::of_copy(root, id)));
+        unused.iter().for_each(|id| discard_copy(&Paths::of_copy(root, id)));
         Ok(())
     }
 
     /// A volume that has a shared copy mounted is returned, to be taken up with its equals.
     fn recover(self: &Arc<Self>, id: &str, started: Instant) -> Option<(Target, Arc<Record>)> {
-        let places = self.places(id);
-        let recorded = Record::load(&places).and_then(|record| {
+        let paths = self.paths(id);
+        let recorded = Record::load(&paths).and_then(|record| {
             let target = Target::new(&self.settings.kubelet_root, &record.pod.uid, &record.name)
                 .filter(|target| target.id == id);
             Ok((target.ok_or_else(|| io::Error::other("it belongs to another volume"))?, Arc::new(record)))
@@ -94,16 +94,16 @@ impl Volumes {
             Ok((target, record)) => self.take_up(&target, &record, started).or_else(|cause| {
                 self.reporter(&record).report(&Notice::Unmanaged(cause));
                 if target.path.exists() {
-                    self.salvage_journal(&places, Some(&target))
+                    self.salvage_journal(&paths, Some(&target))
                 } else {
-                    self.salvage_state(&places, Some(&target))
+                    self.salvage_state(&paths, Some(&target))
                 }
             }),
             // A publish or a removal was interrupted.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => self.salvage_state(&places, None),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.salvage_state(&paths, None),
             Err(error) => {
-                tracing::error!(record = %places.record().display(), %error, "a volume's record is damaged; the volume keeps its files but no longer syncs, so re-create its pod");
-                self.salvage_journal(&places, None)
+                tracing::error!(record = %paths.record().display(), %error, "a volume's record is damaged; the volume keeps its files but no longer syncs, so re-create its pod");
+                self.salvage_journal(&paths, None)
             }
         };
         if let Err(error) = salvaged {
@@ -114,20 +114,20 @@ impl Volumes {
 
     /// The error completes the sentence "it no longer syncs, because".
     fn take_up(self: &Arc<Self>, target: &Target, record: &Arc<Record>, started: Instant) -> Result<(), String> {
-        let (places, parts) = (self.places(&target.id), self.parts(target, record));
+        let (paths, parts) = (self.paths(&target.id), self.parts(target, record));
         let published = mounts::is_mounted(&target.path)
             .map_err(|error| Error::mount("inspecting the mount point")(error).to_string())?;
-        let has_files = Tree::data_path(&places.tmpfs).exists();
+        let has_files = Tree::data_path(&paths.tmpfs).exists();
         if published && !has_files {
             return Err("its tmpfs was unmounted behind the driver's back".into());
         }
-        let loaded = record.options.commit.clone().map(|policy| (policy, Journal::<State>::load(places.journal())));
+        let loaded = record.options.commit.clone().map(|policy| (policy, Journal::<State>::load(paths.journal())));
         let engine = match loaded {
             Some((policy, Ok(loaded))) if loaded.state.is_parked => {
                 if loaded.damaged {
-                    self.salvage_journal(&places, Some(target)).map_err(|error| error.to_string())?;
+                    self.salvage_journal(&paths, Some(target)).map_err(|error| error.to_string())?;
                 }
-                mounts::unmount(&places.tmpfs).map_err(|error| error.to_string())?;
+                mounts::unmount(&paths.tmpfs).map_err(|error| error.to_string())?;
                 let engine = Engine::Parked(Parked::open(parts, policy, self.rescue.clone(), loaded).into());
                 let stage = Stage::Released { at: started, overdue: started };
                 self.start_owner(target.clone(), record.clone(), engine, stage, started);
@@ -142,9 +142,9 @@ impl Volumes {
             // A power cut can garble what was not synced, and that holds no edit. The file is kept all the same.
             Some((policy, Ok(loaded))) => {
                 if loaded.damaged {
-                    self.salvage_journal(&places, Some(target)).map_err(|error| error.to_string())?;
+                    self.salvage_journal(&paths, Some(target)).map_err(|error| error.to_string())?;
                 }
-                let restored = mount_tmpfs(&places, record).map_err(SyncError::Files);
+                let restored = mount_tmpfs(&paths, record).map_err(SyncError::Files);
                 restored
                     .and_then(|()| WriteBack::restore(parts, policy, self.rescue.clone(), loaded))
                     .map(|volume| Engine::WriteBack(volume.into()))
@@ -154,7 +154,7 @@ impl Volumes {
             }
             None if published => Mirror::open(parts, started).map(|volume| Engine::Mirror(volume.into())),
             // It holds no edit, and its pod gets a new volume if it returns.
-            Some(_) | None => return discard(&places).map_err(|error| error.to_string()),
+            Some(_) | None => return discard(&paths).map_err(|error| error.to_string()),
         };
         let stage = match (published, target.path.exists()) {
             (true, _) => Stage::Published,

@@ -10,7 +10,7 @@ use crate::content::items::DEEPEST_PATH;
 use crate::volume::files::{Dir, current_generation};
 use crate::volume::mounts;
 use crate::volume::notice::SyncError;
-use crate::volume::store::{Journal, Label, Loaded, OpenCopies, Places, Record};
+use crate::volume::store::{Journal, Label, Loaded, OpenCopies, Paths, Record};
 use crate::volume::sync::State;
 use crate::volume::target::Target;
 
@@ -20,18 +20,18 @@ const INSPECTING: &str = "reading the files of an unknown volume";
 
 impl Volumes {
     /// Rescues the files of an unknown volume, unless the pod could not have changed them.
-    pub(super) fn salvage_files(&self, places: &Places, target: &Target) -> Result<(), Error> {
+    pub(super) fn salvage_files(&self, paths: &Paths, target: &Target) -> Result<(), Error> {
         if !target.path.exists() || mounts::is_read_only(&target.path).map_err(Error::mount(INSPECTING))? {
             return Ok(());
         }
-        self.salvage_folder(places, target, &target.path)
+        self.salvage_folder(paths, target, &target.path)
     }
 
     /// The path may also be that of a single mounted file.
-    pub(super) fn salvage_folder(&self, places: &Places, target: &Target, path: &Path) -> Result<(), Error> {
+    pub(super) fn salvage_folder(&self, paths: &Paths, target: &Target, path: &Path) -> Result<(), Error> {
         let inspecting = Error::mount(INSPECTING);
         let mounted = mounts::is_mounted(path).map_err(&inspecting)?;
-        let label = label(places, Some(target));
+        let label = label(paths, Some(target));
         let (mut room, folders) = (self.settings.max_size_limit, files_at(path, mounted).map_err(&inspecting)?);
         let mut files =
             folders.iter().flat_map(|(prefix, folder, names)| names.iter().map(move |name| (prefix, folder, name)));
@@ -65,18 +65,18 @@ impl Volumes {
     }
 
     /// Rescues the edits in a journal that no owner has, and then removes the volume's state.
-    pub(super) fn salvage_state(&self, places: &Places, target: Option<&Target>) -> Result<(), Error> {
-        if !places.folder.exists() {
+    pub(super) fn salvage_state(&self, paths: &Paths, target: Option<&Target>) -> Result<(), Error> {
+        if !paths.folder.exists() {
             return Ok(());
         }
-        self.salvage_journal(places, target)?;
-        discard(places).map_err(Error::mount("removing the volume's state"))
+        self.salvage_journal(paths, target)?;
+        discard(paths).map_err(Error::mount("removing the volume's state"))
     }
 
-    pub(super) fn salvage_journal(&self, places: &Places, target: Option<&Target>) -> Result<(), Error> {
-        let label = label(places, target);
-        OpenCopies::of(places).rescue(&self.rescue).map_err(SyncError::Disk)?;
-        let loaded = match Journal::<State>::load(places.journal()) {
+    pub(super) fn salvage_journal(&self, paths: &Paths, target: Option<&Target>) -> Result<(), Error> {
+        let label = label(paths, target);
+        OpenCopies::of(paths).rescue(&self.rescue).map_err(SyncError::Disk)?;
+        let loaded = match Journal::<State>::load(paths.journal()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             other => other.ok(),
         };
@@ -85,7 +85,7 @@ impl Volumes {
         }
         if !matches!(loaded, Some(Loaded { damaged: false, .. })) {
             // Later edits are in it as plain bytes, for a person to find. No key can have this name.
-            let opened = fs::File::open(places.journal()).and_then(|file| Ok((file.metadata()?.len(), file)));
+            let opened = fs::File::open(paths.journal()).and_then(|file| Ok((file.metadata()?.len(), file)));
             let (size, journal) = opened.map_err(Error::mount("reading a damaged journal"))?;
             self.keep(Label { file: "..journal".into(), ..label }, journal, size)?;
         }
@@ -105,9 +105,9 @@ impl Volumes {
     }
 }
 
-fn label(places: &Places, target: Option<&Target>) -> Label {
+fn label(paths: &Paths, target: Option<&Target>) -> Label {
     const REASON: &str = "unmanaged";
-    Record::load(places).map(|record| Label::of(&record, "", REASON)).unwrap_or_else(|_| Label {
+    Record::load(paths).map(|record| Label::of(&record, "", REASON)).unwrap_or_else(|_| Label {
         pod: None,
         pod_uid: target.map(|target| target.pod_uid.clone()).unwrap_or_default(),
         volume: target.map(|target| target.name.clone()).unwrap_or_default(),

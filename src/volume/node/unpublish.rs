@@ -38,9 +38,9 @@ impl Volumes {
     }
 
     fn unpublish_unknown(&self, target: &Target) -> Result<(), Error> {
-        let places = self.places(&target.id);
-        self.salvage_files(&places, target)?;
-        self.salvage_state(&places, Some(target))?;
+        let paths = self.paths(&target.id);
+        self.salvage_files(&paths, target)?;
+        self.salvage_state(&paths, Some(target))?;
         detach(target).map_err(Error::mount("unmounting the volume"))
     }
 

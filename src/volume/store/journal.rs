@@ -13,17 +13,46 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
-use super::{Durability, decode, disk, encode};
+use super::format::{decode, encode};
+use super::{Durability, disk};
 use crate::content::{Digest, Value};
 use crate::volume::files::interruption;
 
-pub trait Journaled: Default + Clone + PartialEq + Serialize + DeserializeOwned {
+pub trait Journaled: Clone + PartialEq {
+    /// Its type in `format.rs`.
+    type Stored: Serialize + DeserializeOwned;
+
     /// How much history may pile up before the file is written anew.
     const SLACK: u64;
     /// How a file that is written anew is stored.
     const DURABILITY: Durability;
 
-    fn values_mut(&mut self) -> Vec<&mut Value>;
+    fn to_stored(&self, blobs: &mut Blobs) -> Self::Stored;
+
+    fn from_stored(stored: Self::Stored, blobs: &Blobs) -> io::Result<Self>;
+}
+
+/// The values that a stored state names by their digests.
+#[derive(Default)]
+pub struct Blobs(BTreeMap<Digest, Value>);
+
+impl Blobs {
+    pub fn put(&mut self, value: &Value) -> Digest {
+        self.0.insert(value.digest(), value.clone());
+        value.digest()
+    }
+
+    pub fn put_optional(&mut self, value: &Option<Value>) -> Option<Digest> {
+        value.as_ref().map(|value| self.put(value))
+    }
+
+    pub fn get(&self, digest: Digest) -> io::Result<Value> {
+        self.0.get(&digest).cloned().ok_or_else(|| invalid("a value is missing"))
+    }
+
+    pub fn get_optional(&self, digest: Option<Digest>) -> io::Result<Option<Value>> {
+        digest.map(|digest| self.get(digest)).transpose()
+    }
 }
 
 pub struct Journal<S> {
@@ -33,6 +62,7 @@ pub struct Journal<S> {
     stored: BTreeSet<Digest>,
     /// How much may still be appended. It is zero while the file's end is in doubt.
     room: u64,
+    next_save: Durability,
 }
 
 pub struct Loaded<S> {
@@ -51,7 +81,7 @@ struct Frame {
 impl<S: Journaled> Journal<S> {
     /// The first save replaces whatever is at `path`.
     pub fn new(path: PathBuf) -> Self {
-        Self { path, saved: None, stored: BTreeSet::new(), room: 0 }
+        Self { path, saved: None, stored: BTreeSet::new(), room: 0, next_save: Durability::Cached }
     }
 
     pub fn load(path: PathBuf) -> io::Result<Loaded<S>> {
@@ -70,10 +100,7 @@ impl<S: Journaled> Journal<S> {
                 Err(error) => return Err(error),
             }
         };
-        let mut state: S = serde_json::from_value(json)?;
-        for value in state.values_mut() {
-            *value = values.get(&value.digest()).ok_or_else(|| invalid("a value is missing"))?.clone();
-        }
+        let state = S::from_stored(serde_json::from_value(json)?, &Blobs(values))?;
         // The first save writes it anew, because the process that wrote it may have died before its last sync.
         Ok(Loaded { journal: Self::new(path), state, damaged })
     }
@@ -85,40 +112,51 @@ impl<S: Journaled> Journal<S> {
 
     /// The state as it is in the file.
     pub fn reload(&mut self) -> io::Result<S> {
-        let mut state = Self::load(self.path.clone())?.state;
-        self.stored = state.values_mut().into_iter().map(|value| value.digest()).collect();
+        let (state, mut blobs) = (Self::load(self.path.clone())?.state, Blobs::default());
+        state.to_stored(&mut blobs);
+        self.stored = blobs.0.into_keys().collect();
         // Without room the file's end is in doubt, and the next save must write it anew even if nothing has changed.
         self.saved = (self.room > 0).then(|| state.clone());
         Ok(state)
     }
 
-    pub fn save(&mut self, state: &S, durability: Durability) -> io::Result<()> {
-        if self.saved.as_ref() == Some(state) {
-            return Ok(());
+    /// Makes the next save survive a power cut. Without this, a save survives only the driver.
+    pub fn require_sync(&mut self) {
+        self.next_save = Durability::Synced;
+    }
+
+    pub fn save(&mut self, state: &S) -> io::Result<()> {
+        if self.saved.as_ref() != Some(state) {
+            self.write_changes(state)?;
         }
-        let mut state = state.clone();
-        let values: BTreeMap<_, _> =
-            state.values_mut().into_iter().map(|value| (value.digest(), value.clone())).collect();
-        let json = serde_json::to_value(&state)?;
-        // `saved` and `room` are put back only on success, so a frame that failed halfway leads to a new file.
-        if let Some(patch) = difference(&serde_json::to_value(self.saved.take())?, &json) {
+        self.next_save = Durability::Cached;
+        Ok(())
+    }
+
+    fn write_changes(&mut self, state: &S) -> io::Result<()> {
+        let mut blobs = Blobs::default();
+        let json = serde_json::to_value(state.to_stored(&mut blobs))?;
+        let Blobs(values) = blobs;
+        // `saved` and `room` are put back only on success, so after a frame that failed halfway the file is rewritten.
+        let earlier = self.saved.take().map(|saved| saved.to_stored(&mut Blobs::default()));
+        if let Some(patch) = difference(&serde_json::to_value(earlier)?, &json) {
             let new_values: Vec<_> = values.values().filter(|value| !self.stored.contains(&value.digest())).collect();
             let line = frame_line(&new_values, patch)?;
             match std::mem::take(&mut self.room).checked_sub(size(&line, &new_values)) {
                 Some(room) => {
-                    self.append(&line, &new_values, durability)?;
+                    self.append(&line, &new_values)?;
                     self.room = room;
                 }
                 None => self.rewrite(&values.values().collect::<Vec<_>>(), json)?,
             }
             self.stored.extend(values.keys());
         }
-        self.saved = Some(state);
+        self.saved = Some(state.clone());
         Ok(())
     }
 
-    fn append(&self, line: &[u8], values: &[&Value], durability: Durability) -> io::Result<()> {
-        disk::append(&self.path, durability, |mut file| {
+    fn append(&self, line: &[u8], values: &[&Value]) -> io::Result<()> {
+        disk::append(&self.path, self.next_save, |mut file| {
             for part in std::iter::once(line).chain(values.iter().map(|value| value.bytes())) {
                 interruption::point()?;
                 file.write_all(part)?;
@@ -205,15 +243,21 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::content::Values;
     use crate::content::testing::{key, seeded, value, values};
+    use crate::content::{Key, Values};
 
     impl Journaled for Values {
+        type Stored = BTreeMap<Key, Digest>;
+
         const SLACK: u64 = 1000;
         const DURABILITY: Durability = Durability::Cached;
 
-        fn values_mut(&mut self) -> Vec<&mut Value> {
-            BTreeMap::values_mut(self).collect()
+        fn to_stored(&self, blobs: &mut Blobs) -> Self::Stored {
+            self.iter().map(|(key, value)| (key.clone(), blobs.put(value))).collect()
+        }
+
+        fn from_stored(stored: Self::Stored, blobs: &Blobs) -> io::Result<Self> {
+            stored.into_iter().map(|(key, digest)| Ok((key, blobs.get(digest)?))).collect()
         }
     }
 
@@ -221,9 +265,9 @@ mod tests {
     fn two_frames(folder: &tempfile::TempDir) -> (PathBuf, Vec<u8>, usize) {
         let path = folder.path().join("journal");
         let mut journal = Journal::new(path.clone());
-        journal.save(&values(&[("a", "first")]), Durability::Cached).unwrap();
+        journal.save(&values(&[("a", "first")])).unwrap();
         let first_end = fs::read(&path).unwrap().len();
-        journal.save(&values(&[("a", "second")]), Durability::Cached).unwrap();
+        journal.save(&values(&[("a", "second")])).unwrap();
         (path.clone(), fs::read(path).unwrap(), first_end)
     }
 
@@ -235,7 +279,7 @@ mod tests {
             fs::write(&path, &bytes[..end]).unwrap();
             let Loaded { mut journal, state, damaged } = Journal::<Values>::load(path.clone()).unwrap();
             assert_eq!((state[&key("a")].bytes(), damaged), (&b"first"[..], false));
-            journal.save(&values(&[("a", "third")]), Durability::Cached).unwrap();
+            journal.save(&values(&[("a", "third")])).unwrap();
             assert_eq!(Journal::<Values>::load(path.clone()).unwrap().state, values(&[("a", "third")]));
         }
     }
@@ -275,7 +319,7 @@ mod tests {
             let mut journal = Journal::new(path.clone());
             for state in states {
                 let state: Values = state.iter().map(|(name, text)| (key(name), value(text))).collect();
-                journal.save(&state, Durability::Cached).unwrap();
+                journal.save(&state).unwrap();
                 let loaded = Journal::<Values>::load(path.clone()).unwrap().state;
                 prop_assert!(loaded.values().map(Value::bytes).eq(state.values().map(Value::bytes)) && loaded == state);
                 prop_assert!(fs::metadata(&path).unwrap().len() < 2000);

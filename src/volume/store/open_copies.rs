@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use super::disk::{sync_parent, write_file};
 use super::rescue::open_entry;
-use super::{Durability, Label, Places, Rescue, decode, encode};
+use super::{Durability, Label, Paths, Rescue};
 use crate::content::{Digest, Key};
 use crate::remove::unless_missing;
 
@@ -18,14 +18,14 @@ pub struct OpenCopies {
 }
 
 impl OpenCopies {
-    pub fn of(places: &Places) -> Self {
-        Self { folder: places.folder.join("open") }
+    pub fn of(paths: &Paths) -> Self {
+        Self { folder: paths.folder.join("open") }
     }
 
     pub fn save(&self, label: &Label, content: impl Read) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         sync_parent(&self.folder)?;
-        let line = encode(label)?;
+        let line = label.to_line()?;
         let mut whole = line.as_slice().chain(content);
         write_file(&self.path(&label.file), Durability::Synced, |mut file| io::copy(&mut whole, &mut file).map(drop))
     }
@@ -37,7 +37,7 @@ impl OpenCopies {
     pub fn keys(&self) -> io::Result<Vec<Key>> {
         let mut keys = Vec::new();
         for path in self.paths()? {
-            keys.extend(decode::<Label>(&open_entry(&path)?.0).ok().and_then(|label| Key::new(&label.file)));
+            keys.extend(Label::from_line(&open_entry(&path)?.0).ok().and_then(|label| Key::new(&label.file)));
         }
         Ok(keys)
     }
@@ -47,7 +47,7 @@ impl OpenCopies {
         let mut rescued = Vec::new();
         for path in self.paths()? {
             let (line, mut content) = open_entry(&path)?;
-            let label: Label = decode(&line).unwrap_or_default();
+            let label = Label::from_line(&line).unwrap_or_default();
             let (key, size) = (Key::new(&label.file), fs::metadata(&path)?.len() - content.stream_position()?);
             let id = rescue.keep_from(label, content, size)?;
             rescued.extend(key.map(|key| (key, id)));

@@ -2,16 +2,15 @@
 
 use std::io::{self, Write};
 
-use serde::{Deserialize, Serialize};
-
+use super::convert::{load_options, load_pod, store_options, store_pod};
 use super::disk::{sync_parent, write_file};
-use super::{Durability, Places, decode, encode};
+use super::format::{self, decode, encode};
+use super::{Durability, Paths};
 use crate::content::PodRef;
 use crate::volume::files::Permissions;
 use crate::volume::options::Options;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub pod: PodRef,
     /// The volume's name in the pod's spec.
@@ -29,18 +28,32 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn load(places: &Places) -> io::Result<Self> {
-        decode(&std::fs::read(places.record())?)
+    pub fn load(paths: &Paths) -> io::Result<Self> {
+        let format::Record { pod, name, read_only, group, footprint, version, options, copy } =
+            decode(&std::fs::read(paths.record())?)?;
+        Ok(Self {
+            pod: load_pod(pod),
+            name,
+            read_only,
+            group,
+            footprint,
+            version,
+            options: load_options(options)?,
+            copy,
+        })
     }
 
     /// A volume that never commits has nothing that could outlast a reboot, so its record need not either.
-    pub fn save(&self, places: &Places) -> io::Result<()> {
-        let write = |durability| write_file(&places.record(), durability, |mut file| file.write_all(&encode(self)?));
+    pub fn save(&self, paths: &Paths) -> io::Result<()> {
+        let Self { pod, name, read_only, group, footprint, version, options, copy } = self.clone();
+        let (pod, options) = (store_pod(pod), store_options(options));
+        let line = encode(&format::Record { pod, name, read_only, group, footprint, version, options, copy })?;
+        let write = |durability| write_file(&paths.record(), durability, |mut file| file.write_all(&line));
         if self.options.commit.is_none() {
             return write(Durability::Cached);
         }
         write(Durability::Synced)?;
-        sync_parent(&places.folder)
+        sync_parent(&paths.folder)
     }
 
     /// The driver is never told the pod's user, so without an owner or a group a committing volume is open to all.

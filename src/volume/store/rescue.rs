@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use serde::{Deserialize, Serialize};
-
+use super::convert::{load_origin, load_pod, store_origin, store_pod};
 use super::disk::{sync_parent, write_file};
-use super::{Durability, Record, decode, encode, state_folder};
+use super::format::{self, decode, encode};
+use super::{Durability, Record, state_folder};
 use crate::content::{Digest, Origin, PodRef, Value};
 use crate::mutex::lock;
 use crate::telemetry::METRICS;
@@ -29,8 +29,7 @@ pub struct Bounds {
 }
 
 /// What is known of a rescued file. For a volume without a record, that is little.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Label {
     pub pod: Option<PodRef>,
     pub pod_uid: String,
@@ -50,6 +49,18 @@ impl Label {
             file: file.into(),
             reason: reason.into(),
         }
+    }
+
+    pub(super) fn to_line(&self) -> io::Result<Vec<u8>> {
+        let Self { pod, pod_uid, volume, config_map, file, reason } = self.clone();
+        let (pod, config_map) = (pod.map(store_pod), config_map.map(store_origin));
+        encode(&format::Label { pod, pod_uid, volume, config_map, file, reason })
+    }
+
+    pub(super) fn from_line(line: &[u8]) -> io::Result<Self> {
+        let format::Label { pod, pod_uid, volume, config_map, file, reason } = decode(line)?;
+        let (pod, config_map) = (pod.map(load_pod), config_map.map(load_origin).transpose()?);
+        Ok(Self { pod, pod_uid, volume, config_map, file, reason })
     }
 }
 
@@ -94,7 +105,7 @@ impl Rescue {
             if is_id(&id) {
                 let line = open_entry(&file.path()).map(|(line, _)| line).unwrap_or_default();
                 let size = metadata.len().saturating_sub(line.len() as u64);
-                entries.push(Entry { id, time: metadata.modified()?, size, label: decode(&line).ok() });
+                entries.push(Entry { id, time: metadata.modified()?, size, label: Label::from_line(&line).ok() });
             }
         }
         entries.sort_by_key(|entry| entry.time);
@@ -122,7 +133,7 @@ impl Rescue {
     }
 
     fn store(&self, label: Label, digest: Digest, size: u64, content: impl Read) -> io::Result<String> {
-        let line = encode(&label)?;
+        let line = label.to_line()?;
         let id = Digest::of(&[&line, digest.to_string().as_bytes()].concat()).short();
         let mut whole = line.as_slice().chain(content);
         write_file(&self.folder.join(&id), Durability::Synced, |mut file| io::copy(&mut whole, &mut file).map(drop))?;

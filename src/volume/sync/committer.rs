@@ -16,7 +16,7 @@ use crate::content::{Commit, Key, Mutation, Receipt, Snapshot, Value};
 use crate::volume::files::interruption;
 use crate::volume::notice::{Notice, Reason, SyncError};
 use crate::volume::options::{CommitOn, CommitPolicy, ConflictPolicy};
-use crate::volume::store::{Durability, Journal, Label, Loaded, Rescue};
+use crate::volume::store::{Journal, Label, Loaded, Rescue};
 
 /// How long a commit that the API server rejected rests before it is offered again.
 const REJECTION_PAUSE: Duration = Duration::from_secs(30);
@@ -37,8 +37,6 @@ pub struct Committer {
     pub(super) parts: Parts,
     pub(super) policy: CommitPolicy,
     pub(super) state: State,
-    /// An edit or a commit is not on disk yet.
-    pub(super) unsynced: bool,
     pub(super) outcome: Outcome,
     /// The time of the current pass.
     pub(super) wall_time: WallTime,
@@ -61,7 +59,6 @@ impl Committer {
             parts,
             policy,
             state: loaded.state,
-            unsynced: false,
             outcome: Outcome::default(),
             wall_time: 0,
             rescue,
@@ -91,7 +88,7 @@ impl Committer {
 
     /// The part of a pass that comes before the files are looked at. Returns the edits' places in the order so far.
     pub(super) fn begin(&mut self, pass: &Pass) -> Result<Ranks, SyncError> {
-        interruption::panic_if_asked(&self.parts.places.folder);
+        interruption::panic_if_asked(&self.parts.paths.folder);
         let since_1970 = pass.wall_time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         self.wall_time = since_1970.as_micros().try_into().unwrap_or(WallTime::MAX);
         if let Some(Answer::Landed { receipt, version, mutations }) = &pass.answer {
@@ -338,7 +335,8 @@ impl Committer {
         let resolution = if self.policy.conflict == ConflictPolicy::Merge { "merged" } else { "overridden" };
         self.sent_conflict = writes.keys().any(|key| self.state.changed_in(remote, key)).then_some(resolution);
         self.state.sent = Some(Sent { receipt, onto: remote.version.clone(), writes });
-        (self.unsynced, self.outcome.is_first_attempt) = (true, true);
+        self.journal.require_sync();
+        self.outcome.is_first_attempt = true;
     }
 
     /// Does all of the plan but its writes, which it returns.
@@ -429,10 +427,7 @@ impl Committer {
     }
 
     pub(super) fn save(&mut self) -> Result<(), SyncError> {
-        let durability = if self.unsynced { Durability::Synced } else { Durability::Cached };
-        self.journal.save(&self.state, durability).map_err(SyncError::Disk)?;
-        self.unsynced = false;
-        Ok(())
+        self.journal.save(&self.state).map_err(SyncError::Disk)
     }
 
     pub(super) fn wake_at(&mut self, time: Instant) {

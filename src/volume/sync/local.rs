@@ -211,7 +211,7 @@ impl WriteBack {
             self.core.state.rebase(key, Some(ancestor), None);
         }
         self.core.state.edit(key, value, self.core.wall_time);
-        self.core.unsynced = true;
+        self.core.journal.require_sync();
         Ok(())
     }
 

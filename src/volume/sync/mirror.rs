@@ -1,20 +1,19 @@
 //! A volume that never commits. Changes flow one way, and a pod's edit lasts until its key changes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use super::Parts;
-use crate::budget::{fixed_cost, footprint, prepaid_version, synced_cost, total_pages};
+use crate::budget::{PER_FILE, fixed_cost, footprint, prepaid_version, synced_cost, total_pages};
 use crate::content::oversize::CONFIG_MAP_LIMIT;
 use crate::content::{Digest, Key, Snapshot, Value, Values};
 use crate::volume::files::Pins;
-use crate::volume::files::{Found, Generations, Tree, current_generation, interruption};
+use crate::volume::files::{Found, Generations, Next, Tree, current_generation, interruption};
 use crate::volume::mounts::resize_tmpfs;
 use crate::volume::notice::{Notice, SyncError};
 use crate::volume::options::{Projection, UpdateMode};
-use crate::volume::store::{Durability, Journal, Journaled};
+use crate::volume::store::{Blobs, Durability, Journal, Journaled, format};
 
 const FOLDER_RECHECK: Duration = Duration::from_secs(2);
 /// How long the chores after a quick switch wait, so that all other volumes get the update first.
@@ -23,7 +22,7 @@ const CHORES_DELAY: Duration = Duration::from_millis(50);
 const CHARGE_RECHECK: Duration = Duration::from_secs(60);
 
 /// What the driver last wrote. It is kept on the tmpfs, so it lasts exactly as long as the files do.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq)]
 struct Written {
     keys: BTreeMap<Key, Digest>,
     /// Keys whose write has begun, and may or may not have ended.
@@ -33,11 +32,18 @@ struct Written {
 }
 
 impl Journaled for Written {
+    type Stored = format::Written;
+
     const SLACK: u64 = 2048;
     const DURABILITY: Durability = Durability::Cached;
 
-    fn values_mut(&mut self) -> Vec<&mut Value> {
-        Vec::new()
+    fn to_stored(&self, _: &mut Blobs) -> format::Written {
+        let Self { keys, unsure, generation } = self.clone();
+        format::Written { keys, unsure, generation }
+    }
+
+    fn from_stored(format::Written { keys, unsure, generation }: format::Written, _: &Blobs) -> io::Result<Self> {
+        Ok(Self { keys, unsure, generation })
     }
 }
 
@@ -77,11 +83,11 @@ impl Mirror {
         }
         let (mut written, mut journal) = (Written::of(values), Journal::new(journal_path(&parts)));
         let mut generations = Generations::default();
-        let tree = Tree::create(&parts.places.tmpfs, parts.layout(), |tree| {
+        let tree = Tree::create(&parts.paths.tmpfs, parts.layout(), |tree| {
             match options.update_mode {
                 UpdateMode::Atomic => {
                     let all = values.keys().cloned().collect();
-                    generations.switch(tree, values, &all, now)?;
+                    generations.switch(tree, Next { values, changed: &all, kept: &[] }, now)?;
                     written.generation = generations.current().cloned();
                     Generations::link_keys(tree, &all, &values.keys().collect())?
                 }
@@ -90,14 +96,14 @@ impl Mirror {
                     values.iter().try_for_each(|(key, value)| Pins::of(tree).put_in_place(key, Some(value)))?
                 }
             }
-            if options.follows { journal.save(&written, Durability::Cached) } else { Ok(()) }
+            if options.follows { journal.save(&written) } else { Ok(()) }
         })?;
         tree.still_occupied(content);
         Ok(Self::assemble(parts, tree, generations, written, journal, content))
     }
 
     pub fn open(mut parts: Parts, now: Instant) -> Result<Self, SyncError> {
-        let tree = Tree::open(&parts.places.tmpfs, parts.layout())?;
+        let tree = Tree::open(&parts.paths.tmpfs, parts.layout())?;
         // Without its journal the volume writes every key again, which costs only the pod's scratch edits.
         let (journal, mut written) = match Journal::load(journal_path(&parts)) {
             Ok(loaded) if !loaded.damaged => (loaded.journal, loaded.state),
@@ -135,10 +141,13 @@ impl Mirror {
 
     /// As with the built-in volume, an update that lacks a required key is held back whole.
     pub fn follow(&mut self, snapshot: &Snapshot, now: Instant) -> Result<Vec<Notice>, SyncError> {
-        interruption::panic_if_asked(&self.parts.places.folder);
+        interruption::panic_if_asked(&self.parts.paths.folder);
         let Projection { files, missing, clashes } = self.parts.record.options.project(snapshot);
-        let mut notices =
-            if missing.is_some() || self.switch_quickly(&files, now) { Vec::new() } else { self.show(&files, now)? };
+        let mut notices = if missing.is_some() || self.switch_quickly(&files, now) {
+            Vec::new()
+        } else {
+            self.show(&files, &BTreeMap::new(), now)?
+        };
         let standing = Notice::of_projection(missing, clashes);
         notices.extend(standing.iter().filter(|notice| !self.standing.contains(notice)).cloned());
         self.standing = standing;
@@ -147,13 +156,13 @@ impl Mirror {
 
     /// Removes the files that the pod has not edited.
     pub fn follow_deletion(&mut self, now: Instant) -> Result<Vec<Notice>, SyncError> {
-        let mut edited = Values::new();
+        let mut edited = BTreeMap::new();
         for (key, &digest) in self.written.keys.iter().filter(|(key, _)| !self.written.unsure.contains(key)) {
             if !self.parts.record.read_only && self.is_edited(key, digest)? {
-                edited.insert(key.clone(), Value::stand_in(digest));
+                edited.insert(key.clone(), digest);
             }
         }
-        self.show(&edited, now)
+        self.show(&Values::new(), &edited, now)
     }
 
     fn is_edited(&self, key: &Key, written: Digest) -> Result<bool, SyncError> {
@@ -183,7 +192,7 @@ impl Mirror {
         let switched = !changed.is_empty()
             && total_pages(values) <= self.parts.record.options.size_limit
             && self.parts.charge.try_grow(self.cost(content, self.tree.occupied_at_most(0) + incoming))
-            && self.generations.switch(&self.tree, values, &changed, now).is_ok();
+            && self.generations.switch(&self.tree, Next { values, changed: &changed, kept: &[] }, now).is_ok();
         if switched {
             self.tree.occupied_at_most(incoming);
             self.note_shown(values, content);
@@ -202,8 +211,11 @@ impl Mirror {
         self.content = content;
     }
 
-    fn show(&mut self, values: &Values, now: Instant) -> Result<Vec<Notice>, SyncError> {
-        let (content, mut changed) = (footprint(values.values()), self.written.differing_keys(values));
+    /// Makes the folder hold `values`. The files of the keys in `kept` stay as they are, and all others go.
+    fn show(&mut self, values: &Values, kept: &BTreeMap<Key, Digest>, now: Instant) -> Result<Vec<Notice>, SyncError> {
+        let content = footprint(values.values()) + PER_FILE * kept.len() as u64;
+        let mut changed = self.written.differing_keys(values);
+        changed.retain(|key| !kept.contains_key(key));
         let blocked: BTreeSet<_> =
             changed.extract_if(.., |key| values.contains_key(key) && self.is_blocked(key)).collect();
         if !changed.is_empty() {
@@ -217,16 +229,17 @@ impl Mirror {
                 return Err(SyncError::Budget);
             }
             self.written.unsure.extend(changed.iter().cloned());
-            let written = match self.write(values, &changed, now) {
-                Err(SyncError::VolumeFull) if self.make_room_on_volume(now)? => self.write(values, &changed, now),
+            let written = match self.write(values, &changed, kept, now) {
+                Err(SyncError::VolumeFull) if self.make_room_on_volume(now)? => self.write(values, &changed, kept, now),
                 other => other,
             };
             self.tree.still_occupied(incoming);
             written?;
         }
         self.note_shown(values, content);
+        self.written.keys.extend(kept.clone());
         self.written.unsure.clone_from(&blocked);
-        self.journal.save(&self.written, Durability::Cached)?;
+        self.journal.save(&self.written)?;
         let earlier = std::mem::replace(&mut self.blocked, blocked);
         Ok(self.blocked.difference(&earlier).cloned().map(Notice::FolderInTheWay).collect())
     }
@@ -250,7 +263,7 @@ impl Mirror {
         // count against the budget alone.
         let grows = self.parts.record.read_only;
         if grows {
-            resize_tmpfs(&self.parts.places.tmpfs, self.tree.work.bytes_in_use()? + size_limit)?;
+            resize_tmpfs(&self.parts.paths.tmpfs, self.tree.work.bytes_in_use()? + size_limit)?;
         }
         Ok(had_spare || grows)
     }
@@ -288,7 +301,7 @@ impl Mirror {
         // The journal is on the same tmpfs, so room is made first.
         self.generations.prune(&self.tree, kept, now)?;
         if self.chores.is_some() {
-            self.journal.save(&self.written, Durability::Cached)?;
+            self.journal.save(&self.written)?;
             self.chores = None;
         }
         let cost = self.cost(self.content, self.tree.still_occupied(0));
@@ -313,14 +326,24 @@ impl Mirror {
         synced_cost(content, earlier_files).max(synced_cost(content, 0) + self.generations.spare_bytes())
     }
 
-    fn write(&mut self, values: &Values, changed: &BTreeSet<Key>, now: Instant) -> Result<(), SyncError> {
+    fn write(
+        &mut self,
+        values: &Values,
+        changed: &BTreeSet<Key>,
+        kept: &BTreeMap<Key, Digest>,
+        now: Instant,
+    ) -> Result<(), SyncError> {
         // `unsure` covers this switch, so the keys that it leaves alone need not be written again after a crash.
-        self.journal.save(&Written { generation: None, ..self.written.clone() }, Durability::Cached)?;
+        self.journal.save(&Written { generation: None, ..self.written.clone() })?;
         let put = match self.parts.record.options.update_mode {
             UpdateMode::Atomic => {
-                self.generations.switch(&self.tree, values, changed, now)?;
+                self.generations.switch(
+                    &self.tree,
+                    Next { values, changed, kept: &kept.keys().collect::<Vec<_>>() },
+                    now,
+                )?;
                 self.written.generation = self.generations.current().cloned();
-                return Ok(Generations::link_keys(&self.tree, changed, &values.keys().collect())?);
+                return Ok(Generations::link_keys(&self.tree, changed, &values.keys().chain(kept.keys()).collect())?);
             }
             UpdateMode::Rename => Tree::put_by_rename,
             UpdateMode::InPlace => {
@@ -328,8 +351,8 @@ impl Mirror {
             }
         };
         // Removals come first, because they make room.
-        let (kept, removed): (Vec<_>, Vec<_>) = changed.iter().partition(|key| values.contains_key(key));
-        for key in removed.into_iter().chain(kept) {
+        let (updated, removed): (Vec<_>, Vec<_>) = changed.iter().partition(|key| values.contains_key(key));
+        for key in removed.into_iter().chain(updated) {
             put(&self.tree, key, values.get(key))?;
         }
         Ok(())
@@ -344,5 +367,5 @@ impl Mirror {
 }
 
 fn journal_path(parts: &Parts) -> std::path::PathBuf {
-    Tree::work_path(&parts.places.tmpfs).join("journal")
+    Tree::work_path(&parts.paths.tmpfs).join("journal")
 }

@@ -13,6 +13,7 @@ mod parked;
 mod pass;
 mod plan;
 mod state;
+mod stored;
 mod stranded;
 mod turn;
 mod unfinished;
@@ -32,13 +33,13 @@ pub use turn::{Rank, Ranks, Turn};
 pub use write_back::WriteBack;
 
 use super::files::{Layout, SubPathMounts};
-use super::store::{Places, Record};
+use super::store::{Paths, Record};
 use crate::budget::Charge;
 
 /// What every kind of volume is made from.
 pub struct Parts {
     pub record: Arc<Record>,
-    pub places: Places,
+    pub paths: Paths,
     pub sub_path_mounts: SubPathMounts,
     pub charge: Charge,
     pub delivery: DeliveryLimits,

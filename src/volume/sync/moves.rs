@@ -202,7 +202,9 @@ impl WriteBack {
     }
 
     fn complete_move(&mut self, slot: u64, step: Move) -> Result<(), SyncError> {
-        self.core.unsynced |= step.carries.is_some();
+        if step.carries.is_some() {
+            self.core.journal.require_sync();
+        }
         self.core.state.complete(slot, self.core.wall_time);
         self.note_stranded(&step.key, step.before)
     }
@@ -340,7 +342,10 @@ impl WriteBack {
     /// A late write was made from what the slot held, so it conflicts with the update that displaced it.
     pub(super) fn carry_over(&mut self, slot: u64, late: Value, phase: Phase, now: Instant) -> Result<(), SyncError> {
         let Some(displaced) = self.core.state.displaced.get_mut(&slot) else { return Ok(()) };
-        self.core.unsynced |= displaced.late.replace(late.clone()).as_ref() != Some(&late);
+        if displaced.late.as_ref() != Some(&late) {
+            displaced.late = Some(late.clone());
+            self.core.journal.require_sync();
+        }
         let (key, held, undisturbed) = (displaced.key.clone(), displaced.held.clone(), displaced.undisturbed);
         let before = self.core.state.local(&key).cloned();
         let is_plain_edit = held.is_some() && held == before;

@@ -39,7 +39,7 @@ struct Open {
 impl OpenFiles {
     /// Takes over the copies that an earlier process made.
     pub fn load(parts: &Parts) -> io::Result<Self> {
-        let copies = OpenCopies::of(&parts.places);
+        let copies = OpenCopies::of(&parts.paths);
         let files = copies.keys()?.into_iter().map(|key| (key, Open { has_copy: true, ..Open::default() })).collect();
         Ok(Self { files, copies, next_copy: None })
     }

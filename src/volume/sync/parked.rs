@@ -13,7 +13,7 @@ use crate::budget::{Charge, PER_KEY, PER_PARKED_VOLUME};
 use crate::content::{Key, Value};
 use crate::volume::notice::{Reason, SyncError};
 use crate::volume::options::{CommitPolicy, ConflictPolicy};
-use crate::volume::store::{Durability, Journal, Loaded, Rescue};
+use crate::volume::store::{Journal, Loaded, Rescue};
 
 /// A loaded journal is in memory as values and as a tree of JSON, which is several times its text.
 const LOADING_COST_PER_KEY: u64 = 4096;
@@ -38,11 +38,11 @@ impl WriteBack {
         let discards_on_any_change =
             core.policy.conflict == ConflictPolicy::Discard && !core.parts.record.options.follows;
         let (state, mut journal) =
-            (core.state.only_edits(discards_on_any_change), Journal::new(core.parts.places.journal()));
-        let saved = journal.save(&state, Durability::Synced);
+            (core.state.only_edits(discards_on_any_change), Journal::new(core.parts.paths.journal()));
+        let saved = journal.save(&state);
         if saved.is_err() {
             // The file may have been replaced all the same.
-            core.journal = Journal::new(core.parts.places.journal());
+            core.journal = Journal::new(core.parts.paths.journal());
             return Err(self.into());
         }
         (core.state, core.journal) = (state, journal);
@@ -59,7 +59,7 @@ impl Parked {
     fn of(mut core: Committer) -> Self {
         let tenant = core.parts.charge.tenant().clone();
         core.parts.charge = Charge::with_fixed_part(&tenant, PER_PARKED_VOLUME + core.parts.record.options.cost());
-        let journal_size = std::fs::metadata(core.parts.places.journal()).map_or(0, |file| file.len());
+        let journal_size = std::fs::metadata(core.parts.paths.journal()).map_or(0, |file| file.len());
         let is_one_too_many = tenant.park(journal_size) > core.parts.delivery.most_parked_bytes;
         let (pending, edited_keys, expires_at) = (Ranks::new(), Vec::new(), SystemTime::UNIX_EPOCH);
         let mut parked =

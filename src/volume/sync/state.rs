@@ -1,15 +1,11 @@
-//! What a committing volume knows. This is what its journal holds.
+//! What a committing volume knows. Its journal holds this, in the form that `stored.rs` gives it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use crate::budget::footprint;
 use crate::content::{Digest, Key, Receipt, Snapshot, Value, Values};
-use crate::volume::store::{Durability, Journaled};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     /// Tells this volume's receipts from those of others.
     pub writer: u32,
@@ -31,35 +27,32 @@ pub struct State {
     pub next_number: u64,
     pub new_files_reported: bool,
     /// For each file that has taken others' changes since the pod last saved it, what it held then.
-    #[serde(default)]
     pub last_saved: BTreeMap<Key, LastSaved>,
     /// Set while the volume is unmounted.
     pub ending: Option<Ending>,
     /// The volume has no files any more, and the state has only what its edits need.
-    #[serde(default)]
     pub is_parked: bool,
     /// For a parked volume whose edits any change would discard: what the ConfigMap held under its other keys.
-    #[serde(default)]
     pub unedited: BTreeMap<Key, Digest>,
 }
 
 /// Microseconds since 1970 by the node's clock, which goes on across restarts and reboots.
 pub type WallTime = u64;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LastSaved {
     /// `None` if there was no such file.
     pub value: Option<Value>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Ending {
     pub at: WallTime,
     /// The values that others had changed by then. `None` unless the ConfigMap could be read at once.
     pub changed: Option<BTreeMap<Key, Digest>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Base {
     pub value: Value,
     /// What the ConfigMap holds for it, if that was truncated.
@@ -74,7 +67,7 @@ impl Base {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Edit {
     /// `None` if the file was deleted.
     pub value: Option<Value>,
@@ -85,11 +78,10 @@ pub struct Edit {
     /// What the ConfigMap held when it was refused, if that is known.
     pub refused_onto: Option<Digest>,
     /// When the driver saw it.
-    #[serde(default)]
     pub made_at: WallTime,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sent {
     pub receipt: Receipt,
     /// The version on which it is conditional.
@@ -97,7 +89,7 @@ pub struct Sent {
     pub writes: BTreeMap<Key, Write>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Write {
     /// The file's content.
     pub from: Option<Value>,
@@ -113,14 +105,14 @@ pub struct Write {
     pub replaces: Option<Replaced>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Replaced {
     pub value: Value,
     /// The commit takes back a change of someone else's. Otherwise the value was written after the pod ended.
     pub is_undone: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Move {
     pub key: Key,
     pub before: Option<Value>,
@@ -131,7 +123,7 @@ pub struct Move {
     pub carries: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Displaced {
     pub key: Key,
     pub held: Option<Value>,
@@ -141,7 +133,7 @@ pub struct Displaced {
     pub late: Option<Value>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Stranded {
     pub key: Key,
     /// What it held when it was last seen.
@@ -345,29 +337,5 @@ impl State {
 
     pub fn displaced_footprint(&self) -> u64 {
         footprint(self.displaced.values().flat_map(|displaced| [&displaced.held, &displaced.late]).flatten())
-    }
-}
-
-impl Journaled for State {
-    const SLACK: u64 = 1 << 20;
-    const DURABILITY: Durability = Durability::Synced;
-
-    fn values_mut(&mut self) -> Vec<&mut Value> {
-        let edits = self.edits.values_mut().map(|edit| &mut edit.value);
-        let writes = self.sent.iter_mut().flat_map(|sent| sent.writes.values_mut());
-        let sent = writes.flat_map(|Write { from, to, replaces, .. }| {
-            from.iter_mut().chain(to).chain(replaces.as_mut().map(|replaced| &mut replaced.value))
-        });
-        let moves = self.moves.values_mut().flat_map(|step| [&mut step.before, &mut step.after]);
-        let displaced = self.displaced.values_mut().flat_map(|displaced| [&mut displaced.held, &mut displaced.late]);
-        edits
-            .chain(self.last_saved.values_mut().map(|saved| &mut saved.value))
-            .chain(moves)
-            .chain(displaced)
-            .chain(self.stranded.values_mut().flat_map(|stranded| [&mut stranded.shown, &mut stranded.writing]))
-            .flatten()
-            .chain(sent)
-            .chain(self.base.values_mut().map(|base| &mut base.value))
-            .collect()
     }
 }

@@ -23,7 +23,7 @@ use crate::volume::files::Tree;
 use crate::volume::hints::Touched;
 use crate::volume::notice::{Notice, Reason, SyncError};
 use crate::volume::options::{CommitPolicy, UpdateMode};
-use crate::volume::store::{Durability, Journal, Loaded, OpenCopies, Rescue};
+use crate::volume::store::{Journal, Loaded, OpenCopies, Rescue};
 
 pub struct WriteBack {
     pub(super) core: Committer,
@@ -52,7 +52,7 @@ impl WriteBack {
             return Err(SyncError::Budget);
         }
         let loaded = Loaded {
-            journal: Journal::new(parts.places.journal()),
+            journal: Journal::new(parts.paths.journal()),
             state: State::new(values, fastrand::u32(..)),
             damaged: false,
         };
@@ -70,9 +70,9 @@ impl WriteBack {
         loaded.state.moves.clear();
         loaded.state.stranded.clear();
         loaded.state.displaced.retain(|_, displaced| displaced.late.is_some());
-        loaded.journal.save(&loaded.state, Durability::Synced).map_err(SyncError::Disk)?;
+        loaded.journal.save(&loaded.state).map_err(SyncError::Disk)?;
         let state = &loaded.state;
-        let tree = Tree::create(&parts.places.tmpfs, parts.layout(), |tree| {
+        let tree = Tree::create(&parts.paths.tmpfs, parts.layout(), |tree| {
             let in_place = parts.record.options.update_mode == UpdateMode::InPlace;
             let mut files = state.keys().into_iter().filter_map(|key| Some((key, state.local(key)?)));
             files.try_for_each(|(key, value)| {
@@ -80,7 +80,7 @@ impl WriteBack {
             })
         })?;
         tree.still_occupied(loaded.state.base_footprint());
-        let rescued = OpenCopies::of(&parts.places).rescue(&rescue).map_err(SyncError::Disk)?;
+        let rescued = OpenCopies::of(&parts.paths).rescue(&rescue).map_err(SyncError::Disk)?;
         let mut volume = Self::assemble(parts, policy, rescue, loaded, tree)?;
         if !rescued.is_empty() {
             let (keys, entries) = rescued.into_iter().unzip();
@@ -96,7 +96,7 @@ impl WriteBack {
         rescue: Arc<Rescue>,
         loaded: Loaded<State>,
     ) -> Result<Self, SyncError> {
-        let tree = Tree::open(&parts.places.tmpfs, parts.layout())?;
+        let tree = Tree::open(&parts.paths.tmpfs, parts.layout())?;
         let mut volume = Self::assemble(parts, policy, rescue, loaded, tree)?;
         volume.core.liveness = Liveness::InDoubt(None);
         volume.clear_unused_slots()?;

@@ -19,13 +19,13 @@ fn a_committing_volume_in_format_1_opens_whole() {
     (0..3).for_each(|_| server.change(|_| ()));
     let attributes = "keepCurrentAlways=true commitChangesOn=modify conflictPolicy=merge oversizePolicy=truncateHeadLine commitPattern=*.conf";
     let mut rig = Rig::new(&Server::new(&[]), attributes);
-    fs::copy(format_1("record.json"), rig.places().record()).unwrap();
-    fs::copy(format_1("journal"), rig.places().journal()).unwrap();
+    fs::copy(format_1("record.json"), rig.paths().record()).unwrap();
+    fs::copy(format_1("journal"), rig.paths().journal()).unwrap();
     for entry in fs::read_dir(format_1("rescued")).unwrap().flatten() {
         fs::copy(entry.path(), rig.root.path().join("plugins/csi-cm/rescued").join(entry.file_name())).unwrap();
     }
 
-    assert_eq!(Record::load(&rig.places()).unwrap(), *rig.record);
+    assert_eq!(Record::load(&rig.paths()).unwrap(), *rig.record);
     assert_eq!(rig.rescued(), ["overlap overlap: ours", "sent revoked: a\nB\n", "waits revoked: edited"]);
     rig.reboot();
     assert_eq!(
@@ -44,7 +44,7 @@ fn a_committing_volume_in_format_1_opens_whole() {
 fn a_following_volume_in_format_1_knows_what_it_wrote() {
     let site = Site::new("keepCurrentAlways=true updateMode=rename");
     Mirror::create(site.parts(), &Default::default(), Instant::now()).unwrap();
-    fs::copy(format_1("tmpfs-journal"), site.places().tmpfs.join("work/journal")).unwrap();
+    fs::copy(format_1("tmpfs-journal"), site.paths().tmpfs.join("work/journal")).unwrap();
     ["kept", "removed"].iter().for_each(|name| site.write(name, "scratch"));
     let mut volume = Mirror::open(site.parts(), Instant::now()).unwrap();
     volume.follow(&Server::new(&[("kept", "2")]).current, Instant::now()).unwrap();

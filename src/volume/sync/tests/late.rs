@@ -176,7 +176,7 @@ fn a_parked_volume_keeps_only_its_edits_and_still_follows_its_policy() {
         rig.write("a", "ours\n2\n");
         rig.park();
         rig.pass(Remote::Unknown, Touched::Any);
-        assert!(rig.budget.usage().0 < 20_000 && std::fs::metadata(rig.places().journal()).unwrap().len() < 2000);
+        assert!(rig.budget.usage().0 < 20_000 && std::fs::metadata(rig.paths().journal()).unwrap().len() < 2000);
         rig.restart();
         server.set(changed_key, theirs);
         assert!(!rig.sync(&mut server).owes);

@@ -136,7 +136,7 @@ fn displaced_files_do_not_pile_up() {
         rig.sync(&mut server);
     }
     assert_eq!(rig.settle(&mut server).wake, None);
-    assert_eq!(fs::read_dir(rig.places().tmpfs.join("work")).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(rig.paths().tmpfs.join("work")).unwrap().count(), 0);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::volume::files::Tree;
 use crate::volume::hints::Touched;
 use crate::volume::notice::Notice;
 use crate::volume::options::CommitPolicy;
-use crate::volume::store::{Bounds, Journal, Loaded, Places, Record, Rescue, power_cut, state_folder, sync_parent};
+use crate::volume::store::{Bounds, Journal, Loaded, Paths, Record, Rescue, power_cut, state_folder, sync_parent};
 use crate::volume::sync::pass::Outcome;
 use crate::volume::sync::{
     Answer, Commits, DeliveryLimits, Parked, Parts, Pass, Phase, Ranks, Remote, State, Turn, WriteBack,
@@ -90,7 +90,7 @@ pub fn texts(pairs: &[(&str, &str)]) -> Texts {
     pairs.iter().map(|&(name, text)| (name.into(), text.into())).collect()
 }
 
-/// One volume's places on a node of its own.
+/// One volume's folders on a node of its own.
 pub struct Site {
     pub root: TempDir,
     pub record: Arc<Record>,
@@ -121,14 +121,14 @@ impl Site {
         let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let site =
             Self { root, record, budget: Budget::new(64 << 20, Default::default()), mounted: RefCell::default() };
-        fs::create_dir_all(site.places().tmpfs).unwrap();
-        site.record.save(&site.places()).unwrap();
-        sync_parent(&Places::all(site.root.path())).unwrap();
+        fs::create_dir_all(site.paths().tmpfs).unwrap();
+        site.record.save(&site.paths()).unwrap();
+        sync_parent(&Paths::all(site.root.path())).unwrap();
         site
     }
 
-    pub fn places(&self) -> Places {
-        Places::of(self.root.path(), "id")
+    pub fn paths(&self) -> Paths {
+        Paths::of(self.root.path(), "id")
     }
 
     /// Another part of its namespace's budget.
@@ -139,7 +139,7 @@ impl Site {
     pub fn parts(&self) -> Parts {
         Parts {
             record: self.record.clone(),
-            places: self.places(),
+            paths: self.paths(),
             sub_path_mounts: Arc::new(Mutex::new([self.root.path().join("subpaths")].into())),
             charge: self.charge(),
             delivery: DeliveryLimits { timeout: DAY, most_parked_bytes: 4 << 20 },
@@ -147,7 +147,7 @@ impl Site {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        Tree::data_path(&self.places().tmpfs).join(name)
+        Tree::data_path(&self.paths().tmpfs).join(name)
     }
 
     pub fn write(&self, name: &str, text: &str) {
@@ -309,8 +309,8 @@ impl Rig {
     }
 
     pub fn reboot(&mut self) {
-        fs::remove_dir_all(self.places().tmpfs).unwrap();
-        fs::create_dir(self.places().tmpfs).unwrap();
+        fs::remove_dir_all(self.paths().tmpfs).unwrap();
+        fs::create_dir(self.paths().tmpfs).unwrap();
         self.take_up(WriteBack::restore);
     }
 
@@ -332,7 +332,7 @@ impl Rig {
         self.phase = Phase::Overdue;
         assert!(self.pass(Remote::Unknown, Touched::Any).can_park);
         self.parked = self.volume.take().unwrap().park().ok();
-        fs::remove_dir_all(Tree::data_path(&self.places().tmpfs)).unwrap();
+        fs::remove_dir_all(Tree::data_path(&self.paths().tmpfs)).unwrap();
     }
 
     fn take_up<E: std::fmt::Debug>(
@@ -340,7 +340,7 @@ impl Rig {
         how: impl FnOnce(Parts, CommitPolicy, Arc<Rescue>, Loaded<State>) -> Result<WriteBack, E>,
     ) {
         let (loaded, policy) =
-            (Journal::<State>::load(self.places().journal()).unwrap(), self.record.options.commit.clone().unwrap());
+            (Journal::<State>::load(self.paths().journal()).unwrap(), self.record.options.commit.clone().unwrap());
         assert!(!loaded.damaged);
         (self.answer, self.volume, self.parked) = (None, None, None);
         match loaded.state.is_parked {

@@ -126,7 +126,7 @@ fn mounts_of_several_earlier_files_all_stay_in_step_and_are_let_go() {
     assert_eq!([&server.texts()["a"], &fs::read_to_string(&mounts[0]).unwrap()], ["3"; 2]);
     mounts.iter().for_each(|mount| fs::remove_file(mount).unwrap());
     assert_eq!(rig.settle(&mut server).wake, None);
-    assert_eq!(fs::read_dir(rig.places().tmpfs.join("work/stranded")).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(rig.paths().tmpfs.join("work/stranded")).unwrap().count(), 0);
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn an_error_stays_with_its_file_and_the_volume_still_ends() {
     let mut server = Server::new(&[("a", "0"), ("b", "0"), ("c", "0")]);
     let mut rig = Rig::new(&server, &format!("{BOTH_WAYS} updateMode=inPlace"));
     // The driver finds a file where it expects the key's folder, at every look.
-    let stranded = rig.places().tmpfs.join("work/stranded");
+    let stranded = rig.paths().tmpfs.join("work/stranded");
     fs::create_dir(&stranded).unwrap();
     fs::write(stranded.join("a"), "").unwrap();
     ["a", "b"].iter().for_each(|name| rig.write(name, "ours"));

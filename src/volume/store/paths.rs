@@ -1,0 +1,51 @@
+//! Where the driver keeps its state on the node.
+
+use std::path::{Path, PathBuf};
+
+pub fn state_folder(kubelet_root: &Path) -> PathBuf {
+    kubelet_root.join("plugins/csi-cm")
+}
+
+/// Where one volume's state is.
+#[derive(Clone)]
+pub struct Paths {
+    /// On disk. It holds the record, and the journal of a volume that commits.
+    pub folder: PathBuf,
+    /// Where the volume's tmpfs is mounted.
+    pub tmpfs: PathBuf,
+}
+
+impl Paths {
+    pub fn all(kubelet_root: &Path) -> PathBuf {
+        state_folder(kubelet_root).join("volumes")
+    }
+
+    pub fn of(kubelet_root: &Path, id: &str) -> Self {
+        Self::at(Self::all(kubelet_root).join(id))
+    }
+
+    pub fn all_copies(kubelet_root: &Path) -> PathBuf {
+        state_folder(kubelet_root).join("copies")
+    }
+
+    /// A shared copy has only its tmpfs. The volumes that use it have only their records.
+    pub fn of_copy(kubelet_root: &Path, id: &str) -> Self {
+        Self::at(Self::all_copies(kubelet_root).join(id))
+    }
+
+    fn at(folder: PathBuf) -> Self {
+        Self { tmpfs: folder.join("tmpfs"), folder }
+    }
+
+    pub fn record(&self) -> PathBuf {
+        self.folder.join("record.json")
+    }
+
+    pub fn read_only_view(&self) -> PathBuf {
+        self.tmpfs.join("read-only")
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.folder.join("journal")
+    }
+}
