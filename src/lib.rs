@@ -9,6 +9,7 @@ mod cluster;
 mod content;
 mod controller;
 mod csi;
+mod feed;
 mod https;
 mod injector;
 mod mutex;

@@ -4,6 +4,11 @@ use std::time::Instant;
 
 pub use tokio_util::task::AbortOnDropHandle;
 
+/// The time by tokio's clock, which a test can pause.
+pub fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
 /// Spawns a task that ends when its handle is dropped.
 pub fn spawn_owned<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> AbortOnDropHandle<T> {
     AbortOnDropHandle::new(tokio::spawn(work))
@@ -25,8 +30,18 @@ pub async fn sleep_until(time: Option<Instant>) {
     }
 }
 
+#[cfg(test)]
+thread_local! {
+    /// Keeps `blocking` on the test's own thread, where its simulated crashes and power cuts are.
+    pub static BLOCKS_IN_LINE: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
 /// Runs work that may wait for a disk or take long.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    #[cfg(test)]
+    if BLOCKS_IN_LINE.get() {
+        return work();
+    }
     let span = tracing::Span::current();
     joined(tokio::task::spawn_blocking(move || span.in_scope(work)).await).await
 }

@@ -15,13 +15,14 @@ use super::flags::{Failure, KubeletRoot, size};
 use crate::budget::Budget;
 use crate::cluster::{Access, Authorization, Cluster};
 use crate::csi::Driver;
+use crate::feed::KubeControlPlane;
 use crate::https::serve_plainly;
 use crate::socket::Address;
 use crate::telemetry::Health;
 use crate::volume::{Bounds, DeliveryLimits, Settings, Volumes, state_folder};
 
 /// Enough that a few volumes on which the kernel makes the driver wait leave threads for the rest.
-const FOLLOWER_THREADS: usize = 8;
+const ONE_WAY_THREADS: usize = 8;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -80,13 +81,13 @@ fn namespace_limit(text: &str) -> Result<(String, u64), String> {
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     arguments.logging.start();
     let _sole_driver = lock_state_folder(&arguments.kubelet_root.path)?;
-    let followers = runtime(FOLLOWER_THREADS)?;
-    let served = serve_until_stopped(serve(arguments, followers.handle().clone()));
-    followers.shutdown_timeout(SHUTDOWN_PATIENCE);
+    let one_way_runtime = runtime(ONE_WAY_THREADS)?;
+    let served = serve_until_stopped(serve(arguments, one_way_runtime.handle().clone()));
+    one_way_runtime.shutdown_timeout(SHUTDOWN_PATIENCE);
     served
 }
 
-async fn serve(arguments: Arguments, followers: Handle) -> Result<(), Failure> {
+async fn serve(arguments: Arguments, one_way_runtime: Handle) -> Result<(), Failure> {
     let (node, root, port) = (&arguments.node_name, &arguments.kubelet_root.path, arguments.http_port);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node, "starting");
     let authorization = match arguments.authorization {
@@ -98,20 +99,21 @@ async fn serve(arguments: Arguments, followers: Handle) -> Result<(), Failure> {
     };
     let budget = Budget::new(arguments.memory_budget, arguments.namespace_memory_limit.iter().cloned().collect());
     budget.start_trimming();
-    let cluster =
-        Cluster::new(Access::default(), node, authorization, budget).await.map_err(|error| error.to_string())?;
+    let cluster = Cluster::new(Access::default(), node, authorization, budget.clone())
+        .await
+        .map_err(|error| error.to_string())?;
     let settings = Settings {
         kubelet_root: root.clone(),
         max_size_limit: arguments.max_size_limit,
         commits: arguments.commits,
-        followers,
+        one_way_runtime,
         delivery: DeliveryLimits { timeout: arguments.delivery_timeout, most_parked_bytes: arguments.rescue_max_size },
         rescue: Bounds {
             max_age: Duration::from_secs(arguments.rescue_max_age_days * 86_400),
             max_bytes: arguments.rescue_max_size,
         },
     };
-    let volumes = Volumes::start(settings, Arc::new(cluster)).await;
+    let volumes = Volumes::start(settings, Arc::new(KubeControlPlane::new(cluster)), budget).await;
     let volumes =
         volumes.map_err(|error| format!("cannot take up the volumes in {}: {error}", state_folder(root).display()))?;
 
@@ -128,8 +130,8 @@ async fn serve(arguments: Arguments, followers: Handle) -> Result<(), Failure> {
     }));
     tokio::select! {
         served = serving => served.map(drop).map_err(|error| error.to_string()),
-        served = volumes.serve_status() => served.map_err(|error| error.to_string()),
-        served = serve_plainly(Address::any(port), health.with_metrics(move || measured.metrics()).routes()) => served.map_err(|error| error.to_string()),
+        served = volumes.overview.serve_status() => served.map_err(|error| error.to_string()),
+        served = serve_plainly(Address::any(port), health.with_metrics(move || measured.overview.metrics()).routes()) => served.map_err(|error| error.to_string()),
     }
 }
 

@@ -32,10 +32,21 @@ pub fn run(Arguments { kubelet_root, output }: Arguments) -> Result<(), Failure>
     let all = ask().map_err(|error| {
         format!("cannot ask the driver at {}: {error}; run this in the driver's pod", path.display())
     })?;
-    let cells = |Status { pod, volume, config_map, kind, stage, progress, .. }: &Status| {
-        let [waiting, open] = [&progress.waiting_edits, &progress.open_files].map(|keys| listed(keys).replace('"', ""));
-        let last_error = progress.last_error.as_ref().map(|error| format!("{} {}", error.time, error.message));
-        [pod, volume, config_map, kind, stage, &progress.version, &waiting, &open, &last_error.unwrap_or_default()]
+    let cells = |Status {
+                     pod,
+                     volume,
+                     config_map,
+                     kind,
+                     stage,
+                     version,
+                     waiting_edits,
+                     open_files,
+                     last_error,
+                     ..
+                 }: &Status| {
+        let [waiting, open] = [waiting_edits, open_files].map(|keys| listed(keys).replace('"', ""));
+        let last_error = last_error.as_ref().map(|error| format!("{} {}", error.time, error.message));
+        [pod, volume, config_map, kind, stage, version, &waiting, &open, &last_error.unwrap_or_default()]
             .map(String::clone)
     };
     let header = ["POD", "VOLUME", "CONFIGMAP", "KIND", "STAGE", "VERSION", "WAITING", "OPEN", "LAST ERROR"];

@@ -17,7 +17,7 @@ use tokio::runtime::Handle;
 use super::ApiError;
 use super::error::timed;
 use crate::content::pace::{Backoff, RateLimit};
-use crate::content::{Digest, PodRef};
+use crate::content::{Digest, PodRef, Severity};
 use crate::mutex::lock;
 
 const QUEUE_LENGTH: usize = 512;
@@ -30,12 +30,6 @@ const PATIENCE: Duration = Duration::from_secs(3600);
 /// An API server that is starting answers 403 to anyone.
 const DENIAL_PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_MESSAGE: usize = 2048;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Severity {
-    Normal,
-    Warning,
-}
 
 /// What an event is about.
 #[derive(Clone, Debug, PartialEq)]

@@ -16,7 +16,7 @@ use super::payers::Payers;
 use super::watch::{Change, Object, Observer, Scope};
 use crate::budget::{self, Charge, PER_FILE, Tenant, source_cost};
 use crate::content::gather::{Member, Members};
-use crate::content::{Choice, Origin, Snapshot};
+use crate::content::{Choice, Origin, Snapshot, is_newer};
 use crate::mutex::lock;
 use crate::task::{AbortOnDropHandle, catch_panic, spawn_owned};
 
@@ -50,7 +50,7 @@ pub struct Source {
     /// The last read, as the version from which a watch can go on.
     read: Coalesced<String>,
     watcher: Mutex<Weak<AbortOnDropHandle<()>>>,
-    heard_at: Mutex<Instant>,
+    received_at: Mutex<Instant>,
 }
 
 /// One namespace's hold on a source, which makes it one of those who pay for that.
@@ -103,7 +103,7 @@ impl Source {
             latest: watch::Sender::default(),
             read: Coalesced::default(),
             watcher: Mutex::default(),
-            heard_at: Instant::now().into(),
+            received_at: Instant::now().into(),
         }
     }
 
@@ -124,8 +124,8 @@ impl Source {
     }
 
     /// When the latest news came.
-    pub fn heard_at(&self) -> Instant {
-        *lock(&self.heard_at)
+    pub fn received_at(&self) -> Instant {
+        *lock(&self.received_at)
     }
 
     /// The ConfigMap as it was at `since` or later.
@@ -278,7 +278,7 @@ impl Source {
             let supersedes =
                 is_news && (is_newer(&next.version, &latest.version) || read_after == Some(&latest.version));
             if supersedes {
-                *lock(&self.heard_at) = Instant::now();
+                *lock(&self.received_at) = Instant::now();
                 *latest = Latest { observed: self.afford(next.observed), version: next.version };
             }
             supersedes
@@ -352,14 +352,6 @@ pub(super) fn scope(client: kube::Client, origin: &Origin, tenant: &Arc<Tenant>)
         Choice::Selector(selector) => ListParams::default().labels(&selector.to_string()).limit(PAGE_SIZE),
     };
     Scope::new(ConfigMaps::new(client, Some(&origin.namespace), tenant), selection)
-}
-
-/// Versions are decimal numbers that grow. Where they are not, arrival order is all there is.
-pub fn is_newer(version: &str, than: &str) -> bool {
-    match (version.parse::<u128>(), than.parse::<u128>()) {
-        (Ok(version), Ok(than)) => version > than,
-        _ => version != than,
-    }
 }
 
 /// What a member counts as against the largest selection. One without keys is not free.

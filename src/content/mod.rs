@@ -11,7 +11,9 @@ pub mod oversize;
 pub mod pace;
 mod quantity;
 mod receipt;
+mod rights;
 mod selector;
+mod severity;
 mod share;
 pub mod size;
 mod snapshot;
@@ -23,9 +25,11 @@ pub use names::{Key, PodRef, is_label_value, is_namespace, is_object_name, is_pa
 pub use origin::{Choice, Origin};
 pub use quantity::Quantity;
 pub use receipt::{Receipt, Receipts};
+pub use rights::{Rights, missing_grant};
 pub use selector::Selector;
+pub use severity::Severity;
 pub use share::Share;
-pub use snapshot::Snapshot;
+pub use snapshot::{Snapshot, is_newer};
 pub use value::{Digest, Value, Values};
 
 #[cfg(test)]

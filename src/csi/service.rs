@@ -61,7 +61,8 @@ impl Node for Service {
             read_only: request.readonly,
             dialect: self.dialect,
         };
-        let published = uninterrupted(self.volumes.clone().publish(request)).await;
+        let volumes = self.volumes.clone();
+        let published = uninterrupted(async move { volumes.publisher.publish(request).await }).await;
         METRICS.publishes.add(published.as_ref().err().map_or("ok", result_label), 1);
         published.inspect_err(|error| tracing::warn!(target, %error, "publish failed")).map_err(status)?;
         Ok(Response::new(NodePublishVolumeResponse {}))
@@ -73,7 +74,8 @@ impl Node for Service {
     ) -> Reply<NodeUnpublishVolumeResponse> {
         let NodeUnpublishVolumeRequest { volume_id, target_path: target } = request.into_inner();
         require_volume(&volume_id, &target)?;
-        let unpublished = uninterrupted(self.volumes.clone().unpublish(target.clone())).await;
+        let (volumes, path) = (self.volumes.clone(), target.clone());
+        let unpublished = uninterrupted(async move { volumes.unpublisher.unpublish(path).await }).await;
         unpublished.inspect_err(|error| tracing::warn!(target, %error, "unpublish failed")).map_err(status)?;
         Ok(Response::new(NodeUnpublishVolumeResponse {}))
     }

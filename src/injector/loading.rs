@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::library::{Library, Place, Texts};
-use crate::cluster::{Cluster, Observed, Severity, Subject};
+use crate::cluster::{Cluster, Observed, Subject};
 use crate::content::Origin;
+use crate::content::Severity;
 use crate::content::gather::Members;
 use crate::content::pace::Burst;
 use crate::reload::{Contents, Files};

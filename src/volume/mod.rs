@@ -1,17 +1,21 @@
-//! Volumes: their attributes, their files, their sync decisions and their records on disk.
+//! Volumes: their attributes, their files, their sync rules and their records on disk. They reach the cluster only
+//! through `feed/`.
 
 mod attributes;
+mod event;
+mod file_watch;
 mod files;
-mod hints;
 mod mounts;
 mod node;
-mod notice;
 mod options;
-mod owner;
 mod pattern;
+mod reporter;
+mod status;
 mod store;
 mod sync;
+mod sync_error;
 mod target;
+mod worker;
 
 pub use attributes::{Attributes, Context, Dialect, NO_BLOCK_DEVICE, SMALLEST_SIZE_LIMIT};
 pub use mounts::is_mounted;

@@ -15,10 +15,11 @@ use super::context::Context;
 use super::uses::Uses;
 use super::workload::{ASKS, Workload};
 use crate::budget::Tenant;
-use crate::cluster::{ApiError, Entries, Rights, Severity, Summarised, WorkloadKind, Workloads};
+use crate::cluster::{ApiError, Entries, Summarised, WorkloadKind, Workloads};
 use crate::content::pace::{Backoff, Burst, between};
 use crate::content::text::listed;
 use crate::content::{Origin, Share};
+use crate::content::{Rights, Severity};
 use crate::task::sleep_until;
 
 const FIELD_MANAGER: &str = "csi-cm-controller";

@@ -2,41 +2,44 @@
 //!
 //! A mount cannot be taken back, so an account that may lose its grant never shares with another account.
 
-use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedMutexGuard, watch};
 use tracing::Instrument;
 
-use super::{Error, Home, Running, Volumes, discard, mount_tmpfs, reopen};
+use super::environment::Environment;
+use super::error::Error;
+use super::state_folder::{mount_tmpfs, remove_state};
 use crate::budget::{Charge, PER_SHARER, total_pages};
-use crate::cluster::is_newer;
-use crate::content::Values;
+use crate::content::{Values, is_newer};
 use crate::mutex::lock;
 use crate::task::blocking;
 use crate::volume::files::{Permissions, SubPathMounts, Tree};
 use crate::volume::mounts;
-use crate::volume::notice::SyncError;
 use crate::volume::options::Options;
-use crate::volume::owner::{Engine, Link, Owner, Reporter, Sharers, Stage};
+use crate::volume::reporter::{Reporter, Sharers};
+use crate::volume::status::VolumeStatus;
 use crate::volume::store::{Paths, Record};
-use crate::volume::sync::{Mirror, Parts};
+use crate::volume::sync::{Context, OneWayVolume};
+use crate::volume::sync_error::SyncError;
 use crate::volume::target::Target;
+use crate::volume::worker::{MountState, run_with_restarts};
+use crate::weak_map::WeakMap;
 
 /// How long a new volume waits for a copy that is behind, before it makes another.
 const CATCH_UP: Duration = Duration::from_millis(250);
 
 /// All that must be equal for two volumes to share.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Likeness {
+struct SharingKey {
     options: Options,
     permissions: Permissions,
     snapshot_version: Option<String>,
     foreign_account: Option<String>,
 }
 
-impl Likeness {
+impl SharingKey {
     fn of(record: &Record) -> Self {
         let Record { options, pod, version, .. } = record;
         Self {
@@ -48,173 +51,200 @@ impl Likeness {
     }
 }
 
-/// The copy that new volumes of one likeness join. Whoever joins or leaves any copy of that likeness holds its lock.
-pub type Slot = tokio::sync::Mutex<Option<Arc<SharedCopy>>>;
+/// The copy that new volumes with one sharing key join.
+///
+/// This is the only lock that is held across volumes. Its holder may wait for `CATCH_UP` and then make a copy, so that
+/// equal volumes which come together make one copy and not many. Equal volumes are always of one namespace.
+type Slot = tokio::sync::Mutex<Option<Arc<SharedCopy>>>;
 
 type LockedSlot = OwnedMutexGuard<Option<Arc<SharedCopy>>>;
 
-pub struct SharedCopy {
-    pub id: String,
-    pub paths: Paths,
+struct SharedCopy {
+    id: String,
+    paths: Paths,
     reporter: Reporter,
     sharers: Sharers,
     sub_path_mounts: SubPathMounts,
-    stage: watch::Sender<Stage>,
+    mount_state: watch::Sender<MountState>,
+}
+
+impl SharedCopy {
+    /// Waits briefly until the copy shows `version` or a newer one, which is what a new pod must find.
+    async fn reaches(&self, version: &str) -> bool {
+        let is_stuck = |status: &VolumeStatus| status.is_stalled || status.is_denied;
+        let mut status = self.reporter.status();
+        let settled = status.wait_for(|status| is_stuck(status) || !is_newer(version, &status.version));
+        let settled = tokio::time::timeout(CATCH_UP, settled).await;
+        matches!(settled, Ok(Ok(status)) if !is_stuck(&status))
+    }
 }
 
 /// One volume's use of a copy.
 pub struct Membership {
-    pub copy: Arc<SharedCopy>,
+    record: Arc<Record>,
+    copy: Arc<SharedCopy>,
     slot: Arc<Slot>,
     _charge: Charge,
 }
 
-impl SharedCopy {
-    /// A new pod must find what was read for it, or something newer.
-    async fn reaches(&self, version: &str) -> bool {
-        let started = Instant::now();
-        loop {
-            let progress = lock(&self.reporter.progress).clone();
-            if progress.stalled || progress.cut_off || started.elapsed() > CATCH_UP {
-                return false;
-            }
-            if !is_newer(version, &progress.version) {
-                return true;
-            }
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
-    }
-}
-
-impl Volumes {
-    /// Joins a copy, which is made if need be. The record then names it.
-    pub(super) async fn join(
-        self: &Arc<Self>,
-        target: &Target,
-        record: Record,
-        values: Values,
-        since: Instant,
-    ) -> Result<Running, Error> {
-        let tenant = self.tenant(&record);
-        let mut charge = Charge::new(&tenant);
-        if !charge.try_grow(PER_SHARER) {
-            return Err(SyncError::Budget.into());
-        }
-        let mut slot = self.slot(&record).await;
-        let (copy, new_mirror) = match slot.clone() {
-            Some(copy) if copy.reaches(&record.version).await => (copy, None),
-            _ => {
-                let (volumes, first, pages) = (self.clone(), Arc::new(record.clone()), total_pages(&values));
-                let create = move |parts: Parts| {
-                    mount_tmpfs(&parts.paths, &parts.record).map_err(SyncError::Files)?;
-                    Mirror::create(parts, &values, Instant::now())
-                };
-                let id = format!("{:016x}", fastrand::u64(..));
-                let made = tenant.work(move || volumes.make_copy(id, first, create)).await;
-                let (copy, mirror) =
-                    made.map_err(|error| Error::filling(error, &record.options, pages, self.settings.max_size_limit))?;
-                (slot.insert(copy).clone(), Some(mirror))
-            }
-        };
-        let running = enrol(target, &record, &copy, &slot, charge);
-        if let Some(mirror) = new_mirror {
-            self.start_copy(&copy, mirror, since);
-        }
-        Ok(running)
+impl Membership {
+    fn new(target: &Target, record: &Record, copy: &Arc<SharedCopy>, slot: &LockedSlot, charge: Charge) -> Self {
+        // The copy's options are equal and already charged, so the record shares their memory.
+        let options = copy.reporter.record().options.clone();
+        let record = Arc::new(Record { copy: Some(copy.id.clone()), options, ..record.clone() });
+        lock(&copy.sharers).insert(target.id.clone(), record.clone());
+        lock(&copy.sub_path_mounts).insert(target.sub_path_mounts());
+        Self { record, copy: copy.clone(), slot: OwnedMutexGuard::mutex(slot).clone(), _charge: charge }
     }
 
-    /// Takes up a copy that an earlier process left, with the volumes that have it mounted.
-    pub(super) async fn rejoin(
-        self: &Arc<Self>,
-        id: String,
-        sharers: &[(Target, Arc<Record>)],
-        since: Instant,
-    ) -> Result<(), SyncError> {
-        let Some((_, first)) = sharers.first() else { return Ok(()) };
-        let (volumes, record) = (self.clone(), first.clone());
-        let (copy, mirror) =
-            blocking(move || volumes.make_copy(id, record, |parts| Mirror::open(parts, since))).await?;
-        // It may be behind, and must not pass for current before its owner has compared it.
-        if first.options.follows {
-            lock(&copy.reporter.progress).version = "0".into();
-        }
-        // The owner starts last, so that it knows every `subPath` mount and tells every pod.
-        let mut slot = self.slot(first).await;
-        for (target, record) in sharers {
-            let mut charge = Charge::new(&self.tenant(record));
-            charge.set(PER_SHARER);
-            lock(&self.running).insert(target.id.clone(), Arc::new(enrol(target, record, &copy, &slot, charge)));
-        }
-        self.start_copy(slot.insert(copy), mirror, since);
-        Ok(())
+    /// The volume's record, which names the copy.
+    pub fn record(&self) -> &Arc<Record> {
+        &self.record
     }
 
-    /// The copy goes with its last volume.
-    pub(super) async fn leave(&self, target: &Target, Membership { copy, slot, .. }: &Membership) {
-        let mut slot = slot.lock().await;
+    pub fn paths(&self) -> &Paths {
+        &self.copy.paths
+    }
+
+    pub fn status(&self) -> watch::Receiver<VolumeStatus> {
+        self.copy.reporter.status()
+    }
+
+    /// The copy is removed with its last volume.
+    pub async fn leave(&self, target: &Target) {
+        let (copy, mut slot) = (&self.copy, self.slot.lock().await);
         lock(&copy.sub_path_mounts).remove(&target.sub_path_mounts());
         lock(&copy.sharers).remove(&target.id);
         if lock(&copy.sharers).is_empty() {
             slot.take_if(|current| Arc::ptr_eq(current, copy));
             drop(slot);
-            copy.stage.send_replace(Stage::Released { at: Instant::now(), overdue: Instant::now() });
-            copy.stage.closed().await;
+            copy.mount_state.send_replace(MountState::Unpublished { at: Instant::now(), overdue: Instant::now() });
+            copy.mount_state.closed().await;
         }
     }
+}
 
-    fn start_copy(self: &Arc<Self>, copy: &SharedCopy, mirror: Mirror, since: Instant) {
-        let link = Link::new(copy.reporter.clone(), since);
-        let mut owner = Owner::new(link, copy.stage.subscribe(), None, None);
-        let (volumes, record) = (self.clone(), copy.reporter.record.clone());
-        let (paths, sub_path_mounts) = (copy.paths.clone(), copy.sub_path_mounts.clone());
-        let own = async move {
-            let reopen = || {
-                let (parts, rescue) = (volumes.parts_at(&paths, &record, &sub_path_mounts), volumes.rescue.clone());
-                Box::pin(blocking(move || reopen(parts, rescue)))
-            };
-            drop(owner.run(Engine::Mirror(mirror.into()), reopen).await);
-            blocking(move || discard_copy(&paths)).await;
+pub struct SharedCopies {
+    environment: Arc<Environment>,
+    slots: WeakMap<SharingKey, Slot>,
+}
+
+impl SharedCopies {
+    pub fn new(environment: Arc<Environment>) -> Self {
+        Self { environment, slots: WeakMap::default() }
+    }
+
+    /// Joins a copy, which is made from `values` if need be.
+    pub async fn join(
+        &self,
+        target: &Target,
+        record: Record,
+        values: Values,
+        since: Instant,
+    ) -> Result<Membership, Error> {
+        let tenant = self.environment.tenant(&record);
+        let mut charge = Charge::new(&tenant);
+        let fits = charge.try_grow(PER_SHARER);
+        if !fits {
+            return Err(SyncError::Budget.into());
+        }
+        let mut slot = self.lock_slot(&record).await;
+        if let Some(copy) = &*slot
+            && copy.reaches(&record.version).await
+        {
+            return Ok(Membership::new(target, &record, copy, &slot, charge));
+        }
+
+        let (environment, first, pages) = (self.environment.clone(), Arc::new(record.clone()), total_pages(&values));
+        let create = move |context: Context| {
+            mount_tmpfs(&context.paths, &context.record).map_err(SyncError::Files)?;
+            OneWayVolume::create(context, &values, Instant::now())
         };
-        self.settings.followers.spawn(own.instrument(tracing::error_span!(parent: None, "copy", id = copy.id)));
+        let id = format!("{:016x}", fastrand::u64(..));
+        let made = tenant.work(move || make_copy(&environment, id, first, create)).await;
+        let max_size_limit = self.environment.settings.max_size_limit;
+        let (copy, volume) = made.map_err(|error| Error::filling(error, &record.options, pages, max_size_limit))?;
+        *slot = Some(copy.clone());
+        let membership = Membership::new(target, &record, &copy, &slot, charge);
+        self.start_worker(&copy, volume, since);
+        Ok(membership)
     }
 
-    async fn slot(&self, record: &Record) -> LockedSlot {
-        self.copies.get(Likeness::of(record), Default::default).lock_owned().await
-    }
-
-    fn make_copy(
+    /// Takes up a copy that an earlier process left, with the volumes that have it mounted.
+    pub async fn recover(
         &self,
         id: String,
-        record: Arc<Record>,
-        mirror: impl FnOnce(Parts) -> Result<Mirror, SyncError>,
-    ) -> Result<(Arc<SharedCopy>, Mirror), SyncError> {
-        let (paths, sharers) = (Paths::of_copy(&self.settings.kubelet_root, &id), Sharers::default());
-        let reporter = Reporter { sharers: Some(sharers.clone()), ..self.reporter(&record) };
-        let sub_path_mounts = SubPathMounts::default();
-        let parts = self.parts_at(&paths, &record, &sub_path_mounts);
-        let made = mirror(parts).and_then(|mirror| {
-            mounts::make_read_only_view(&Tree::data_path(&paths.tmpfs), &paths.read_only_view())?;
-            Ok(mirror)
-        });
-        let mirror = made.inspect_err(|_| discard_copy(&paths))?;
-        let stage = watch::Sender::new(Stage::Published);
-        Ok((Arc::new(SharedCopy { id, paths, reporter, sharers, sub_path_mounts, stage }), mirror))
+        sharers: &[(Target, Arc<Record>)],
+        since: Instant,
+    ) -> Result<Vec<Membership>, SyncError> {
+        let Some((_, first)) = sharers.first() else { return Ok(Vec::new()) };
+        let (environment, record) = (self.environment.clone(), first.clone());
+        let open = move |context| OneWayVolume::open(context, since);
+        let (copy, volume) = blocking(move || make_copy(&environment, id, record, open)).await?;
+        // The copy may be behind, and must not pass for current before its worker has compared it.
+        if first.options.follows {
+            copy.reporter.update_status(|status| status.version = "0".into());
+        }
+        let mut slot = self.lock_slot(first).await;
+        let mut memberships = Vec::new();
+        for (target, record) in sharers {
+            let mut charge = Charge::new(&self.environment.tenant(record));
+            charge.set(PER_SHARER);
+            memberships.push(Membership::new(target, record, &copy, &slot, charge));
+        }
+        // The worker starts last, so that it knows every `subPath` mount and tells every pod.
+        self.start_worker(&copy, volume, since);
+        *slot = Some(copy);
+        Ok(memberships)
+    }
+
+    async fn lock_slot(&self, record: &Record) -> LockedSlot {
+        self.slots.get(SharingKey::of(record), Default::default).lock_owned().await
+    }
+
+    fn start_worker(&self, copy: &SharedCopy, volume: OneWayVolume, since: Instant) {
+        let mut worker = self.environment.one_way_worker(copy.reporter.clone(), copy.mount_state.subscribe(), since);
+        let (environment, record) = (self.environment.clone(), copy.reporter.record().clone());
+        let (paths, sub_path_mounts, volume) = (copy.paths.clone(), copy.sub_path_mounts.clone(), Box::new(volume));
+        let run = async move {
+            let reopen = || {
+                let context = environment.context_at(paths.clone(), &record, sub_path_mounts.clone());
+                Box::pin(blocking(move || {
+                    let opened = OneWayVolume::open(context, Instant::now()).map(Box::new);
+                    opened.inspect_err(|error| tracing::warn!(%error, "a shared copy could not be taken up again")).ok()
+                }))
+            };
+            drop(run_with_restarts(&mut worker, volume, reopen).await);
+            blocking(move || remove_copy(&paths)).await;
+        };
+        let span = tracing::error_span!(parent: None, "copy", id = copy.id);
+        self.environment.settings.one_way_runtime.spawn(run.instrument(span));
     }
 }
 
-fn enrol(target: &Target, record: &Record, copy: &Arc<SharedCopy>, slot: &LockedSlot, charge: Charge) -> Running {
-    // The options are equal, and those of the copy are paid for.
-    let options = copy.reporter.record.options.clone();
-    let record = Arc::new(Record { copy: Some(copy.id.clone()), options, ..record.clone() });
-    lock(&copy.sharers).insert(target.id.clone(), record.clone());
-    lock(&copy.sub_path_mounts).insert(target.sub_path_mounts());
-    let membership = Membership { copy: copy.clone(), slot: OwnedMutexGuard::mutex(slot).clone(), _charge: charge };
-    Running { target: target.clone(), record, progress: copy.reporter.progress.clone(), home: Home::Shared(membership) }
+/// Leaves nothing behind if `open` fails.
+fn make_copy(
+    environment: &Environment,
+    id: String,
+    record: Arc<Record>,
+    open: impl FnOnce(Context) -> Result<OneWayVolume, SyncError>,
+) -> Result<(Arc<SharedCopy>, OneWayVolume), SyncError> {
+    let paths = Paths::of_copy(&environment.settings.kubelet_root, &id);
+    let (sharers, sub_path_mounts) = (Sharers::default(), SubPathMounts::default());
+    let made = open(environment.context_at(paths.clone(), &record, sub_path_mounts.clone())).and_then(|volume| {
+        mounts::make_read_only_view(&Tree::data_path(&paths.tmpfs), &paths.read_only_view())?;
+        Ok(volume)
+    });
+    let volume = made.inspect_err(|_| remove_copy(&paths))?;
+    let reporter = environment.reporter(&record).for_sharers(sharers.clone());
+    let mount_state = watch::Sender::new(MountState::Published);
+    Ok((Arc::new(SharedCopy { id, paths, reporter, sharers, sub_path_mounts, mount_state }), volume))
 }
 
-pub(super) fn discard_copy(paths: &Paths) {
-    let warn = |error: &io::Error| tracing::warn!(%error, "a shared copy could not be removed");
-    drop(discard(paths).inspect_err(warn));
+pub fn remove_copy(paths: &Paths) {
+    if let Err(error) = remove_state(paths) {
+        tracing::warn!(%error, "a shared copy could not be removed");
+    }
 }
 
 #[cfg(test)]
@@ -222,15 +252,16 @@ mod tests {
     use super::*;
     use crate::volume::sync::tests::rig::Site;
 
-    fn likeness(attributes: &str, change: impl FnOnce(&mut Record)) -> Likeness {
+    fn sharing_key(attributes: &str, change: impl FnOnce(&mut Record)) -> SharingKey {
         let mut record = (*Site::new(attributes).record).clone();
         change(&mut record);
-        Likeness::of(&record)
+        SharingKey::of(&record)
     }
 
     #[test]
     fn accounts_share_only_in_the_config_maps_own_namespace() {
-        let shares = |attributes, change: fn(&mut Record)| likeness(attributes, |_| ()) == likeness(attributes, change);
+        let shares =
+            |attributes, change: fn(&mut Record)| sharing_key(attributes, |_| ()) == sharing_key(attributes, change);
         assert!(shares("", |record| record.pod.account = "other".into()));
         assert!(!shares("", |record| record.pod.namespace = "other".into()));
         assert!(shares("namespace=owner", |record| record.pod.name = "other".into()));

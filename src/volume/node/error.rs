@@ -3,13 +3,12 @@
 use std::io;
 use std::path::Path;
 
-use crate::cluster::ApiError;
 use crate::content::Origin;
 use crate::content::size::format_bytes;
 use crate::content::text::quoted;
 use crate::volume::attributes::BadAttribute;
-use crate::volume::notice::{SyncError, advice_on_size};
 use crate::volume::options::Options;
+use crate::volume::sync_error::{SyncError, advice_on_size};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -40,7 +39,7 @@ pub enum Error {
     #[error("an earlier pod with this UID still has edits of this volume waiting; the kubelet will try again")]
     StillDelivering,
     #[error("{doing} failed, because {cause}; the kubelet will try again")]
-    Api { doing: String, cause: ApiError },
+    Api { doing: String, cause: String },
     #[error(transparent)]
     Node(#[from] SyncError),
     #[error("{doing} failed on the node: {cause}; see the driver's log")]

@@ -1,185 +1,183 @@
 //! Takes up the volumes that an earlier process left, whether it was stopped, killed or lost with the node's power.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant, SystemTime};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+use std::{fs, io};
 
-use super::copies::discard_copy;
-use super::{Error, Settings, Volumes, discard, mount_tmpfs};
-use crate::cluster::Cluster;
-use crate::content::pace::Backoff;
-use crate::mutex::lock;
+use super::copies::{SharedCopies, remove_copy};
+use super::environment::Environment;
+use super::error::Error;
+use super::registry::{Registry, Running};
+use super::state_folder::{mount_tmpfs, remove_state};
+use super::supervisor::{Supervisor, Volume};
+use super::unmanaged::{rescue_and_remove_state, rescue_journal};
 use crate::task::blocking;
-
+use crate::volume::event::Event;
 use crate::volume::files::Tree;
-use crate::volume::hints::Hints;
 use crate::volume::mounts;
-use crate::volume::notice::{Notice, SyncError};
-use crate::volume::owner::{Engine, Stage};
-use crate::volume::store::{Journal, Paths, Record, Rescue};
-use crate::volume::sync::{Mirror, Parked, State, WriteBack};
+use crate::volume::options::CommitPolicy;
+use crate::volume::store::{Journal, Loaded, Paths, Record};
+use crate::volume::sync::{OneWayVolume, State, WriteBack};
+use crate::volume::sync_error::SyncError;
 use crate::volume::target::Target;
+use crate::volume::worker::MountState;
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+type Sharer = (Target, Arc<Record>);
+/// It completes the sentence "the volume no longer syncs, because".
+type Cause = String;
 
-impl Volumes {
-    /// A volume that cannot be taken up costs only its own sync.
-    pub async fn start(settings: Settings, cluster: Arc<Cluster>) -> io::Result<Arc<Self>> {
-        let folder = Paths::all(&settings.kubelet_root);
-        for folder in [&folder, &Paths::all_copies(&settings.kubelet_root)] {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        }
-        let volumes = Arc::new(Self {
-            hints: Hints::start()?,
-            rescue: Arc::new(Rescue::open(&settings.kubelet_root, settings.rescue)?),
-            copies: Default::default(),
-            queues: Default::default(),
-            recovered: Default::default(),
-            locks: Default::default(),
-            running: Default::default(),
-            settings,
-            cluster,
-        });
-        let (started, mut sharers) = (Instant::now(), Vec::new());
-        for entry in fs::read_dir(folder)? {
-            let (id, volumes) = (entry?.file_name().to_string_lossy().into_owned(), volumes.clone());
-            sharers.extend(blocking(move || volumes.recover(&id, started)).await);
-        }
-        volumes.recover_copies(sharers, started).await?;
-        drop(volumes.recovered.set(()));
-        tracing::info!(volumes = lock(&volumes.running).len(), "took up the recorded volumes");
-        tokio::spawn(sweep(Arc::downgrade(&volumes)));
-        Ok(volumes)
+/// A volume that cannot be taken up costs only its own sync.
+pub async fn recover(
+    environment: &Arc<Environment>,
+    registry: &Registry,
+    supervisor: &Arc<Supervisor>,
+    copies: &SharedCopies,
+) -> io::Result<()> {
+    let (root, started) = (&environment.settings.kubelet_root, Instant::now());
+    let mut sharers = Vec::new();
+    for id in names_in(&Paths::all(root))? {
+        let (environment, supervisor) = (environment.clone(), supervisor.clone());
+        sharers.extend(blocking(move || recover_volume(&environment, &supervisor, &id, started)).await);
     }
 
-    async fn recover_copies(
-        self: &Arc<Self>,
-        mut sharers: Vec<(Target, Arc<Record>)>,
-        started: Instant,
-    ) -> io::Result<()> {
-        let root = &self.settings.kubelet_root;
-        let mut unused = BTreeSet::new();
-        for entry in fs::read_dir(Paths::all_copies(root))? {
-            unused.insert(entry?.file_name().to_string_lossy().into_owned());
-        }
-        sharers.sort_by(|(_, a), (_, b)| a.copy.cmp(&b.copy));
-        for sharers in sharers.chunk_by(|(_, a), (_, b)| a.copy == b.copy) {
-            let taken_up = match sharers.first().and_then(|(_, record)| unused.take(record.copy.as_ref()?)) {
-                Some(id) => self.rejoin(id, sharers, started).await.map_err(|error| error.to_string()),
-                None => Err("the copy that it shares is gone".into()),
-            };
-            if let Err(cause) = taken_up {
-                sharers.iter().for_each(|(_, record)| self.reporter(record).report(&Notice::Unmanaged(cause.clone())));
-            }
-        }
-        unused.iter().for_each(|id| discard_copy(&Paths::of_copy(root, id)));
-        Ok(())
-    }
-
-    /// A volume that has a shared copy mounted is returned, to be taken up with its equals.
-    fn recover(self: &Arc<Self>, id: &str, started: Instant) -> Option<(Target, Arc<Record>)> {
-        let paths = self.paths(id);
-        let recorded = Record::load(&paths).and_then(|record| {
-            let target = Target::new(&self.settings.kubelet_root, &record.pod.uid, &record.name)
-                .filter(|target| target.id == id);
-            Ok((target.ok_or_else(|| io::Error::other("it belongs to another volume"))?, Arc::new(record)))
-        });
-        let salvaged = match recorded {
-            Ok((target, record)) if record.copy.is_some() && mounts::is_mounted(&target.path).unwrap_or(true) => {
-                return Some((target, record));
-            }
-            Ok((target, record)) => self.take_up(&target, &record, started).or_else(|cause| {
-                self.reporter(&record).report(&Notice::Unmanaged(cause));
-                if target.path.exists() {
-                    self.salvage_journal(&paths, Some(&target))
-                } else {
-                    self.salvage_state(&paths, Some(&target))
-                }
-            }),
-            // A publish or a removal was interrupted.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => self.salvage_state(&paths, None),
-            Err(error) => {
-                tracing::error!(record = %paths.record().display(), %error, "a volume's record is damaged; the volume keeps its files but no longer syncs, so re-create its pod");
-                self.salvage_journal(&paths, None)
-            }
+    let mut unused_copies = names_in(&Paths::all_copies(root))?;
+    sharers.sort_by(|(_, a), (_, b)| a.copy.cmp(&b.copy));
+    for sharers in sharers.chunk_by(|(_, a), (_, b)| a.copy == b.copy) {
+        let id = sharers.first().and_then(|(_, record)| unused_copies.take(record.copy.as_ref()?));
+        let recovered = match id {
+            Some(id) => copies.recover(id, sharers, started).await.map_err(|error| error.to_string()),
+            None => Err("the copy that it shares is gone".into()),
         };
-        if let Err(error) = salvaged {
-            tracing::error!(id, %error, "a volume's edits could not be rescued yet");
-        }
-        None
-    }
-
-    /// The error completes the sentence "it no longer syncs, because".
-    fn take_up(self: &Arc<Self>, target: &Target, record: &Arc<Record>, started: Instant) -> Result<(), String> {
-        let (paths, parts) = (self.paths(&target.id), self.parts(target, record));
-        let published = mounts::is_mounted(&target.path)
-            .map_err(|error| Error::mount("inspecting the mount point")(error).to_string())?;
-        let has_files = Tree::data_path(&paths.tmpfs).exists();
-        if published && !has_files {
-            return Err("its tmpfs was unmounted behind the driver's back".into());
-        }
-        let loaded = record.options.commit.clone().map(|policy| (policy, Journal::<State>::load(paths.journal())));
-        let engine = match loaded {
-            Some((policy, Ok(loaded))) if loaded.state.is_parked => {
-                if loaded.damaged {
-                    self.salvage_journal(&paths, Some(target)).map_err(|error| error.to_string())?;
+        match recovered {
+            Ok(memberships) => {
+                for ((target, _), membership) in sharers.iter().zip(memberships) {
+                    registry.insert(Running::shared(target.clone(), membership));
                 }
-                mounts::unmount(&paths.tmpfs).map_err(|error| error.to_string())?;
-                let engine = Engine::Parked(Parked::open(parts, policy, self.rescue.clone(), loaded).into());
-                let stage = Stage::Released { at: started, overdue: started };
-                self.start_owner(target.clone(), record.clone(), engine, stage, started);
-                return Ok(());
             }
-            Some((policy, Ok(loaded))) if has_files && !loaded.damaged => {
-                WriteBack::open(parts, policy, self.rescue.clone(), loaded)
-                    .map(|volume| Engine::WriteBack(volume.into()))
-            }
-            // An old state beside newer files would turn updates into edits.
-            Some((_, Ok(_))) if has_files => return Err("its journal on the node is damaged".into()),
-            // A power cut can garble what was not synced, and that holds no edit. The file is kept all the same.
-            Some((policy, Ok(loaded))) => {
-                if loaded.damaged {
-                    self.salvage_journal(&paths, Some(target)).map_err(|error| error.to_string())?;
+            Err(cause) => {
+                for (_, record) in sharers {
+                    environment.reporter(record).report(&Event::Unmanaged(cause.clone()));
                 }
-                let restored = mount_tmpfs(&paths, record).map_err(SyncError::Files);
-                restored
-                    .and_then(|()| WriteBack::restore(parts, policy, self.rescue.clone(), loaded))
-                    .map(|volume| Engine::WriteBack(volume.into()))
             }
-            Some((_, Err(error))) if published || error.kind() != io::ErrorKind::NotFound => {
-                return Err(format!("its journal on the node is damaged ({error})"));
-            }
-            None if published => Mirror::open(parts, started).map(|volume| Engine::Mirror(volume.into())),
-            // It holds no edit, and its pod gets a new volume if it returns.
-            Some(_) | None => return discard(&paths).map_err(|error| error.to_string()),
-        };
-        let stage = match (published, target.path.exists()) {
-            (true, _) => Stage::Published,
-            (false, true) => Stage::Waiting,
-            (false, false) => Stage::Released { at: started, overdue: started },
-        };
-        self.start_owner(target.clone(), record.clone(), engine.map_err(|error| error.to_string())?, stage, started);
-        Ok(())
+        }
     }
+    unused_copies.iter().for_each(|id| remove_copy(&Paths::of_copy(root, id)));
+    supervisor.end_recovery();
+    tracing::info!(volumes = registry.all().len(), "took up the recorded volumes");
+    Ok(())
 }
 
-/// Releases the volumes whose pods the kubelet removed without a word, and ages rescued edits.
-async fn sweep(volumes: Weak<Volumes>) {
-    // The kubelet clears out pods soon after a boot, so the first sweeps come early.
-    let mut pauses = Backoff::new(Duration::from_secs(1), SWEEP_INTERVAL);
-    while let Some(volumes) = volumes.upgrade() {
-        let all: Vec<_> = lock(&volumes.running).values().cloned().collect();
-        for running in all {
-            let _guard = volumes.lock(&running.target.id).await;
-            let is_current = volumes.running(&running.target.id).is_some_and(|current| Arc::ptr_eq(&current, &running));
-            if is_current && matches!(running.target.path.try_exists(), Ok(false)) {
-                volumes.release(&running, Instant::now()).await;
-            }
+fn names_in(folder: &Path) -> io::Result<BTreeSet<String>> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
+
+/// A volume that has a shared copy mounted is returned, to be taken up with its equals.
+fn recover_volume(
+    environment: &Environment,
+    supervisor: &Arc<Supervisor>,
+    id: &str,
+    started: Instant,
+) -> Option<Sharer> {
+    let paths = environment.paths(id);
+    let recorded = Record::load(&paths).and_then(|record| {
+        let target = Target::new(&environment.settings.kubelet_root, &record.pod.uid, &record.name);
+        let target =
+            target.filter(|target| target.id == id).ok_or_else(|| io::Error::other("it belongs to another volume"))?;
+        Ok((target, Arc::new(record)))
+    });
+    let rescued = match recorded {
+        Ok((target, record)) if record.copy.is_some() && mounts::is_mounted(&target.path).unwrap_or(true) => {
+            return Some((target, record));
         }
-        blocking(move || volumes.rescue.enforce_bounds(SystemTime::now())).await;
-        tokio::time::sleep(pauses.next_delay()).await;
+        Ok((target, record)) => match take_up(environment, &target, &record, started) {
+            Ok(Some((volume, state))) => {
+                supervisor.start(target, record, volume, state, started);
+                Ok(())
+            }
+            Ok(None) => Ok(()),
+            Err(cause) => {
+                environment.reporter(&record).report(&Event::Unmanaged(cause));
+                if target.path.exists() {
+                    rescue_journal(environment, &paths, Some(&target))
+                } else {
+                    rescue_and_remove_state(environment, &paths, Some(&target))
+                }
+            }
+        },
+        // A publish or a removal was interrupted.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => rescue_and_remove_state(environment, &paths, None),
+        Err(error) => {
+            tracing::error!(record = %paths.record().display(), %error, "a volume's record is damaged; the volume keeps its files but no longer syncs, so re-create its pod");
+            rescue_journal(environment, &paths, None)
+        }
+    };
+    if let Err(error) = rescued {
+        tracing::error!(id, %error, "a volume's edits could not be rescued yet");
     }
+    None
+}
+
+/// Returns `None`, and removes the state, for a volume that is not mounted and holds no edit. If its pod returns, it
+/// gets a new volume.
+fn take_up(
+    environment: &Environment,
+    target: &Target,
+    record: &Arc<Record>,
+    started: Instant,
+) -> Result<Option<(Volume, MountState)>, Cause> {
+    let paths = environment.paths(&target.id);
+    let is_mounted = mounts::is_mounted(&target.path)
+        .map_err(|error| Error::mount("inspecting the mount point")(error).to_string())?;
+    if is_mounted && !Tree::data_path(&paths.tmpfs).exists() {
+        return Err("its tmpfs was unmounted behind the driver's back".into());
+    }
+    let loaded = record.options.commit.clone().map(|policy| (policy, Journal::<State>::load(paths.journal())));
+    let volume = match loaded {
+        Some((policy, Ok(loaded))) => Volume::WriteBack(open_write_back(environment, target, record, policy, loaded)?),
+        Some((_, Err(error))) if is_mounted || error.kind() != io::ErrorKind::NotFound => {
+            return Err(format!("its journal on the node is damaged ({error})"));
+        }
+        None if is_mounted => {
+            let opened = OneWayVolume::open(environment.context(target, record), started);
+            Volume::OneWay(opened.map_err(|error| error.to_string())?.into())
+        }
+        Some(_) | None => return remove_state(&paths).map(|()| None).map_err(|error| error.to_string()),
+    };
+    let is_parked = matches!(&volume, Volume::WriteBack(volume) if volume.is_parked());
+    let state = if is_parked || !target.path.exists() {
+        MountState::Unpublished { at: started, overdue: started }
+    } else if is_mounted {
+        MountState::Published
+    } else {
+        MountState::Rebooted
+    };
+    Ok(Some((volume, state)))
+}
+
+fn open_write_back(
+    environment: &Environment,
+    target: &Target,
+    record: &Arc<Record>,
+    policy: CommitPolicy,
+    loaded: Loaded<State>,
+) -> Result<WriteBack, Cause> {
+    let context = environment.context(target, record);
+    let paths = &context.paths;
+    let has_files = !loaded.state.is_parked && Tree::data_path(&paths.tmpfs).exists();
+    if loaded.damaged && has_files {
+        // An old state beside newer files would turn updates into edits.
+        return Err("its journal on the node is damaged".into());
+    }
+    if loaded.damaged {
+        // A power cut can garble what was not synced, which holds no edit. The file is rescued all the same.
+        rescue_journal(environment, paths, Some(target)).map_err(|error| error.to_string())?;
+    }
+    if loaded.state.is_parked {
+        mounts::unmount(&paths.tmpfs).map_err(|error| error.to_string())?;
+    } else if !has_files {
+        mount_tmpfs(paths, record).map_err(|error| SyncError::Files(error).to_string())?;
+    }
+    WriteBack::open(context, policy, environment.rescue.clone(), loaded, has_files).map_err(|error| error.to_string())
 }

@@ -2,68 +2,94 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use super::{Error, Home, Running, Volumes};
+use super::environment::Environment;
+use super::error::Error;
+use super::registry::{Files, Registry, Running};
+use super::supervisor::Supervisor;
+use super::unmanaged;
 use crate::task::blocking;
 use crate::volume::mounts;
-use crate::volume::owner::{Stage, UNPUBLISH_PATIENCE};
 use crate::volume::target::Target;
+use crate::volume::worker::MountState;
 
-impl Volumes {
-    /// The volume's tmpfs and journal stay until its edits are delivered, but the pod need not wait for that.
-    pub async fn unpublish(self: Arc<Self>, target_path: String) -> Result<(), Error> {
-        let started = Instant::now();
-        let target = match self.target(&target_path) {
+/// How long an unpublish waits for the last commit.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Unpublisher {
+    environment: Arc<Environment>,
+    registry: Arc<Registry>,
+    supervisor: Arc<Supervisor>,
+}
+
+impl Unpublisher {
+    pub fn new(environment: Arc<Environment>, registry: Arc<Registry>, supervisor: Arc<Supervisor>) -> Self {
+        Self { environment, registry, supervisor }
+    }
+
+    /// The volume's journal stays until its edits are delivered, but the pod need not wait for that.
+    pub async fn unpublish(&self, target_path: String) -> Result<(), Error> {
+        let overdue = Instant::now() + PATIENCE;
+        let target = match self.environment.target(&target_path) {
             Err(_) if !Path::new(&target_path).exists() => return Ok(()),
             other => other?,
         };
-        let guard = self.lock(&target.id).await;
-        let Some(running) = self.running(&target.id) else {
-            return blocking(move || self.unpublish_unknown(&target)).await;
+        let guard = self.registry.lock(&target.id).await;
+        let Some(running) = self.registry.get(&target.id) else {
+            let environment = self.environment.clone();
+            return blocking(move || unpublish_unknown(&environment, &target)).await;
         };
         blocking(move || detach(&target)).await.map_err(Error::mount("unmounting the volume"))?;
-        self.release(&running, started + UNPUBLISH_PATIENCE).await;
+        self.release(&running, overdue).await;
         drop(guard);
-        let delivered = match &running.home {
-            Home::Own(stage) => {
-                tokio::time::timeout_at((started + UNPUBLISH_PATIENCE).into(), stage.closed()).await.is_ok()
-            }
-            Home::Shared(_) => true,
+        let is_delivered = match &running.files {
+            Files::Own(state) => tokio::time::timeout_at(overdue.into(), state.closed()).await.is_ok(),
+            Files::Shared(_) => true,
         };
-        let note = if delivered { "unpublished" } else { "unpublished; its edits will be delivered later" };
+        let note = if is_delivered { "unpublished" } else { "unpublished; its edits will be delivered later" };
         tracing::info!(pod = %running.record.pod, volume = running.record.name, "{note}");
         Ok(())
     }
 
-    fn unpublish_unknown(&self, target: &Target) -> Result<(), Error> {
-        let paths = self.paths(&target.id);
-        self.salvage_files(&paths, target)?;
-        self.salvage_state(&paths, Some(target))?;
-        detach(target).map_err(Error::mount("unmounting the volume"))
+    /// Releases the volumes whose pods the kubelet removed without an unpublish, as it does after a reboot.
+    pub async fn release_orphans(&self) {
+        for running in self.registry.all() {
+            let _guard = self.registry.lock(&running.target.id).await;
+            let is_current =
+                self.registry.get(&running.target.id).is_some_and(|current| Arc::ptr_eq(&current, &running));
+            if is_current && matches!(running.target.path.try_exists(), Ok(false)) {
+                self.release(&running, Instant::now()).await;
+            }
+        }
     }
 
-    /// The caller holds the volume's lock.
-    pub(super) async fn release(&self, running: &Running, overdue: Instant) {
-        let stage = match &running.home {
-            Home::Own(stage) => stage,
-            Home::Shared(membership) => {
-                self.forget(&running.target.id).await;
-                return self.leave(&running.target, membership).await;
+    /// Tells the volume's worker that the pod is gone. The caller holds the volume's lock.
+    async fn release(&self, running: &Running, overdue: Instant) {
+        let state = match &running.files {
+            Files::Own(state) => state,
+            Files::Shared(membership) => {
+                self.supervisor.remove(&running.target.id).await;
+                return membership.leave(&running.target).await;
             }
         };
         let at = Instant::now();
-        stage.send_if_modified(|stage| {
-            *stage = match *stage {
-                Stage::Published => Stage::Released { at, overdue },
-                // The pod ended with the reboot, however long ago that was.
-                Stage::Waiting => Stage::Released { at, overdue: at },
-                Stage::Released { .. } => return false,
-            };
-            true
-        });
+        let overdue = match running.mount_state() {
+            MountState::Published => overdue,
+            // The pod ended with the reboot, however long ago that was.
+            MountState::Rebooted => at,
+            MountState::Unpublished { .. } => return,
+        };
+        state.send_replace(MountState::Unpublished { at, overdue });
     }
+}
+
+fn unpublish_unknown(environment: &Environment, target: &Target) -> Result<(), Error> {
+    let paths = environment.paths(&target.id);
+    unmanaged::rescue_mounted_files(environment, &paths, target)?;
+    unmanaged::rescue_and_remove_state(environment, &paths, Some(target))?;
+    detach(target).map_err(Error::mount("unmounting the volume"))
 }
 
 /// Anything left at the path would keep the kubelet from removing the pod.

@@ -4,149 +4,144 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::committer::Committer;
-use super::pass::{Answer, Commits, Outcome, Pass, Phase};
+use super::commits::{self, Committer, give_up};
+use super::context::Context;
+use super::pass::{Answer, Input, Outcome, Pass, Phase, Unread};
 use super::state::State;
+use super::storage::Storage;
 use super::turn::Ranks;
-use super::{Parts, WriteBack};
 use crate::budget::{Charge, PER_KEY, PER_PARKED_VOLUME};
 use crate::content::{Key, Value};
-use crate::volume::notice::{Reason, SyncError};
-use crate::volume::options::{CommitPolicy, ConflictPolicy};
-use crate::volume::store::{Journal, Loaded, Rescue};
+use crate::volume::event::Reason;
+use crate::volume::options::CommitPolicy;
+use crate::volume::store::{Loaded, Rescue};
+use crate::volume::sync_error::SyncError;
 
 /// A loaded journal is in memory as values and as a tree of JSON, which is several times its text.
 const LOADING_COST_PER_KEY: u64 = 4096;
 
-pub struct Parked {
-    core: Committer,
-    /// The rest is as it was when the state was last in memory.
-    pending: Ranks,
-    edited_keys: Vec<Key>,
-    keys: u64,
-    expires_at: SystemTime,
+pub struct ParkedVolume {
+    /// Its state is empty between passes.
+    storage: Storage,
+    committer: Committer,
+    summary: Summary,
+    /// The size of the commit that is on its way, whose values stay in memory until it is answered.
     commit_size: u64,
     journal_size: u64,
-    /// Its namespace has too many edits waiting on this node, so these are rescued.
-    is_one_too_many: bool,
+    /// The namespace has too many edits waiting on this node, so this volume's are rescued.
+    is_over_limit: bool,
 }
 
-impl WriteBack {
-    /// Only call this after a pass that allows it. The tmpfs must stay until this has succeeded.
-    pub fn park(mut self) -> Result<Parked, Box<Self>> {
-        let core = &mut self.core;
-        let discards_on_any_change =
-            core.policy.conflict == ConflictPolicy::Discard && !core.parts.record.options.follows;
-        let (state, mut journal) =
-            (core.state.only_edits(discards_on_any_change), Journal::new(core.parts.paths.journal()));
-        let saved = journal.save(&state);
-        if saved.is_err() {
-            // The file may have been replaced all the same.
-            core.journal = Journal::new(core.parts.paths.journal());
-            return Err(self.into());
+/// What is remembered of the state while it is only on disk.
+struct Summary {
+    pending: Ranks,
+    edited_keys: Vec<Key>,
+    loading_cost: u64,
+    expires_at: SystemTime,
+}
+
+impl Summary {
+    /// Takes the state out of memory.
+    fn unload(storage: &mut Storage) -> Self {
+        let state = std::mem::take(&mut storage.state);
+        storage.journal.unload();
+        let ended_at = Duration::from_micros(state.ending.as_ref().map_or(0, |ending| ending.at));
+        Self {
+            pending: commits::pending(&state, &storage.policy, Phase::Overdue),
+            loading_cost: LOADING_COST_PER_KEY * (state.edits.len() + state.unedited.len() / 8) as u64,
+            expires_at: SystemTime::UNIX_EPOCH + ended_at + storage.context.delivery.timeout,
+            edited_keys: state.edits.into_keys().collect(),
         }
-        (core.state, core.journal) = (state, journal);
-        Ok(Parked::of(self.core))
     }
 }
 
-impl Parked {
-    /// Takes up what an earlier process parked.
-    pub fn open(parts: Parts, policy: CommitPolicy, rescue: Arc<Rescue>, loaded: Loaded<State>) -> Self {
-        Self::of(Committer::new(parts, policy, rescue, loaded))
+impl ParkedVolume {
+    /// Takes up a volume that an earlier process parked.
+    pub fn open(context: Context, policy: CommitPolicy, rescue: Arc<Rescue>, loaded: Loaded<State>) -> Self {
+        Self::new(Storage::new(context, policy, rescue, loaded), Committer::default())
     }
 
-    fn of(mut core: Committer) -> Self {
-        let tenant = core.parts.charge.tenant().clone();
-        core.parts.charge = Charge::with_fixed_part(&tenant, PER_PARKED_VOLUME + core.parts.record.options.cost());
-        let journal_size = std::fs::metadata(core.parts.paths.journal()).map_or(0, |file| file.len());
-        let is_one_too_many = tenant.park(journal_size) > core.parts.delivery.most_parked_bytes;
-        let (pending, edited_keys, expires_at) = (Ranks::new(), Vec::new(), SystemTime::UNIX_EPOCH);
-        let mut parked =
-            Self { core, pending, edited_keys, keys: 0, expires_at, commit_size: 0, journal_size, is_one_too_many };
-        parked.unload();
-        parked
+    pub(super) fn new(mut storage: Storage, committer: Committer) -> Self {
+        let context = &mut storage.context;
+        let tenant = context.charge.tenant().clone();
+        context.charge = Charge::with_fixed_part(&tenant, PER_PARKED_VOLUME + context.record.options.cost());
+        let journal_size = std::fs::metadata(context.paths.journal()).map_or(0, |file| file.len());
+        let all_parked_bytes = tenant.park(journal_size);
+        let is_over_limit = all_parked_bytes > context.delivery.most_parked_bytes;
+        let summary = Summary::unload(&mut storage);
+        let mut volume = Self { storage, committer, summary, commit_size: 0, journal_size, is_over_limit };
+        volume.update_charge();
+        volume
     }
 
     fn load(&mut self) -> Result<(), SyncError> {
-        let cost = 2 * self.journal_size + LOADING_COST_PER_KEY * self.keys;
-        if !self.core.parts.charge.try_grow_into_reserve(cost) {
+        let fits = self.storage.context.charge.try_grow_into_reserve(2 * self.journal_size + self.summary.loading_cost);
+        if !fits {
             return Err(SyncError::Budget);
         }
-        self.core.state = self.core.journal.reload().map_err(SyncError::Disk)?;
+        self.storage.state = self.storage.journal.reload().map_err(SyncError::Disk)?;
         Ok(())
     }
 
-    fn unload(&mut self) {
-        self.pending = self.core.pending(Phase::Overdue);
-        let state = std::mem::take(&mut self.core.state);
-        self.core.journal.unload();
-        let ended_at = Duration::from_micros(state.ending.map_or(0, |ending| ending.at));
-        self.expires_at = SystemTime::UNIX_EPOCH + ended_at + self.core.parts.delivery.timeout;
-        self.keys = (state.edits.len() + state.unedited.len() / 8) as u64;
-        self.edited_keys = state.edits.into_keys().collect();
-        self.settle_charge();
+    fn update_charge(&mut self) {
+        self.storage.context.charge.set(2 * PER_KEY * self.summary.edited_keys.len() as u64 + self.commit_size);
     }
 
-    fn settle_charge(&mut self) {
-        self.core.parts.charge.set(2 * PER_KEY * self.edited_keys.len() as u64 + self.commit_size);
-    }
-
-    /// The outcome of a pass in which nothing can happen, without reading the journal for it.
-    fn idle_outcome(&self, pass: &Pass) -> Option<Outcome> {
-        let waits_for_turn = !self.pending.is_empty() && pass.turn.held(&self.pending).len() == self.pending.len();
-        let is_idle = match pass.answer {
+    /// The outcome of a pass in which nothing can happen, so that the journal need not be read for it.
+    fn idle_outcome(&self, input: &Input) -> Option<Outcome> {
+        let pending = &self.summary.pending;
+        let waits_for_turn = !pending.is_empty() && input.turn.held(pending).len() == pending.len();
+        let is_idle = match input.answer {
             Some(Answer::Pending) => true,
             Some(_) => false,
-            None => waits_for_turn || (!pass.may_send && !self.pending.is_empty()),
+            None => waits_for_turn || (!input.may_send && !pending.is_empty()),
         };
-        (is_idle && pass.wall_time < self.expires_at && !self.is_one_too_many).then(|| Outcome {
-            waits_for_turn,
-            wants_to_send: !waits_for_turn,
-            ..self.waiting()
-        })
-    }
-
-    fn waiting(&self) -> Outcome {
-        Outcome { owes: true, due: true, waiting_edits: self.edited_keys.clone(), ..Outcome::default() }
-    }
-
-    fn work(&mut self, pass: &Pass) -> Result<(), SyncError> {
-        let ranks = self.core.begin(pass)?;
-        if self.is_one_too_many { self.core.refuse_all(Reason::TooManyWaiting) } else { self.core.deliver(pass, ranks) }
-    }
-}
-
-impl Commits for Parked {
-    fn pass(&mut self, pass: Pass, on_commit: impl FnOnce()) -> Outcome {
-        // A commit's values stay in memory until it is answered.
-        if !matches!(pass.answer, Some(Answer::Pending)) {
-            self.commit_size = 0;
-            self.settle_charge();
+        if !is_idle || input.wall_time >= self.summary.expires_at || self.is_over_limit {
+            return None;
         }
-        if let Some(outcome) = self.idle_outcome(&pass) {
+        let mut outcome = Outcome::still_waiting(self.summary.edited_keys.clone());
+        outcome.waits_for_turn = waits_for_turn;
+        outcome.wants_to_send = !waits_for_turn;
+        Some(outcome)
+    }
+
+    pub fn pass(&mut self, input: Input, on_commit: impl FnOnce()) -> Outcome {
+        if !matches!(input.answer, Some(Answer::Pending)) {
+            self.commit_size = 0;
+            self.update_charge();
+        }
+        if let Some(outcome) = self.idle_outcome(&input) {
             return outcome;
         }
         if let Err(error) = self.load() {
-            return Outcome { error: Some(error), ..self.waiting() };
+            let mut outcome = Outcome::still_waiting(self.summary.edited_keys.clone());
+            outcome.error = Some(error);
+            return outcome;
         }
-        let worked = self.work(&pass);
-        self.core.finish(&pass, worked, on_commit);
-        let outcome = std::mem::take(&mut self.core.outcome);
+        let mut pass = Pass::begin(&mut self.storage, &input);
+        let worked = self.committer.prepare(&mut pass).and_then(|earlier_ranks| {
+            if self.is_over_limit {
+                give_up(&mut pass, Reason::TooManyWaiting)
+            } else {
+                self.committer.deliver(&mut pass, earlier_ranks)
+            }
+        });
+        let (outcome, _) = pass.finish(worked, Unread::NoFiles, on_commit);
         if let Some(commit) = &outcome.commit {
             self.commit_size = commit.writes.values().flatten().map(Value::size).sum();
         }
-        self.unload();
+        self.summary = Summary::unload(&mut self.storage);
+        self.update_charge();
         outcome
     }
 
-    fn pending(&self, _: Phase) -> Ranks {
-        self.pending.clone()
+    pub fn pending(&self) -> Ranks {
+        self.summary.pending.clone()
     }
 }
 
-impl Drop for Parked {
+impl Drop for ParkedVolume {
     fn drop(&mut self) {
-        self.core.parts.charge.tenant().unpark(self.journal_size);
+        self.storage.context.charge.tenant().unpark(self.journal_size);
     }
 }

@@ -1,32 +1,26 @@
-//! What goes into one pass of a committing volume, and what comes out.
+//! One pass of a committing volume: what goes in, what its jobs share, and what comes out.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use super::turn::{Rank, Ranks, Turn};
-use crate::content::{Commit, Digest, Key, Mutation, Receipt, Snapshot};
-use crate::volume::hints::Touched;
-use crate::volume::notice::{Notice, SyncError};
+use super::context::DeliveryLimits;
+use super::state::{Ending, State, WallTime};
+use super::storage::Storage;
+use super::turn::{Rank, Turn};
+use crate::budget::{Charge, merge_cost};
+use crate::content::{Commit, Digest, Key, Mutation, Receipt, Snapshot, Value};
+use crate::feed::View;
+use crate::volume::event::{Event, Reason};
+use crate::volume::file_watch::Touched;
+use crate::volume::files::interruption;
+use crate::volume::options::CommitPolicy;
+use crate::volume::store::{Journal, Label, Record, Rescue};
+use crate::volume::sync_error::SyncError;
 
-/// A volume that commits, with its files or without.
-pub trait Commits: Send + 'static {
-    /// `on_commit` is called once there is a commit, and before that is on disk.
-    fn pass(&mut self, pass: Pass, on_commit: impl FnOnce()) -> Outcome;
-
-    /// The edits that are due, and neither committed nor refused.
-    fn pending(&self, phase: Phase) -> Ranks;
-}
-
-#[derive(Clone, Debug)]
-pub enum Remote {
-    /// The API server, or its word on the pod's access, is still to come.
-    Unknown,
-    Forbidden,
-    Missing,
-    ReadOnly(Arc<Snapshot>),
-    Writable(Arc<Snapshot>),
-}
+/// A merge that takes no more memory than this is not charged, since only a few run at once.
+const SMALL_MERGE: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -53,25 +47,25 @@ pub enum Answer {
         version: String,
         mutations: Vec<Mutation>,
     },
-    /// It was turned away, for a cause that may pass.
+    /// The commit was turned away, for a cause that may pass.
     Denied {
         receipt: Receipt,
         cause: String,
         /// No other copy of the commit is in doubt.
         was_only_copy: bool,
-        /// A 403 does, if it stands. A webhook that is down does not.
+        /// True for a 403, which is final once it has stood for a while. False for a webhook that is down.
         can_become_final: bool,
     },
     Rejected {
         receipt: Receipt,
         cause: String,
     },
-    /// It never left the node.
+    /// The commit never left the node.
     Withheld(Receipt),
 }
 
-pub struct Pass {
-    pub remote: Remote,
+pub struct Input {
+    pub view: View,
     pub phase: Phase,
     /// The ConfigMap as it was at the unmount, if it could be read at once.
     pub at_unmount: Option<Arc<Snapshot>>,
@@ -87,14 +81,12 @@ pub struct Pass {
 
 #[derive(Default)]
 pub struct Outcome {
-    /// To be sent. The volume asks again until it knows the commit's fate.
+    /// The commit to send. The volume returns it again until it knows whether it landed.
     pub commit: Option<Commit>,
     /// No copy of that commit has been handed out before.
     pub is_first_attempt: bool,
     /// There is a commit, and the pass was not allowed to send it.
     pub wants_to_send: bool,
-    /// An edit is neither in the ConfigMap, nor rescued, nor dropped by policy.
-    pub owes: bool,
     /// Edits are to be committed now, not at a later unmount.
     pub due: bool,
     /// Files took values from the ConfigMap.
@@ -106,10 +98,180 @@ pub struct Outcome {
     pub delivered: Vec<(Key, (Rank, Digest))>,
     /// Files that have been open for writing for long.
     pub open_files: Vec<Key>,
-    /// All that the pod wrote is in the journal, and the kubelet no longer waits, so the tmpfs can go.
-    pub can_park: bool,
-    /// When another pass is needed, even if nothing is heard.
+    /// When another pass is needed, even if nothing happens.
     pub wake: Option<Instant>,
-    pub notices: Vec<Notice>,
+    pub events: Vec<Event>,
     pub error: Option<SyncError>,
+    has_undelivered_edits: bool,
+    can_park: bool,
+}
+
+impl Outcome {
+    /// The outcome of a parked volume's pass in which the journal was not read.
+    pub(super) fn still_waiting(waiting_edits: Vec<Key>) -> Self {
+        Self { has_undelivered_edits: true, due: true, waiting_edits, ..Self::default() }
+    }
+
+    /// Whether something that the pod wrote may be neither in the ConfigMap, nor rescued, nor dropped by policy.
+    /// Until this is false, the volume's state must not be removed. `Pass::finish` decides it.
+    pub fn has_undelivered_edits(&self) -> bool {
+        self.has_undelivered_edits
+    }
+
+    /// Whether the tmpfs can go, because the kubelet no longer waits and all that the pod wrote is in the journal.
+    pub fn can_park(&self) -> bool {
+        self.can_park
+    }
+}
+
+/// What the files may hold that the journal does not.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unread {
+    Nothing,
+    /// New files that are not read for now, because too many wait to become keys.
+    SurplusFiles,
+    /// A file is open, is being saved or failed, or a new one is next to be read.
+    Edits,
+    /// The volume is parked, and has no files.
+    NoFiles,
+}
+
+/// What the jobs of one pass share.
+pub struct Pass<'a> {
+    pub input: &'a Input,
+    pub phase: Phase,
+    pub now: Instant,
+    pub wall_time: WallTime,
+    pub record: &'a Record,
+    pub policy: &'a CommitPolicy,
+    pub delivery: DeliveryLimits,
+    pub state: &'a mut State,
+    pub charge: &'a mut Charge,
+    pub rescue: &'a Rescue,
+    pub outcome: Outcome,
+    /// The volume is past a delivery limit, so its refused edits no longer wait for a commit.
+    pub has_given_up: bool,
+    journal: &'a mut Journal<State>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn begin(Storage { context, policy, state, journal, rescue }: &'a mut Storage, input: &'a Input) -> Self {
+        interruption::panic_if_asked(&context.paths.folder);
+        let since_1970 = input.wall_time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Self {
+            input,
+            phase: input.phase,
+            now: input.now,
+            wall_time: since_1970.as_micros().try_into().unwrap_or(WallTime::MAX),
+            record: &context.record,
+            policy,
+            delivery: context.delivery,
+            state,
+            charge: &mut context.charge,
+            rescue,
+            outcome: Outcome::default(),
+            has_given_up: false,
+            journal,
+        }
+    }
+
+    /// Saves the journal, and decides whether the volume still holds edits. Also returns whether the pass succeeded.
+    pub fn finish(
+        mut self,
+        worked: Result<(), SyncError>,
+        unread: Unread,
+        on_commit: impl FnOnce(),
+    ) -> (Outcome, bool) {
+        if self.outcome.commit.is_some() {
+            on_commit();
+        }
+        let has_failed = worked.is_err() || self.outcome.error.is_some();
+        let holds_edits = has_failed || unread == Unread::Edits || self.has_edits_to_commit();
+        // The journal of a volume that has ended is removed next, so a full disk must not hold that up.
+        let has_ended = self.phase.is_final() && !holds_edits;
+        let saved = self.save();
+        let error = worked.and(saved).err().filter(|_| !has_ended);
+        let has_succeeded = error.is_none();
+        if !has_succeeded {
+            // A commit must not get ahead of the journal.
+            self.outcome.commit = None;
+            self.outcome.error = error;
+        }
+        self.outcome.has_undelivered_edits = holds_edits || !has_succeeded;
+        self.outcome.can_park = has_succeeded && self.phase == Phase::Overdue && unread == Unread::Nothing;
+        self.outcome.waiting_edits = self.state.edits.keys().cloned().collect();
+        (self.outcome, has_succeeded)
+    }
+
+    /// A refused edit is rescued, so it counts only while it may yet be committed in this state of the ConfigMap.
+    fn has_edits_to_commit(&self) -> bool {
+        let has_unrefused = self.state.edits.values().any(|edit| edit.refused.is_none());
+        match self.input.view {
+            _ if self.has_given_up => has_unrefused,
+            View::Ready { may_commit: true, .. } => {
+                has_unrefused || self.state.sent.is_some() || self.outcome.wants_to_send
+            }
+            View::Ready { may_commit: false, .. } | View::Denied | View::Missing => has_unrefused,
+            View::Unknown | View::OverBudget(_) => !self.state.edits.is_empty() || self.state.sent.is_some(),
+        }
+    }
+
+    pub fn save(&mut self) -> Result<(), SyncError> {
+        self.journal.save(self.state).map_err(SyncError::Disk)
+    }
+
+    /// Call this when the state gains an edit or a commit, which must survive a power cut.
+    pub fn require_sync(&mut self) {
+        self.journal.require_sync();
+    }
+
+    pub fn emit(&mut self, event: Event) {
+        self.outcome.events.push(event);
+    }
+
+    pub fn wake_at(&mut self, time: Instant) {
+        self.outcome.wake = Some(self.outcome.wake.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Keeps an error with its file: it is reported, the result is `None`, and the pass goes on. Only an error of the
+    /// node's disk ends the pass, since nothing may happen that the journal does not know of.
+    pub fn contain<T>(&mut self, key: &Key, result: Result<T, SyncError>) -> Result<Option<T>, SyncError> {
+        self.outcome.error = Some(match result {
+            Ok(value) => return Ok(Some(value)),
+            Err(error @ SyncError::Disk(_)) => return Err(error),
+            Err(SyncError::Files(cause)) => SyncError::File(key.clone(), cause),
+            Err(other) => other,
+        });
+        Ok(None)
+    }
+
+    pub fn has_been_unmounted_for(&self, duration: Duration) -> bool {
+        let elapsed = |ending: &Ending| Duration::from_micros(self.wall_time.saturating_sub(ending.at));
+        self.state.ending.as_ref().is_some_and(|ending| elapsed(ending) >= duration)
+    }
+
+    /// Whether a new file of this name becomes a key. That also holds for an `optional` item whose key is missing.
+    pub fn may_create(&self, key: &Key) -> bool {
+        let items = &self.record.options.items;
+        self.policy.pattern.matches(key) || (!items.is_empty() && items.shows(key))
+    }
+
+    /// Reserves the memory for comparing or merging these versions of a file, until the result is dropped.
+    pub fn room_to_merge<'v>(&self, versions: impl IntoIterator<Item = &'v Value>) -> Result<Charge, SyncError> {
+        let mut room = Charge::new(self.charge.tenant());
+        let fits = room.try_grow_into_reserve(merge_cost(versions).saturating_sub(SMALL_MERGE));
+        if fits { Ok(room) } else { Err(SyncError::Budget) }
+    }
+
+    /// Rescues one value, and reports that. A deletion has no value, and is only reported.
+    pub fn rescue_one(&mut self, reason: Reason, key: &Key, value: Option<Value>) -> Result<(), SyncError> {
+        let entry = value.map(|value| self.store_rescued(&reason, key, &value)).transpose().map_err(SyncError::Disk)?;
+        self.emit(Event::Rescued { reason, keys: vec![key.clone()], entries: entry.into_iter().collect() });
+        Ok(())
+    }
+
+    /// Returns the id of the rescued entry.
+    pub fn store_rescued(&self, reason: &Reason, key: &Key, value: &Value) -> io::Result<String> {
+        self.rescue.keep(Label::of(self.record, key.as_str(), reason.word()), value)
+    }
 }

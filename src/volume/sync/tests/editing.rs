@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use super::rig::{Rig, Server, texts};
 use crate::content::testing::key;
-use crate::volume::hints::Touched;
-use crate::volume::notice::{Notice, SyncError};
-use crate::volume::sync::{Phase, Remote};
+use crate::feed::View;
+use crate::volume::event::Event;
+use crate::volume::file_watch::Touched;
+use crate::volume::sync::Phase;
+use crate::volume::sync_error::SyncError;
 
 const BOTH_WAYS: &str = "keepCurrentAlways=true commitChangesOn=modify conflictPolicy=merge";
 
@@ -68,8 +70,8 @@ fn only_matching_files_create_and_delete_keys() {
     server.set("stays", "back");
     rig.settle(&mut server);
     assert_eq!(rig.files()["stays"], "back");
-    rig.notices.retain(|notice| !matches!(notice, Notice::Committed { .. }));
-    assert_eq!(rig.notices, [Notice::NotCommitted(vec![key(".new.conf.swp")])]);
+    rig.events.retain(|event| !matches!(event, Event::Committed { .. }));
+    assert_eq!(rig.events, [Event::NotCommitted(vec![key(".new.conf.swp")])]);
 }
 
 #[test]
@@ -89,7 +91,7 @@ fn links_pipes_and_folders_are_not_content() {
     rig.settle(&mut server);
     assert_eq!(rig.files(), texts(&[("link", "theirs"), ("file", "2")]));
     assert_eq!(fs::read_to_string(secret).unwrap(), "of the node");
-    assert_eq!(rig.notices.iter().filter(|notice| **notice == Notice::FolderInTheWay(key("folder"))).count(), 1);
+    assert_eq!(rig.events.iter().filter(|event| **event == Event::FolderInTheWay(key("folder"))).count(), 1);
 }
 
 #[test]
@@ -109,8 +111,8 @@ fn sparse_files_cannot_make_the_driver_hold_more_than_the_size_limit() {
     for name in ["a", "b", "c"] {
         File::create(rig.path(name)).unwrap().set_len(400_000).unwrap();
     }
-    rig.pass(Remote::Unknown, Touched::Any);
-    assert_eq!((rig.edits().len(), &rig.notices[..]), (2, &[Notice::FileTooLarge(key("c"))][..]));
+    rig.pass(View::Unknown, Touched::Any);
+    assert_eq!((rig.edits().len(), &rig.events[..]), (2, &[Event::FileTooLarge(key("c"))][..]));
 }
 
 #[test]
@@ -123,7 +125,7 @@ fn a_spent_budget_holds_up_growth_but_not_ordinary_edits() {
     rig.sync(&mut server);
     assert_eq!(server.texts()["a"], "small");
     rig.write("b", &"x".repeat(500_000));
-    assert!(matches!(rig.pass(server.remote(), Touched::Any).error, Some(SyncError::Budget)));
+    assert!(matches!(rig.pass(server.view(), Touched::Any).error, Some(SyncError::Budget)));
     drop(others);
     rig.sync(&mut server);
     assert_eq!(server.texts()["b"].len(), 500_000);
@@ -147,7 +149,7 @@ fn more_new_files_than_may_wait_commit_in_batches() {
     let mut rig = Rig::new(&server, "commitChangesOn=unmount conflictPolicy=merge commitPattern=*");
     (0..2001).for_each(|n| rig.write(&n.to_string(), "x"));
     rig.sync(&mut server);
-    assert_eq!((rig.edits().len(), &rig.notices[..]), (2000, &[Notice::TooManyNewFiles(2000)][..]));
+    assert_eq!((rig.edits().len(), &rig.events[..]), (2000, &[Event::TooManyNewFiles(2000)][..]));
     rig.unmount(&mut server);
     assert_eq!((server.commits, server.texts().len()), (2, 2001));
 }
@@ -158,7 +160,7 @@ fn more_new_files_than_may_wait_are_all_rescued_if_they_cannot_commit() {
     (0..2001).for_each(|n| rig.write(&n.to_string(), "x"));
     rig.phase = Phase::Unmounted;
     assert_eq!(
-        [Touched::Any, Touched::default()].map(|touched| rig.pass(Remote::Missing, touched).owes),
+        [Touched::Any, Touched::default()].map(|touched| rig.pass(View::Missing, touched).has_undelivered_edits()),
         [true, false]
     );
     assert_eq!(rig.rescued().len(), 2001);
@@ -174,7 +176,7 @@ fn local_files_that_give_way_to_new_keys_are_read_within_the_budget() {
         File::create(rig.path(name)).unwrap().set_len(400_000).unwrap();
         server.set(name, "theirs");
     }
-    assert!(matches!(rig.pass(server.remote(), Touched::Any).error, Some(SyncError::Budget)));
+    assert!(matches!(rig.pass(server.view(), Touched::Any).error, Some(SyncError::Budget)));
     assert_eq!(rig.rescued().len(), 2);
 }
 
@@ -188,7 +190,7 @@ fn replaced_files_that_the_pod_keeps_open_for_writing_count_against_the_budget()
         let link = rig.path(&format!("link~{n}"));
         fs::hard_link(rig.path("a"), &link).unwrap();
         server.set("a", &format!("{n}{}", "x".repeat(100_000)));
-        let outcome = rig.pass(server.remote(), Touched::Any);
+        let outcome = rig.pass(server.view(), Touched::Any);
         writers.push(File::options().append(true).open(link).unwrap());
         matches!(outcome.error, Some(SyncError::Budget))
     });

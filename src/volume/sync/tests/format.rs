@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::rig::{Rig, Server, Site, texts};
 use crate::volume::store::Record;
-use crate::volume::sync::Mirror;
+use crate::volume::sync::OneWayVolume;
 
 fn format_1(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src/volume/sync/tests/format-1").join(name)
@@ -43,10 +43,10 @@ fn a_committing_volume_in_format_1_opens_whole() {
 #[test]
 fn a_following_volume_in_format_1_knows_what_it_wrote() {
     let site = Site::new("keepCurrentAlways=true updateMode=rename");
-    Mirror::create(site.parts(), &Default::default(), Instant::now()).unwrap();
+    OneWayVolume::create(site.context(), &Default::default(), Instant::now()).unwrap();
     fs::copy(format_1("tmpfs-journal"), site.paths().tmpfs.join("work/journal")).unwrap();
     ["kept", "removed"].iter().for_each(|name| site.write(name, "scratch"));
-    let mut volume = Mirror::open(site.parts(), Instant::now()).unwrap();
+    let mut volume = OneWayVolume::open(site.context(), Instant::now()).unwrap();
     volume.follow(&Server::new(&[("kept", "2")]).current, Instant::now()).unwrap();
     assert_eq!(site.files(), texts(&[("kept", "scratch")]));
 }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::rig::{DAY, Rig, Server, texts};
-use crate::volume::hints::Touched;
-use crate::volume::sync::{Answer, Phase, Remote, Turn};
+use crate::feed::View;
+use crate::volume::file_watch::Touched;
+use crate::volume::sync::{Answer, Phase, Turn};
 
 const ON_MODIFY: &str = "commitChangesOn=modify conflictPolicy=override";
 const AT_UNMOUNT: &str = "commitChangesOn=unmount conflictPolicy=override";
@@ -14,7 +15,7 @@ const SECOND: Duration = Duration::from_secs(1);
 fn deny_bad_key(rig: &mut Rig, server: &mut Server, seconds: u32) {
     for _ in 0..seconds {
         rig.now += SECOND;
-        while let Some(commit) = rig.pass(server.remote(), Touched::Any).commit {
+        while let Some(commit) = rig.pass(server.view(), Touched::Any).commit {
             rig.answer = match commit.writes.keys().any(|key| key.as_str() == "bad") {
                 true => Some(Answer::Denied {
                     receipt: commit.receipt,
@@ -48,7 +49,7 @@ fn a_denial_of_a_repeat_does_not_make_the_volume_forget_the_first_copy() {
     let mut server = Server::new(&[("a", "0")]);
     let mut rig = Rig::new(&server, ON_MODIFY);
     rig.write("a", "ours");
-    let (before, commit) = (server.remote(), rig.pass(server.remote(), Touched::Any).commit.unwrap());
+    let (before, commit) = (server.view(), rig.pass(server.view(), Touched::Any).commit.unwrap());
     server.apply(&commit);
     server.set("a", "theirs, made later");
     rig.answer = Some(Answer::Denied {
@@ -70,7 +71,7 @@ fn the_newest_edit_of_each_key_wins_in_whatever_order_the_volumes_get_through() 
         for (time, (volume, key)) in (1..).zip([(0, "a"), (1, "b"), (1, "a"), (2, "a"), (0, "b")]) {
             rigs.iter_mut().for_each(|rig| rig.now += SECOND);
             rigs[volume].write(key, &time.to_string());
-            rigs[volume].pass(Remote::Unknown, Touched::Any);
+            rigs[volume].pass(View::Unknown, Touched::Any);
         }
         for rig in &mut rigs {
             rig.restart();
@@ -98,7 +99,7 @@ fn only_a_value_written_after_the_unmount_is_rescued_when_a_late_edit_replaces_i
     ["after", "untouched"].iter().for_each(|name| server.set(name, "theirs"));
     rig.may_send = true;
     // The reply is lost, and so is the driver.
-    server.apply(&rig.pass(server.remote(), Touched::Any).commit.unwrap());
+    server.apply(&rig.pass(server.view(), Touched::Any).commit.unwrap());
     rig.restart();
     rig.unmount(&mut server);
     assert_eq!(server.texts(), texts(&[("before", "ours"), ("after", "ours"), ("untouched", "theirs")]));
@@ -113,7 +114,7 @@ fn an_edit_that_cannot_be_delivered_for_a_day_is_rescued() {
     let owes = [Duration::ZERO, DAY - SECOND, SECOND].map(|wait| {
         rig.now += wait;
         rig.restart();
-        rig.pass(Remote::Unknown, Touched::Any).owes
+        rig.pass(View::Unknown, Touched::Any).has_undelivered_edits()
     });
     assert_eq!((owes, rig.rescued()), ([true, true, false], vec!["a expired: ours".into()]));
 }
@@ -127,12 +128,12 @@ fn what_a_webhook_makes_of_a_commit_is_no_conflict() {
             Rig::new(&server, &format!("commitChangesOn=modify conflictPolicy={policy} keepCurrentAlways={follows}"));
         for n in [1, 3] {
             rig.write("a", &format!("m=0\nn={n}\n"));
-            let commit = rig.pass(server.remote(), Touched::Any).commit.unwrap();
+            let commit = rig.pass(server.view(), Touched::Any).commit.unwrap();
             // The next edit and the watch event both come before the reply.
             rig.write("a", &format!("m=0\nn={}\n", n + 1));
             let reply = server.apply(&commit);
             (rig.answer, rig.may_send) = (Some(Answer::Pending), false);
-            rig.pass(server.remote(), Touched::Any);
+            rig.pass(server.view(), Touched::Any);
             (rig.answer, rig.may_send) = (reply, true);
             rig.sync(&mut server);
             rig.restart();
@@ -175,11 +176,11 @@ fn a_parked_volume_keeps_only_its_edits_and_still_follows_its_policy() {
         let mut rig = Rig::new(&server, &format!("commitChangesOn=unmount conflictPolicy={policy}"));
         rig.write("a", "ours\n2\n");
         rig.park();
-        rig.pass(Remote::Unknown, Touched::Any);
+        rig.pass(View::Unknown, Touched::Any);
         assert!(rig.budget.usage().0 < 20_000 && std::fs::metadata(rig.paths().journal()).unwrap().len() < 2000);
         rig.restart();
         server.set(changed_key, theirs);
-        assert!(!rig.sync(&mut server).owes);
+        assert!(!rig.sync(&mut server).has_undelivered_edits());
         assert_eq!(server.texts()["a"], expected, "{policy}");
     }
 }
@@ -193,7 +194,7 @@ fn parked_edits_are_rescued_after_a_day_or_if_their_namespace_has_too_many() {
         rig.park();
         (rig.now, rig.may_send) = (rig.now + wait, false);
         assert_eq!(
-            (rig.pass(Remote::Unknown, Touched::Any).owes, rig.rescued()),
+            (rig.pass(View::Unknown, Touched::Any).has_undelivered_edits(), rig.rescued()),
             (false, vec!["a expired: ours".into()])
         );
     }
@@ -207,7 +208,7 @@ fn a_value_that_a_webhook_fails_on_holds_up_neither_its_correction_nor_other_key
         rig.write(name, text);
         for _ in 0..40 {
             rig.now += SECOND;
-            let Some(commit) = rig.pass(server.remote(), Touched::Any).commit else { continue };
+            let Some(commit) = rig.pass(server.view(), Touched::Any).commit else { continue };
             let (receipt, cause) = (commit.receipt, "down".into());
             rig.answer = match commit.writes.values().flatten().any(|value| value.bytes() == b"bad") {
                 true => Some(Answer::Denied { receipt, cause, was_only_copy: true, can_become_final: false }),
@@ -229,7 +230,7 @@ fn a_pod_that_may_have_ended_while_the_driver_was_away_replaces_nothing_silently
         let mut server = Server::new(&[("edited", "0"), ("untouched", "0")]);
         let mut rig = Rig::new(&server, attributes);
         rig.write("edited", "ours");
-        rig.pass(Remote::Unknown, Touched::Any);
+        rig.pass(View::Unknown, Touched::Any);
         ["edited", "untouched"].iter().for_each(|name| server.set(name, "theirs"));
         if phase == Phase::Waiting {
             rig.reboot()
@@ -250,7 +251,7 @@ fn a_refused_edit_does_not_return_over_a_newer_value() {
         let mut rig = Rig::new(&server, &format!("{ON_MODIFY} keepCurrentAlways=true"));
         rig.write("bad", "older");
         if is_revoked {
-            drop(rig.pass(Remote::Forbidden, Touched::Any))
+            drop(rig.pass(View::Denied, Touched::Any))
         } else {
             deny_bad_key(&mut rig, &mut server, 35)
         }

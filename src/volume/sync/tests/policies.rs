@@ -2,9 +2,10 @@
 
 use super::rig::{Rig, Server, texts};
 use crate::content::testing::key;
-use crate::volume::hints::Touched;
-use crate::volume::notice::Notice;
-use crate::volume::sync::{Answer, Phase, Remote};
+use crate::feed::View;
+use crate::volume::event::Event;
+use crate::volume::file_watch::Touched;
+use crate::volume::sync::{Answer, Phase};
 
 const MIB: usize = 1 << 20;
 
@@ -44,7 +45,7 @@ fn a_commit_that_is_repeated_late_drops_its_untouched_keys() {
     server.set("b", "theirs");
     rig.write("a", "ours");
     rig.phase = Phase::Unmounted;
-    assert_eq!(rig.pass(server.remote(), Touched::Any).commit.unwrap().writes.len(), 2);
+    assert_eq!(rig.pass(server.view(), Touched::Any).commit.unwrap().writes.len(), 2);
     rig.phase = Phase::Overdue;
     rig.sync(&mut server);
     assert_eq!(server.texts(), texts(&[("a", "ours"), ("b", "theirs")]));
@@ -62,7 +63,7 @@ fn discard_resets_the_volume_so_that_later_edits_commit() {
     rig.write("a", "dropped");
     rig.sync(&mut server);
     assert_eq!(rig.files(), texts(&[("a", "no conflict"), ("b", "theirs"), ("added", "theirs")]));
-    assert!(rig.notices.contains(&Notice::Discarded(vec![key("a")])));
+    assert!(rig.events.contains(&Event::Discarded(vec![key("a")])));
     rig.write("a", "later");
     rig.sync(&mut server);
     assert_eq!(server.texts()["a"], "later");
@@ -115,7 +116,7 @@ fn a_truncated_commit_neither_cuts_the_file_nor_conflicts_with_the_next() {
         assert_eq!(server.texts()["log"], tail);
         assert!(rig.files()["log"] == log);
     }
-    assert_eq!(rig.notices.iter().filter(|notice| matches!(notice, Notice::Truncated { .. })).count(), 2);
+    assert_eq!(rig.events.iter().filter(|event| matches!(event, Event::Truncated { .. })).count(), 2);
 }
 
 #[test]
@@ -124,7 +125,7 @@ fn an_oversize_edit_is_rescued_holds_up_no_other_and_commits_once_it_fits() {
     let mut rig = Rig::new(&server, "keepCurrentAlways=true commitChangesOn=modify conflictPolicy=override");
     for letter in ["x", "y"] {
         rig.write("big", &letter.repeat(MIB - 1));
-        assert!(!rig.sync(&mut server).owes);
+        assert!(!rig.sync(&mut server).has_undelivered_edits());
     }
     assert!(rig.rescued() == [format!("big oversize: {}", "y".repeat(MIB - 1))], "only the last version is kept");
     rig.write("small", "1");
@@ -137,14 +138,15 @@ fn an_oversize_edit_is_rescued_holds_up_no_other_and_commits_once_it_fits() {
 
 #[test]
 fn an_edit_that_cannot_commit_is_rescued_once_and_commits_when_it_can() {
-    let immutable = |server: &Server| {
-        Remote::Writable(crate::content::Snapshot { immutable: true, ..(*server.current).clone() }.into())
+    let immutable = |server: &Server| View::Ready {
+        snapshot: crate::content::Snapshot { immutable: true, ..(*server.current).clone() }.into(),
+        may_commit: true,
     };
-    type Obstacle = fn(&Server) -> Remote;
+    type Obstacle = fn(&Server) -> View;
     let cases: [(&str, Obstacle); 4] = [
-        ("deleted", |_| Remote::Missing),
-        ("revoked", |_| Remote::Forbidden),
-        ("revoked", |server| Remote::ReadOnly(server.current.clone())),
+        ("deleted", |_| View::Missing),
+        ("revoked", |_| View::Denied),
+        ("revoked", |server| View::Ready { snapshot: server.current.clone(), may_commit: false }),
         ("immutable", immutable),
     ];
     for (reason, remote) in cases {
@@ -153,9 +155,9 @@ fn an_edit_that_cannot_commit_is_rescued_once_and_commits_when_it_can() {
         rig.write("a", "ours");
         for _ in 0..2 {
             let outcome = rig.pass(remote(&server), Touched::Any);
-            assert!(outcome.commit.is_none() && !outcome.owes);
+            assert!(outcome.commit.is_none() && !outcome.has_undelivered_edits());
         }
-        assert_eq!((rig.rescued(), rig.notices.len()), (vec![format!("a {reason}: ours")], 1));
+        assert_eq!((rig.rescued(), rig.events.len()), (vec![format!("a {reason}: ours")], 1));
         rig.sync(&mut server);
         assert_eq!(server.texts()["a"], "ours");
     }
@@ -166,7 +168,7 @@ fn a_rejected_commit_is_rescued_and_rests_before_it_is_offered_again() {
     let mut server = Server::new(&[("a", "1")]);
     let mut rig = Rig::new(&server, "commitChangesOn=modify conflictPolicy=override");
     rig.write("a", "ours");
-    let receipt = rig.pass(server.remote(), Touched::Any).commit.unwrap().receipt;
+    let receipt = rig.pass(server.view(), Touched::Any).commit.unwrap().receipt;
     rig.answer = Some(Answer::Rejected { receipt, cause: "no".into() });
     rig.sync(&mut server);
     assert_eq!((server.commits, rig.rescued()), (0, vec!["a rejected: ours".into()]));
@@ -181,7 +183,7 @@ fn edits_that_were_refused_apart_are_tried_again_apart() {
     rig.write("big", &"x".repeat(MIB + 1));
     rig.sync(&mut server);
     rig.write("small", "1");
-    rig.pass(Remote::Forbidden, Touched::Any);
+    rig.pass(View::Denied, Touched::Any);
     rig.sync(&mut server);
     assert_eq!(server.texts(), texts(&[("big", ""), ("small", "1")]));
     assert_eq!(rig.rescued().len(), 1, "what has committed is no longer listed");
@@ -191,10 +193,10 @@ fn edits_that_were_refused_apart_are_tried_again_apart() {
 fn a_refused_edit_whose_rescued_copy_has_expired_is_rescued_again_at_the_end() {
     let mut rig = Rig::new(&Server::new(&[("a", "1")]), "commitChangesOn=modify conflictPolicy=override");
     rig.write("a", "ours");
-    rig.pass(Remote::Missing, Touched::Any);
+    rig.pass(View::Missing, Touched::Any);
     rig.expire_rescued();
     rig.phase = Phase::Unmounted;
-    assert!(!rig.pass(Remote::Missing, Touched::Any).owes);
+    assert!(!rig.pass(View::Missing, Touched::Any).has_undelivered_edits());
     assert_eq!(rig.rescued(), ["a deleted: ours"]);
 }
 
@@ -203,9 +205,9 @@ fn a_commit_that_the_access_check_withheld_is_not_sent_once_the_pod_has_undone_i
     let mut server = Server::new(&[("a", "1")]);
     let mut rig = Rig::new(&server, "commitChangesOn=modify conflictPolicy=override");
     rig.write("a", "withdrawn");
-    let commit = rig.pass(server.remote(), Touched::Any).commit.unwrap();
+    let commit = rig.pass(server.view(), Touched::Any).commit.unwrap();
     rig.answer = Some(crate::volume::sync::Answer::Withheld(commit.receipt));
-    rig.pass(Remote::Forbidden, Touched::Any);
+    rig.pass(View::Denied, Touched::Any);
     rig.write("a", "1");
     rig.sync(&mut server);
     assert_eq!(server.commits, 0);

@@ -5,9 +5,10 @@ use std::fs;
 use std::rc::Rc;
 
 use super::rig::{Rig, Server, die_after, replace_by_rename, texts};
+use crate::feed::View;
+use crate::volume::file_watch::Touched;
 use crate::volume::files::interruption::during;
-use crate::volume::hints::Touched;
-use crate::volume::sync::{Phase, Remote};
+use crate::volume::sync::Phase;
 
 const FOLLOWS: &str = "keepCurrentAlways=true commitChangesOn=modify";
 
@@ -21,7 +22,7 @@ fn a_crash_at_any_point_of_an_update_does_not_turn_it_into_an_edit() {
             server.set("changed", "short");
             server.set("added", "1");
             server.remove("removed");
-            let survived = during(die_after(points), || rig.pass(server.remote(), Touched::Any)).error.is_none();
+            let survived = during(die_after(points), || rig.pass(server.view(), Touched::Any)).error.is_none();
             ["changed", "added", "removed"].iter().for_each(|name| server.set(name, "newer"));
             rig.restart();
             rig.settle(&mut server);
@@ -40,7 +41,7 @@ fn a_commit_whose_reply_was_lost_is_not_applied_twice() {
         let mut server = Server::new(&[("a", "1")]);
         let mut rig = Rig::new(&server, &format!("{FOLLOWS} conflictPolicy=override"));
         rig.write("a", "ours");
-        server.apply(&rig.pass(server.remote(), Touched::Any).commit.unwrap());
+        server.apply(&rig.pass(server.view(), Touched::Any).commit.unwrap());
         server.set("a", "theirs, made later");
         if reboots {
             rig.reboot()
@@ -57,9 +58,9 @@ fn an_edit_that_is_taken_back_while_its_commit_is_under_way_is_taken_back_in_the
     let mut server = Server::new(&[("a", "1")]);
     let mut rig = Rig::new(&server, &format!("{FOLLOWS} conflictPolicy=merge"));
     rig.write("a", "2");
-    let commit = rig.pass(server.remote(), Touched::Any).commit.unwrap();
+    let commit = rig.pass(server.view(), Touched::Any).commit.unwrap();
     rig.write("a", "1");
-    rig.pass(Remote::Unknown, Touched::Any);
+    rig.pass(View::Unknown, Touched::Any);
     server.apply(&commit);
     rig.sync(&mut server);
     assert_eq!((server.commits, server.texts()), (2, texts(&[("a", "1")])));
@@ -80,7 +81,7 @@ fn a_save_that_slips_in_at_any_point_of_an_update_is_not_swallowed() {
                 }
                 Ok(())
             };
-            during(save, || rig.pass(server.remote(), Touched::Any));
+            during(save, || rig.pass(server.view(), Touched::Any));
             if passed.get() <= point {
                 break;
             }
@@ -121,7 +122,7 @@ fn a_late_write_is_kept_even_if_the_pods_next_save_was_made_without_it() {
     rig.sync(&mut server);
     rig.write("slipped~", "first\n1\n2\n");
     let read_by_sed = rig.files()["a"].clone();
-    rig.pass(Remote::Unknown, Touched::Any);
+    rig.pass(View::Unknown, Touched::Any);
     replace_by_rename(&rig.path("a"), &format!("second\n{read_by_sed}"));
     rig.sync(&mut server);
     assert_eq!(rig.rescued(), ["a stale: first\n1\n2\n"]);
@@ -151,7 +152,7 @@ fn a_late_write_is_rescued_if_the_volume_is_full_when_its_pod_ends() {
     // The first effect of the pass is to stage the merged file.
     let mut points = 0..;
     let full = move || if points.next() == Some(0) { Err(std::io::ErrorKind::StorageFull.into()) } else { Ok(()) };
-    assert!(during(full, || rig.pass(server.remote(), Touched::Any)).owes);
+    assert!(during(full, || rig.pass(server.view(), Touched::Any)).has_undelivered_edits());
     rig.unmount(&mut server);
     assert_eq!(rig.rescued(), ["a displaced: ours\n2\n"]);
 }

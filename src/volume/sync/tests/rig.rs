@@ -15,15 +15,14 @@ use tempfile::TempDir;
 use crate::budget::{Budget, Charge};
 use crate::content::testing::{key, snapshot, value};
 use crate::content::{Commit, Key, PodRef, Snapshot, Value};
-use crate::volume::attributes::{Attributes, Context, Dialect};
+use crate::feed::View;
+use crate::volume::attributes::{self, Attributes, Dialect};
+use crate::volume::event::Event;
+use crate::volume::file_watch::Touched;
 use crate::volume::files::Tree;
-use crate::volume::hints::Touched;
-use crate::volume::notice::Notice;
-use crate::volume::options::CommitPolicy;
-use crate::volume::store::{Bounds, Journal, Loaded, Paths, Record, Rescue, power_cut, state_folder, sync_parent};
-use crate::volume::sync::pass::Outcome;
+use crate::volume::store::{Bounds, Journal, Paths, Record, Rescue, power_cut, state_folder, sync_parent};
 use crate::volume::sync::{
-    Answer, Commits, DeliveryLimits, Parked, Parts, Pass, Phase, Ranks, Remote, State, Turn, WriteBack,
+    Answer, CommittingVolume, Context, DeliveryLimits, Input, Outcome, Phase, Ranks, State, Turn, WriteBack,
 };
 
 pub const DAY: Duration = Duration::from_secs(86_400);
@@ -75,8 +74,8 @@ impl Server {
         })
     }
 
-    pub fn remote(&self) -> Remote {
-        Remote::Writable(self.current.clone())
+    pub fn view(&self) -> View {
+        View::Ready { snapshot: self.current.clone(), may_commit: true }
     }
 
     pub fn texts(&self) -> Texts {
@@ -103,8 +102,12 @@ impl Site {
     pub fn new(attributes: &str) -> Self {
         let pairs = attributes.split_whitespace().chain(["configMap=c"]).filter_map(|pair| pair.split_once('='));
         let attributes = pairs.map(|(name, value)| (name.into(), value.into())).collect();
-        let context =
-            Context { dialect: Dialect::Native, pod_namespace: "n", read_only: false, max_size_limit: 64 << 20 };
+        let context = attributes::Context {
+            dialect: Dialect::Native,
+            pod_namespace: "n",
+            read_only: false,
+            max_size_limit: 64 << 20,
+        };
         let options = Attributes::parse(&attributes, &context).unwrap().options;
         let pod = PodRef { namespace: "n".into(), name: "p".into(), uid: "u".into(), account: "s".into() };
         let record = Arc::new(Record {
@@ -136,8 +139,8 @@ impl Site {
         Charge::new(&self.budget.tenant("n"))
     }
 
-    pub fn parts(&self) -> Parts {
-        Parts {
+    pub fn context(&self) -> Context {
+        Context {
             record: self.record.clone(),
             paths: self.paths(),
             sub_path_mounts: Arc::new(Mutex::new([self.root.path().join("subpaths")].into())),
@@ -162,6 +165,39 @@ impl Site {
         std::os::unix::fs::symlink(format!("/proc/self/fd/{}", file.as_raw_fd()), &mount).unwrap();
         self.mounted.borrow_mut().push(file);
         mount
+    }
+
+    /// Each as `file reason: content`.
+    pub fn rescued(&self) -> Vec<String> {
+        let mut rescued: Vec<_> = Rescue::list(self.root.path())
+            .unwrap()
+            .into_iter()
+            .map(|entry| {
+                let label = entry.label.unwrap();
+                let mut line = format!("{} {}: ", label.file, label.reason);
+                Rescue::content(self.root.path(), &entry.id).unwrap().read_to_string(&mut line).unwrap();
+                line
+            })
+            .collect();
+        rescued.sort();
+        rescued
+    }
+
+    pub fn open_rescue(&self) -> Arc<Rescue> {
+        Arc::new(Rescue::open(self.root.path(), Bounds { max_age: YEAR, max_bytes: u64::MAX }).unwrap())
+    }
+
+    /// Opens the committing volume from its journal, as a new process does.
+    pub fn take_up(&self, rescue: Arc<Rescue>, has_files: bool) -> WriteBack {
+        let loaded = Journal::<State>::load(self.paths().journal()).unwrap();
+        assert!(!loaded.damaged);
+        WriteBack::open(self.context(), self.record.options.commit.clone().unwrap(), rescue, loaded, has_files).unwrap()
+    }
+
+    /// The edits that the journal has.
+    pub fn edits(&self) -> BTreeMap<Key, Option<Value>> {
+        let state = Journal::<State>::load(self.paths().journal()).unwrap().state;
+        state.edits.into_iter().map(|(key, edit)| (key, edit.value)).collect()
     }
 
     /// What a program that lists the folder and reads each file finds.
@@ -196,23 +232,17 @@ pub fn die_after(mut points: usize) -> impl FnMut() -> io::Result<()> {
     }
 }
 
-fn open_rescue(site: &Site) -> Arc<Rescue> {
-    Arc::new(Rescue::open(site.root.path(), Bounds { max_age: YEAR, max_bytes: u64::MAX }).unwrap())
-}
-
 pub struct Rig {
     pub site: Site,
     pub now: Instant,
     pub phase: Phase,
     pub answer: Option<Answer>,
-    pub notices: Vec<Notice>,
+    pub events: Vec<Event>,
     pub may_send: bool,
     pub turn: Turn,
     started: Instant,
     rescue: Arc<Rescue>,
-    /// One of the two is there.
     volume: Option<WriteBack>,
-    parked: Option<Parked>,
 }
 
 impl std::ops::Deref for Rig {
@@ -226,10 +256,10 @@ impl std::ops::Deref for Rig {
 impl Rig {
     pub fn new(server: &Server, attributes: &str) -> Self {
         let site = Site::new(attributes);
-        let rescue = open_rescue(&site);
+        let rescue = site.open_rescue();
         let options = &site.record.options;
-        let volume = WriteBack::create(
-            site.parts(),
+        let volume = CommittingVolume::create(
+            site.context(),
             options.commit.clone().unwrap(),
             rescue.clone(),
             options.project(&server.current).files,
@@ -244,22 +274,18 @@ impl Rig {
             turn: Turn::default(),
             phase: Phase::Mounted,
             answer: None,
-            notices: Vec::new(),
+            events: Vec::new(),
             rescue,
-            volume: Some(volume),
-            parked: None,
+            volume: Some(WriteBack::WithFiles(volume.into())),
         };
-        rig.pass(Remote::Unknown, Touched::default());
+        rig.pass(View::Unknown, Touched::default());
         rig
     }
 
-    pub fn pass(&mut self, remote: Remote, touched: Touched) -> Outcome {
-        let at_unmount = match (&remote, self.phase) {
-            (Remote::Writable(snapshot), Phase::Unmounted) => Some(snapshot.clone()),
-            _ => None,
-        };
-        let pass = Pass {
-            remote,
+    pub fn pass(&mut self, view: View, touched: Touched) -> Outcome {
+        let at_unmount = view.snapshot().filter(|_| self.phase == Phase::Unmounted).cloned();
+        let input = Input {
+            view,
             phase: self.phase,
             at_unmount,
             touched,
@@ -270,18 +296,15 @@ impl Rig {
             now: self.now,
             wall_time: SystemTime::UNIX_EPOCH + YEAR + (self.now - self.started),
         };
-        let mut outcome = match (&mut self.volume, &mut self.parked) {
-            (Some(volume), _) => volume.pass(pass, || ()),
-            (None, parked) => parked.as_mut().unwrap().pass(pass, || ()),
-        };
-        self.notices.append(&mut outcome.notices);
+        let mut outcome = self.volume.as_mut().unwrap().pass(input, || ());
+        self.events.append(&mut outcome.events);
         outcome
     }
 
     /// Passes, with nothing lost or late and no time going by, until there is nothing to commit.
     pub fn sync(&mut self, server: &mut Server) -> Outcome {
         for _ in 0..10 {
-            let outcome = self.pass(server.remote(), Touched::Any);
+            let outcome = self.pass(server.view(), Touched::Any);
             assert!(outcome.error.is_none(), "{:?}", outcome.error);
             match &outcome.commit {
                 Some(commit) => self.answer = server.apply(commit),
@@ -295,85 +318,51 @@ impl Rig {
     pub fn settle(&mut self, server: &mut Server) -> Outcome {
         self.sync(server);
         self.now += Duration::from_secs(31);
-        self.answer = self.pass(server.remote(), Touched::default()).commit.and_then(|commit| server.apply(&commit));
+        self.answer = self.pass(server.view(), Touched::default()).commit.and_then(|commit| server.apply(&commit));
         self.sync(server)
     }
 
     pub fn unmount(&mut self, server: &mut Server) {
         self.phase = Phase::Unmounted;
-        assert!(!self.sync(server).owes);
+        assert!(!self.sync(server).has_undelivered_edits());
     }
 
     pub fn restart(&mut self) {
-        self.take_up(WriteBack::open);
+        self.take_up(true);
     }
 
     pub fn reboot(&mut self) {
         fs::remove_dir_all(self.paths().tmpfs).unwrap();
         fs::create_dir(self.paths().tmpfs).unwrap();
-        self.take_up(WriteBack::restore);
+        self.take_up(false);
     }
 
     /// A reboot that also loses all that was not synced. The test must have prepared for it.
     pub fn cut_power(&mut self) {
         power_cut::strike(&state_folder(self.root.path()));
-        self.rescue = open_rescue(&self.site);
+        self.rescue = self.site.open_rescue();
         self.reboot();
     }
 
     pub fn pending(&self) -> Ranks {
-        self.volume
-            .as_ref()
-            .map_or_else(|| self.parked.as_ref().unwrap().pending(self.phase), |volume| volume.pending(self.phase))
+        self.volume.as_ref().unwrap().pending(self.phase)
     }
 
     /// Ends the pod during an outage, and takes the files away.
     pub fn park(&mut self) {
         self.phase = Phase::Overdue;
-        assert!(self.pass(Remote::Unknown, Touched::Any).can_park);
-        self.parked = self.volume.take().unwrap().park().ok();
+        assert!(self.pass(View::Unknown, Touched::Any).can_park());
+        self.volume = self.volume.take().map(WriteBack::park);
+        assert!(self.volume.as_ref().unwrap().is_parked());
         fs::remove_dir_all(Tree::data_path(&self.paths().tmpfs)).unwrap();
     }
 
-    fn take_up<E: std::fmt::Debug>(
-        &mut self,
-        how: impl FnOnce(Parts, CommitPolicy, Arc<Rescue>, Loaded<State>) -> Result<WriteBack, E>,
-    ) {
-        let (loaded, policy) =
-            (Journal::<State>::load(self.paths().journal()).unwrap(), self.record.options.commit.clone().unwrap());
-        assert!(!loaded.damaged);
-        (self.answer, self.volume, self.parked) = (None, None, None);
-        match loaded.state.is_parked {
-            true => self.parked = Some(Parked::open(self.parts(), policy, self.rescue.clone(), loaded)),
-            false => self.volume = Some(how(self.parts(), policy, self.rescue.clone(), loaded).unwrap()),
-        }
-    }
-
-    /// Each as `file reason: content`.
-    pub fn rescued(&self) -> Vec<String> {
-        let mut rescued: Vec<_> = Rescue::list(self.root.path())
-            .unwrap()
-            .into_iter()
-            .map(|entry| {
-                let label = entry.label.unwrap();
-                let mut line = format!("{} {}: ", label.file, label.reason);
-                Rescue::content(self.root.path(), &entry.id).unwrap().read_to_string(&mut line).unwrap();
-                line
-            })
-            .collect();
-        rescued.sort();
-        rescued
+    fn take_up(&mut self, has_files: bool) {
+        (self.answer, self.volume) = (None, None);
+        self.volume = Some(self.site.take_up(self.rescue.clone(), has_files));
     }
 
     pub fn expire_rescued(&self) {
         self.rescue.enforce_bounds(SystemTime::now() + 2 * YEAR);
-    }
-
-    pub fn edits(&self) -> BTreeMap<Key, Option<Value>> {
-        self.volume
-            .iter()
-            .flat_map(|volume| &volume.core.state.edits)
-            .map(|(key, edit)| (key.clone(), edit.value.clone()))
-            .collect()
     }
 }

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::time::Duration;
 
 use super::rig::{Rig, Server, die_after, replace_by_rename, texts};
+use crate::volume::file_watch::Touched;
 use crate::volume::files::interruption::during;
-use crate::volume::hints::Touched;
 
 fn in_place(server: &Server, policy: &str) -> Rig {
     Rig::new(
@@ -71,7 +71,7 @@ fn a_crash_at_any_point_does_not_turn_the_drivers_write_into_an_edit() {
         let mut rig = in_place(&server, "override");
         let mounted = rig.mount_by_sub_path("a");
         replace_by_rename(&rig.path("a"), "second");
-        let survived = during(die_after(points), || rig.pass(server.remote(), Touched::Any)).error.is_none();
+        let survived = during(die_after(points), || rig.pass(server.view(), Touched::Any)).error.is_none();
         replace_by_rename(&rig.path("a"), "third");
         rig.restart();
         rig.settle(&mut server);

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::rig::{Rig, Server, texts};
 use crate::content::testing::key;
-use crate::volume::hints::Touched;
-use crate::volume::notice::{Notice, SyncError};
+use crate::volume::event::Event;
+use crate::volume::file_watch::Touched;
 use crate::volume::store::power_cut;
 use crate::volume::sync::Phase;
+use crate::volume::sync_error::SyncError;
 
 const BOTH_WAYS: &str = "keepCurrentAlways=true commitChangesOn=modify conflictPolicy=merge";
 
@@ -27,9 +28,9 @@ fn a_file_that_stays_open_is_reported_once_after_thirty_seconds() {
     let open_files = [0, 29, 1, 60].map(|seconds| {
         rig.now += Duration::from_secs(seconds);
         // Another writer that comes and goes does not start the time again.
-        rig.pass(server.remote(), Touched::one(key("log"))).open_files.len()
+        rig.pass(server.view(), Touched::one(key("log"))).open_files.len()
     });
-    assert_eq!((open_files, &rig.notices[..]), ([0, 0, 1, 1], &[Notice::HeldOpen(vec![key("log")])][..]));
+    assert_eq!((open_files, &rig.events[..]), ([0, 0, 1, 1], &[Event::HeldOpen(vec![key("log")])][..]));
     drop(writer);
     assert_eq!((rig.sync(&mut server).open_files, server.texts()), (vec![], texts(&[("log", "1")])));
     rig.reboot();
@@ -62,13 +63,13 @@ fn an_error_stays_with_its_file_and_the_volume_still_ends() {
     fs::write(stranded.join("a"), "").unwrap();
     ["a", "b"].iter().for_each(|name| rig.write(name, "ours"));
     server.set("c", "theirs");
-    let outcome = rig.pass(server.remote(), Touched::Any);
+    let outcome = rig.pass(server.view(), Touched::Any);
     assert!(matches!(&outcome.error, Some(SyncError::File(file, _)) if *file == key("a")));
     rig.answer = server.apply(&outcome.commit.unwrap());
     assert_eq!((server.texts()["b"].as_str(), rig.files()["c"].as_str()), ("ours", "theirs"));
 
     rig.phase = Phase::Unmounted;
-    assert!(rig.pass(server.remote(), Touched::Any).owes);
+    assert!(rig.pass(server.view(), Touched::Any).has_undelivered_edits());
     rig.now += Duration::from_secs(30);
     rig.unmount(&mut server);
     assert_eq!(rig.rescued(), ["a unfinished: ours"]);
@@ -85,7 +86,7 @@ fn a_volume_ends_although_a_replaced_file_stays_open_or_the_budget_has_no_room_f
     others.set(1 << 30);
     rig.write("big", &"x".repeat(500_000));
     rig.phase = Phase::Unmounted;
-    assert!(rig.pass(server.remote(), Touched::Any).owes);
+    assert!(rig.pass(server.view(), Touched::Any).has_undelivered_edits());
     rig.now += Duration::from_secs(30);
     rig.unmount(&mut server);
     assert!(rig.rescued() == ["a unfinished: 01".into(), format!("big unfinished: {}", "x".repeat(500_000))]);

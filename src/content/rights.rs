@@ -1,0 +1,32 @@
+//! What RBAC lets a pod do with a ConfigMap.
+
+use super::{Origin, PodRef, Share};
+
+/// How much of what a volume asks for is granted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rights {
+    Nothing,
+    /// It asks to commit, and may only read.
+    ReadOnly,
+    All,
+}
+
+/// Names the exact rights to grant.
+pub fn missing_grant(pod: &PodRef, source: &Origin, rights: Rights, commits: bool) -> String {
+    let share = Share::of(source, &pod.namespace, &pod.account, commits);
+    let (read, commit) =
+        (format!("\"{}\" on configmaps", Share::read_verb(source.name())), "\"update\" on configmaps/commit");
+    let (denied, right) = match (rights, commits) {
+        (Rights::Nothing, false) => ("read", read),
+        (Rights::Nothing, true) => ("read", format!("{read} and {commit}")),
+        _ => ("commit to", commit.into()),
+    };
+    format!(
+        "service account {} may not {denied} {}; grant it {right}{} with a Role and RoleBinding in namespace {}, as `{}` does",
+        share.grantee(),
+        share.subject(),
+        source.name().map(|name| format!(" for the name \"{name}\"")).unwrap_or_default(),
+        source.namespace,
+        share.command()
+    )
+}

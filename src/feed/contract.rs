@@ -1,0 +1,64 @@
+//! What volumes need from the cluster.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::future::BoxFuture;
+
+use super::view::{Access, CommitReply, MountError, Unavailable, View};
+use crate::content::{Commit, Origin, PodRef, Severity, Snapshot};
+
+/// One volume's line to its ConfigMap. It has checked the pod's access to all that it shows.
+pub trait Feed: Send + Sync {
+    /// Reads the ConfigMap for a new volume. `None` means that it does not exist. A snapshot that a watch keeps current
+    /// is taken in place of a read if `is_enough` accepts it.
+    fn first_read<'a>(
+        &'a self,
+        is_enough: &'a (dyn Fn(&Snapshot) -> bool + Sync),
+    ) -> BoxFuture<'a, Result<Option<Arc<Snapshot>>, MountError>>;
+
+    /// The newest that is known. Without a watch, that is what the last `refresh` or commit found.
+    fn view(&self) -> View;
+
+    fn access(&self) -> Access;
+
+    /// When the ConfigMap's latest version reached the node.
+    fn received_at(&self) -> Instant;
+
+    /// Waits until `view` or `access` may have changed. The pod's access is reviewed only while this is awaited. It is
+    /// safe to cancel.
+    fn changed(&mut self) -> BoxFuture<'_, ()>;
+
+    /// Reads the ConfigMap as it is at `since` or later. The view is `Unknown` until a review is as recent as that.
+    fn refresh(&mut self, since: Instant) -> BoxFuture<'static, Result<Option<Arc<Snapshot>>, Unavailable>>;
+
+    /// Returns a function that starts the review which `commit` needs, so that it can overlap the journal's sync.
+    fn early_review(&self) -> Box<dyn FnOnce() + Send>;
+
+    fn commit(&self, commit: Commit) -> BoxFuture<'static, CommitReply>;
+}
+
+/// What a volume wants of a feed.
+#[derive(Clone, Copy)]
+pub struct Interest<'a> {
+    pub pod: &'a PodRef,
+    pub origin: &'a Origin,
+    pub commits: bool,
+    /// The feed keeps a watch open.
+    pub watches: bool,
+    /// A read or a review that was made at this time or later need not be repeated.
+    pub since: Instant,
+}
+
+/// The cluster, as all volumes of a node use it.
+pub trait ControlPlane: Send + Sync {
+    fn feed(&self, interest: Interest) -> Box<dyn Feed>;
+
+    /// The parts of the volume that the pod's containers mount with their own `subPath`.
+    fn sub_paths<'a>(&'a self, pod: &'a PodRef, volume: &'a str) -> BoxFuture<'a, Result<Vec<String>, Unavailable>>;
+
+    /// Queues an event on the pod, and never waits.
+    fn emit_event(&self, pod: &PodRef, severity: Severity, reason: &'static str, message: &str);
+
+    fn node_name(&self) -> &str;
+}

@@ -1,0 +1,195 @@
+//! The real feed: the node's shared watch of a ConfigMap, the pod's access reviews, and commits.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::contract::{ControlPlane, Feed, Interest};
+use super::grant::{self, Grant, ago};
+use super::view::{Access, CommitReply, MountError, Unavailable, View};
+use crate::cluster::{ApiError, Cluster, CommitFailure, Landed, Observed, PodSpecs, SourceUse, Subscription};
+use crate::content::{Commit, PodRef, Rights, Severity, Snapshot};
+
+/// A commit needs a more recent review of the pod's access than an update does.
+const COMMIT_REVIEW_AGE: Duration = Duration::from_secs(5);
+
+pub struct KubeControlPlane {
+    cluster: Cluster,
+    pods: PodSpecs,
+}
+
+impl KubeControlPlane {
+    pub fn new(cluster: Cluster) -> Self {
+        Self { pods: PodSpecs::new(&cluster), cluster }
+    }
+}
+
+impl ControlPlane for KubeControlPlane {
+    fn feed(&self, Interest { pod, origin, commits, watches, since }: Interest) -> Box<dyn Feed> {
+        let source = Arc::new(self.cluster.source(origin, &pod.namespace));
+        Box::new(KubeFeed {
+            subscription: watches.then(|| source.subscribe(since)),
+            source,
+            grant: self.cluster.review(pod, origin, commits).map(|review| Grant::new(review, since)),
+            author: commits.then(|| pod.clone().into()),
+            is_selector: origin.name().is_none(),
+            since,
+        })
+    }
+
+    fn sub_paths<'a>(&'a self, pod: &'a PodRef, volume: &'a str) -> BoxFuture<'a, Result<Vec<String>, Unavailable>> {
+        async move { Ok(self.pods.sub_paths(pod, volume).await?) }.boxed()
+    }
+
+    fn emit_event(&self, pod: &PodRef, severity: Severity, reason: &'static str, message: &str) {
+        self.cluster.events.emit(pod, severity, reason, message);
+    }
+
+    fn node_name(&self) -> &str {
+        self.cluster.events.node()
+    }
+}
+
+struct KubeFeed {
+    source: Arc<SourceUse>,
+    subscription: Option<Subscription>,
+    /// `None` if the pod needs no right for what it does.
+    grant: Option<Grant>,
+    /// The pod, if its volume commits.
+    author: Option<Arc<PodRef>>,
+    is_selector: bool,
+    /// Reads and reviews from before this time do not count.
+    since: Instant,
+}
+
+impl KubeFeed {
+    async fn check_rights(&self) -> Result<(), MountError> {
+        let Some(grant) = &self.grant else { return Ok(()) };
+        match grant.review().rights(self.since).await {
+            Ok((Rights::All, _)) => Ok(()),
+            Ok((rights, _)) => Err(MountError::Denied(rights)),
+            Err(error) => Err(MountError::ReviewFailed(error.into())),
+        }
+    }
+}
+
+impl Feed for KubeFeed {
+    fn first_read<'a>(
+        &'a self,
+        is_enough: &'a (dyn Fn(&Snapshot) -> bool + Sync),
+    ) -> BoxFuture<'a, Result<Option<Arc<Snapshot>>, MountError>> {
+        let read = async move {
+            match self.source.watched().filter(|snapshot| is_enough(snapshot)) {
+                Some(snapshot) => Ok(Some(snapshot)),
+                None => self.source.refresh(self.since).await.map(snapshot_of),
+            }
+        };
+        async move {
+            if self.is_selector {
+                // A whole namespace is too much to read for a pod that may not have it.
+                self.check_rights().await?;
+            }
+            let (rights, snapshot) = tokio::join!(self.check_rights(), read);
+            // The review's result comes first, so that a pod without access learns nothing of the ConfigMap.
+            rights?;
+            snapshot.map_err(|error| MountError::ReadFailed(error.into()))
+        }
+        .boxed()
+    }
+
+    fn view(&self) -> View {
+        let (rights, is_pending) = match &self.grant {
+            Some(grant) => (grant.rights_since(self.since.max(ago(grant::LIFETIME))), grant.has_pending_denial()),
+            None => (Some(Rights::All), false),
+        };
+        match (rights, self.source.observed()) {
+            (Some(Rights::Nothing), _) if is_pending => View::Unknown,
+            (Some(Rights::Nothing), _) => View::Denied,
+            (None, _) | (_, Observed::Nothing) => View::Unknown,
+            (_, Observed::Missing) => View::Missing,
+            (_, Observed::Unaffordable) => View::OverBudget(self.source.unaffordable().to_string()),
+            (Some(rights), Observed::Present(snapshot)) => {
+                View::Ready { snapshot, may_commit: rights == Rights::All || is_pending }
+            }
+        }
+    }
+
+    fn access(&self) -> Access {
+        self.grant.as_ref().map_or(Access::GRANTED, Grant::access)
+    }
+
+    fn received_at(&self) -> Instant {
+        self.source.received_at()
+    }
+
+    fn changed(&mut self) -> BoxFuture<'_, ()> {
+        async move {
+            match (&mut self.subscription, &mut self.grant) {
+                (Some(subscription), Some(grant)) => tokio::select! {
+                    () = subscription.changed() => {}
+                    () = grant.next_review() => {}
+                },
+                (Some(subscription), None) => subscription.changed().await,
+                (None, Some(grant)) => grant.next_review().await,
+                (None, None) => std::future::pending().await,
+            }
+        }
+        .boxed()
+    }
+
+    fn refresh(&mut self, since: Instant) -> BoxFuture<'static, Result<Option<Arc<Snapshot>>, Unavailable>> {
+        self.since = self.since.max(since);
+        if let Some(grant) = &mut self.grant {
+            grant.demand(since);
+        }
+        let source = self.source.clone();
+        async move { Ok(snapshot_of(source.refresh(since).await?)) }.boxed()
+    }
+
+    fn early_review(&self) -> Box<dyn FnOnce() + Send> {
+        let review = self.grant.as_ref().map(Grant::review);
+        Box::new(move || {
+            if let Some(review) = review {
+                // The review keeps its answer, and `commit` finds it there.
+                tokio::spawn(async move { review.rights(ago(COMMIT_REVIEW_AGE)).await });
+            }
+        })
+    }
+
+    fn commit(&self, commit: Commit) -> BoxFuture<'static, CommitReply> {
+        let (source, author) = (self.source.clone(), self.author.clone());
+        let check = self.grant.as_ref().map(|grant| grant.check(ago(COMMIT_REVIEW_AGE)));
+        async move {
+            let Some(author) = author else { return CommitReply::NotAllowed };
+            if let Some(check) = check {
+                match check.await {
+                    Ok(true) => {}
+                    Ok(false) => return CommitReply::NotAllowed,
+                    Err(error) => return CommitReply::NotReviewed(error.into()),
+                }
+            }
+            match source.commit(&commit, &author).await {
+                Ok(Landed { version, mutations }) => CommitReply::Landed { version, mutations },
+                Err(CommitFailure::Outdated) => CommitReply::Outdated,
+                Err(CommitFailure::Refused(error)) => CommitReply::Refused(error.to_string()),
+                Err(CommitFailure::TurnedAway(error)) => {
+                    CommitReply::TurnedAway { cause: error.to_string(), is_forbidden: error.code == Some(403) }
+                }
+                Err(CommitFailure::Uncertain(error)) => CommitReply::Uncertain(error.into()),
+            }
+        }
+        .boxed()
+    }
+}
+
+fn snapshot_of(observed: Observed) -> Option<Arc<Snapshot>> {
+    if let Observed::Present(snapshot) = observed { Some(snapshot) } else { None }
+}
+
+impl From<ApiError> for Unavailable {
+    fn from(error: ApiError) -> Self {
+        Self { cause: error.to_string(), retry_after: error.retry_after }
+    }
+}

@@ -1,0 +1,13 @@
+//! The seam between the cluster and a volume: what a volume may know of its ConfigMap, and its way to commit.
+//!
+//! `volume/` uses only the traits and types of `contract.rs` and `view.rs`. `kube.rs` implements them on `cluster/`.
+
+mod contract;
+mod grant;
+mod kube;
+mod view;
+
+pub use contract::{ControlPlane, Feed, Interest};
+pub use view::{Access, CommitReply, MountError, Unavailable, View};
+
+pub use self::kube::KubeControlPlane;

@@ -1,0 +1,83 @@
+//! What a feed tells its volume.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::content::{Mutation, Rights, Snapshot};
+
+/// The ConfigMap, as far as the pod may know it.
+#[derive(Clone, Debug)]
+pub enum View {
+    /// The ConfigMap has not been read, or there is no recent review of the pod's access.
+    Unknown,
+    /// The pod's right to read is revoked.
+    Denied,
+    Missing,
+    /// The ConfigMap exists, and the memory budget has no room for it. The sentence says what to do.
+    OverBudget(String),
+    Ready {
+        snapshot: Arc<Snapshot>,
+        /// False once the pod's right to commit is revoked.
+        may_commit: bool,
+    },
+}
+
+impl View {
+    pub fn snapshot(&self) -> Option<&Arc<Snapshot>> {
+        if let Self::Ready { snapshot, .. } = self { Some(snapshot) } else { None }
+    }
+
+    pub fn is_known(&self) -> bool {
+        !matches!(self, Self::Unknown | Self::OverBudget(_))
+    }
+}
+
+/// How the reviews of the pod's access have gone.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// What is left after the denials that have stood for long enough to be final.
+    pub rights: Rights,
+    /// The last review denied more than that. Meanwhile the volume must neither commit an edit nor refuse it.
+    pub has_pending_denial: bool,
+    /// Why the last review got no answer.
+    pub failure: Option<String>,
+}
+
+impl Access {
+    pub const GRANTED: Self = Self { rights: Rights::All, has_pending_denial: false, failure: None };
+}
+
+/// A request got no usable answer, and may be tried again.
+#[derive(Clone, Debug)]
+pub struct Unavailable {
+    pub cause: String,
+    /// How long the API server asked to be left alone.
+    pub retry_after: Duration,
+}
+
+/// Why a new volume cannot have its ConfigMap.
+#[derive(Debug)]
+pub enum MountError {
+    /// The pod has only these rights.
+    Denied(Rights),
+    ReviewFailed(Unavailable),
+    ReadFailed(Unavailable),
+}
+
+#[derive(Debug)]
+pub enum CommitReply {
+    /// From now on, the feed shows nothing older than this version.
+    Landed { version: String, mutations: Vec<Mutation> },
+    /// The ConfigMap has moved on, and the feed shows its newer state.
+    Outdated,
+    /// Sending the commit again would not help.
+    Refused(String),
+    /// The commit has not landed, and sending it again may help: a webhook failed, or the API server is starting.
+    TurnedAway { cause: String, is_forbidden: bool },
+    /// The commit may have landed, may still land, or may need sending again.
+    Uncertain(Unavailable),
+    /// The commit was not sent, because a review denied the pod.
+    NotAllowed,
+    /// The commit was not sent, because the pod's access could not be reviewed.
+    NotReviewed(Unavailable),
+}

@@ -1,0 +1,124 @@
+//! Decides whether a pod gets a volume, and with which options and files. Nothing on the node changes here.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::environment::Environment;
+use super::error::Error;
+use crate::budget::{footprint, total_pages};
+use crate::content::items::path_names;
+use crate::content::text::nearest;
+use crate::content::{Key, PodRef, Snapshot, Values, missing_grant};
+use crate::feed::{Feed, Interest, MountError};
+use crate::volume::attributes::{Attributes, Context, Dialect};
+use crate::volume::event::Event;
+use crate::volume::options::{Options, Projection};
+use crate::volume::store::Record;
+use crate::volume::sync_error::SyncError;
+
+/// The kubelet's `NodePublishVolume`.
+pub struct Request {
+    pub volume_id: String,
+    pub target_path: String,
+    pub context: BTreeMap<String, String>,
+    pub read_only: bool,
+    pub group: Option<u32>,
+    pub dialect: Dialect,
+}
+
+pub struct Admitted {
+    pub record: Record,
+    pub files: Values,
+    /// What to tell the pod once it has its volume.
+    pub warnings: Vec<Event>,
+    /// Hold this until the worker has started, whose own feed then finds the same read and review.
+    pub feed: Box<dyn Feed>,
+}
+
+pub async fn admit(
+    environment: &Environment,
+    request: Request,
+    pod: PodRef,
+    name: &str,
+    since: Instant,
+) -> Result<Admitted, Error> {
+    let Request { context: attributes, read_only, group, dialect, .. } = request;
+    let max_size_limit = environment.settings.max_size_limit;
+    let context = Context { dialect, pod_namespace: &pod.namespace, read_only, max_size_limit };
+    let mut attributes = Attributes::parse(&attributes, &context)?;
+    let options = &attributes.options;
+    let commits = options.commit.is_some();
+    if commits && !environment.settings.commits {
+        return Err(Error::CommitsOff);
+    }
+
+    let control_plane = &environment.control_plane;
+    let feed = control_plane.feed(Interest { pod: &pod, origin: &options.config_map, commits, watches: false, since });
+    // A volume that follows starts from the node's watch, as the built-in volume does. But no pod fails on a watch's
+    // word, so a missing key needs a fresh read.
+    let is_enough = |snapshot: &Snapshot| {
+        options.follows && (!options.keeps_files() || options.project(snapshot).missing.is_none())
+    };
+    let sub_paths =
+        async { if attributes.replaces_files() { control_plane.sub_paths(&pod, name).await } else { Ok(Vec::new()) } };
+    let (snapshot, sub_paths) = tokio::join!(feed.first_read(&is_enough), sub_paths);
+    let snapshot = snapshot.map_err(|error| explain(error, &pod, options))?;
+    let (Projection { files, clashes, .. }, version) = initial_files(snapshot, options)?;
+    let sub_paths =
+        sub_paths.map_err(|error| Error::Api { doing: format!("reading pod {pod}"), cause: error.cause })?;
+
+    if !sub_paths.is_empty() {
+        attributes.adapt_to_sub_path_mount()?;
+    }
+    attributes.adapt_to_files(&files, max_size_limit);
+    let Attributes { options, warnings, .. } = attributes;
+    // A volume that is too small is named as the cause before the budget is asked, and before any page is written.
+    if total_pages(&files) > options.size_limit {
+        return Err(Error::filling(SyncError::VolumeFull, &options, total_pages(&files), max_size_limit));
+    }
+    let not_found = sub_paths.into_iter().filter(|path| !leads_to_a_file(path, &files, &options));
+    let warnings = (warnings.into_iter().map(Event::IgnoredAttribute))
+        .chain(not_found.map(Event::SubPathIsNoKey))
+        .chain(Event::of_projection(None, clashes))
+        .collect();
+    let footprint = footprint(files.values());
+    let record = Record { pod, name: name.into(), read_only, group, footprint, version, options, copy: None };
+    Ok(Admitted { record, files, warnings, feed })
+}
+
+fn explain(error: MountError, pod: &PodRef, Options { config_map, commit, .. }: &Options) -> Error {
+    match error {
+        MountError::Denied(rights) => Error::Denied(missing_grant(pod, config_map, rights, commit.is_some())),
+        MountError::ReviewFailed(error) => {
+            Error::Api { doing: format!("checking access to ConfigMap {config_map}"), cause: error.cause }
+        }
+        MountError::ReadFailed(error) => {
+            Error::Api { doing: format!("reading ConfigMap {config_map}"), cause: error.cause }
+        }
+    }
+}
+
+/// Also returns the ConfigMap's version.
+fn initial_files(snapshot: Option<Arc<Snapshot>>, options: &Options) -> Result<(Projection, String), Error> {
+    let config_map = options.config_map.clone();
+    let snapshot = match snapshot {
+        Some(snapshot) => snapshot,
+        None if options.optional => Arc::default(),
+        None => return Err(Error::MissingConfigMap(config_map)),
+    };
+    let projection = options.project(&snapshot);
+    let Some(key) = projection.missing else { return Ok((projection, snapshot.version.clone())) };
+    let nearest = nearest(key.as_str(), snapshot.values.keys().map(Key::as_str)).map(String::from);
+    let attribute = if options.single_key.is_some() { "subPath" } else { "items, or set optional" };
+    Err(Error::MissingKey { config_map, key: key.to_string(), attribute, nearest })
+}
+
+/// A `subPathExpr` counts as found, since only the kubelet knows its value.
+fn leads_to_a_file(sub_path: &str, files: &Values, options: &Options) -> bool {
+    let leads_to = |file| {
+        let mut names = path_names(options.items.path(file));
+        path_names(sub_path).all(|name| names.next() == Some(name))
+    };
+    sub_path.contains("$(") || sub_path.starts_with("..data") || files.keys().any(leads_to)
+}

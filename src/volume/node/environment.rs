@@ -1,0 +1,99 @@
+//! What all volumes of the node are made with.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use super::error::Error;
+use crate::budget::{Budget, Charge, Tenant};
+use crate::feed::{ControlPlane, Feed, Interest};
+use crate::volume::files::SubPathMounts;
+use crate::volume::reporter::Reporter;
+use crate::volume::store::{Bounds, Paths, Record, Rescue};
+use crate::volume::sync::{Context, DeliveryLimits};
+use crate::volume::target::Target;
+use crate::volume::worker::{MountState, OneWayWorker, Problems, UpdateActivity};
+
+pub struct Settings {
+    pub kubelet_root: PathBuf,
+    pub max_size_limit: u64,
+    /// Whether the driver has the right to write ConfigMaps.
+    pub commits: bool,
+    pub rescue: Bounds,
+    pub delivery: DeliveryLimits,
+    /// Runs the workers of one-way volumes, which do their file work in line.
+    pub one_way_runtime: Handle,
+}
+
+pub struct Environment {
+    pub settings: Settings,
+    pub control_plane: Arc<dyn ControlPlane>,
+    pub budget: Arc<Budget>,
+    pub rescue: Arc<Rescue>,
+    update_activity: Arc<UpdateActivity>,
+}
+
+impl Environment {
+    pub fn new(settings: Settings, control_plane: Arc<dyn ControlPlane>, budget: Arc<Budget>) -> io::Result<Self> {
+        let rescue = Rescue::open(&settings.kubelet_root, settings.rescue)?.into();
+        Ok(Self { settings, control_plane, budget, rescue, update_activity: Arc::default() })
+    }
+
+    pub fn paths(&self, volume_id: &str) -> Paths {
+        Paths::of(&self.settings.kubelet_root, volume_id)
+    }
+
+    pub fn target(&self, path: &str) -> Result<Target, Error> {
+        let root = &self.settings.kubelet_root;
+        Target::parse(root, path).ok_or_else(|| Error::foreign_path(path, root))
+    }
+
+    pub fn tenant(&self, record: &Record) -> Arc<Tenant> {
+        self.budget.tenant(&record.pod.namespace)
+    }
+
+    pub fn reporter(&self, record: &Arc<Record>) -> Reporter {
+        Reporter::new(self.control_plane.clone(), record.clone())
+    }
+
+    /// The context of a volume that has files of its own.
+    pub fn context(&self, target: &Target, record: &Arc<Record>) -> Context {
+        self.context_at(self.paths(&target.id), record, Arc::new(Mutex::new([target.sub_path_mounts()].into())))
+    }
+
+    pub fn context_at(&self, paths: Paths, record: &Arc<Record>, sub_path_mounts: SubPathMounts) -> Context {
+        let charge =
+            Charge::with_fixed_part(&self.tenant(record), record.options.cost() + record.options.folders_cost());
+        Context { record: record.clone(), paths, sub_path_mounts, charge, delivery: self.settings.delivery }
+    }
+
+    /// A read or a review that was made at `since` or later is not repeated.
+    pub fn feed(&self, Record { pod, options, .. }: &Record, since: Instant) -> Box<dyn Feed> {
+        let (commits, watches) = (options.commit.is_some(), options.watches());
+        self.control_plane.feed(Interest { pod, origin: &options.config_map, commits, watches, since })
+    }
+
+    pub fn problems(&self, reporter: Reporter) -> Problems {
+        Problems::new(reporter, self.settings.max_size_limit)
+    }
+
+    pub fn one_way_worker(
+        &self,
+        reporter: Reporter,
+        mount_state: watch::Receiver<MountState>,
+        since: Instant,
+    ) -> OneWayWorker {
+        let record = reporter.record().clone();
+        OneWayWorker {
+            feed: record.options.follows.then(|| self.feed(&record, since)),
+            problems: self.problems(reporter),
+            mount_state,
+            tenant: self.tenant(&record),
+            activity: self.update_activity.clone(),
+        }
+    }
+}

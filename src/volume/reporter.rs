@@ -1,0 +1,101 @@
+//! Publishes a volume's status, and sends its events to the log, to its pods and to the metrics.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use k8s_openapi::jiff::Timestamp;
+use tokio::sync::watch;
+
+use super::event::{Event, Reason};
+use super::status::{VolumeStatus, Warning};
+use super::store::Record;
+use crate::content::Severity;
+use crate::content::text::listed;
+use crate::feed::ControlPlane;
+use crate::mutex::lock;
+use crate::telemetry::METRICS;
+
+/// A commit with more keys is logged with only the first few.
+const MOST_LOGGED_KEYS: usize = 100;
+
+/// The records of the volumes that use a shared copy, by volume id.
+pub type Sharers = Arc<Mutex<BTreeMap<String, Arc<Record>>>>;
+
+#[derive(Clone)]
+pub struct Reporter {
+    control_plane: Arc<dyn ControlPlane>,
+    record: Arc<Record>,
+    status: watch::Sender<VolumeStatus>,
+    /// For a shared copy, these pods get the events. The record's own pod may be long gone.
+    sharers: Option<Sharers>,
+}
+
+impl Reporter {
+    pub fn new(control_plane: Arc<dyn ControlPlane>, record: Arc<Record>) -> Self {
+        let status = watch::Sender::new(VolumeStatus { version: record.version.clone(), ..VolumeStatus::default() });
+        Self { control_plane, record, status, sharers: None }
+    }
+
+    pub fn for_sharers(self, sharers: Sharers) -> Self {
+        Self { sharers: Some(sharers), ..self }
+    }
+
+    pub fn record(&self) -> &Arc<Record> {
+        &self.record
+    }
+
+    pub fn status(&self) -> watch::Receiver<VolumeStatus> {
+        self.status.subscribe()
+    }
+
+    pub fn update_status(&self, change: impl FnOnce(&mut VolumeStatus)) {
+        self.status.send_modify(change);
+    }
+
+    pub fn report(&self, event: &Event) {
+        count(event);
+        let Record { pod, name: volume, options, .. } = &*self.record;
+        if let Event::Committed { keys, from_version, to_version, .. } = event {
+            let keys = if keys.len() > MOST_LOGGED_KEYS {
+                listed(keys)
+            } else {
+                keys.iter().map(|key| key.as_str()).collect::<Vec<_>>().join(",")
+            };
+            tracing::info!(parent: None, %pod, volume, account = pod.account, configmap = %options.config_map, keys, from_version, to_version, "committed");
+        }
+        match &self.sharers {
+            Some(sharers) => lock(sharers).values().for_each(|record| self.emit(record, event)),
+            None => self.emit(&self.record, event),
+        }
+    }
+
+    fn emit(&self, record: &Record, event: &Event) {
+        let Some((severity, reason, message)) = event.describe(record, self.control_plane.node_name()) else { return };
+        let pod = &record.pod;
+        match severity {
+            Severity::Normal => tracing::info!(parent: None, %pod, reason, "{message}"),
+            Severity::Warning => tracing::warn!(parent: None, %pod, reason, "{message}"),
+        }
+        self.control_plane.emit_event(pod, severity, reason, &message);
+        if severity == Severity::Warning {
+            let time = format!("{:.0}", Timestamp::now());
+            self.update_status(|status| status.last_warning = Some(Warning { time, reason, message }));
+        }
+    }
+}
+
+fn count(event: &Event) {
+    match event {
+        Event::Committed { conflict, .. } => {
+            METRICS.commits.inc();
+            if let Some(resolution) = conflict {
+                METRICS.conflicts.add(resolution, 1);
+            }
+        }
+        Event::Discarded(_) => METRICS.conflicts.add("discarded", 1),
+        Event::Rescued { reason: Reason::Overlap | Reason::Displaced, .. } => METRICS.conflicts.add("rescued", 1),
+        Event::Rescued { reason: Reason::Stale | Reason::NameTaken | Reason::Undone | Reason::Replaced, .. } => {}
+        Event::Rescued { reason, keys, .. } => METRICS.refusals.add(reason.word(), keys.len()),
+        _ => {}
+    }
+}

@@ -1,0 +1,206 @@
+//! Decides, from base, local and remote, what becomes of each edit and which files change.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::denials::Denials;
+use crate::content::merge::{merge, undoes};
+use crate::content::oversize::{self, CONFIG_MAP_LIMIT, Candidate, Fit};
+use crate::content::{Digest, Key, Snapshot, Value};
+use crate::volume::event::Reason;
+use crate::volume::options::{CommitPolicy, ConflictPolicy, Options};
+use crate::volume::sync::state::{Replaced, Sent, State, Write};
+use crate::volume::sync::turn::Turn;
+
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub options: &'a Options,
+    pub policy: &'a CommitPolicy,
+    /// Otherwise edits wait for the unmount.
+    pub due: bool,
+    /// The pod has been gone for a while, so what it did not touch is no longer its to assert.
+    pub late: bool,
+    pub retry_refused: bool,
+    pub retry_denied: bool,
+    pub denials: &'a Denials,
+    /// Keys whose edits wait for older ones of other volumes.
+    pub held: &'a BTreeSet<Key>,
+}
+
+/// Edits that failed together are tried together, and apart from all others, which they must not hold up.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Batch {
+    Fresh,
+    Denied(u64),
+    Refused(u64),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    /// The ConfigMap holds these already.
+    pub settled: BTreeMap<Key, Write>,
+    /// These are dropped, and the volume is reset.
+    pub discarded: Vec<Key>,
+    /// These are rescued, and their files take the ConfigMap's value.
+    pub overlapping: Vec<Key>,
+    /// These are rescued, and stay as they are.
+    pub refused: Option<(Reason, Vec<Key>)>,
+    pub writes: BTreeMap<Key, Write>,
+}
+
+pub fn decide(state: &State, remote: &Snapshot, rules: Rules) -> Plan {
+    let mut plan = Plan::default();
+    for (key, edit) in &state.edits {
+        let is_there = edit.value.as_ref() == remote.values.get(key) && !rules.held.contains(key);
+        let list = if is_there { &mut plan.settled } else { &mut plan.writes };
+        list.insert(key.clone(), plain(edit.value.as_ref()));
+    }
+    // A following volume is reset as soon as its edits are doomed, so that later ones are not.
+    if rules.policy.conflict == ConflictPolicy::Discard
+        && (rules.due || rules.options.follows)
+        && conflicts(state, remote, rules)
+    {
+        plan.discarded = std::mem::take(&mut plan.writes).into_keys().collect();
+    }
+    plan.writes.retain(|key, _| rules.due && !rules.held.contains(key));
+    if rules.policy.conflict == ConflictPolicy::Merge {
+        merge_writes(&mut plan, state, remote);
+    } else {
+        // A refused edit is rescued already, and must not return over a value that was written after it.
+        let is_superseded = |key: &Key| {
+            let refused_onto =
+                state.edits.get(key).filter(|edit| edit.refused.is_some()).and_then(|edit| edit.refused_onto);
+            refused_onto.zip(remote.values.get(key)).is_some_and(|(then, now)| then != now.digest())
+        };
+        plan.overlapping.extend(plan.writes.extract_if(.., |key, _| is_superseded(key)).map(|(key, _)| key));
+    }
+
+    let mut batches: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
+    for (key, write) in std::mem::take(&mut plan.writes) {
+        let refused = state.edits.get(&key).and_then(|edit| edit.refused).map(Batch::Refused);
+        let denied = rules.denials.batch(&key, write.from.as_ref()).map(Batch::Denied);
+        batches.entry(refused.or(denied).unwrap_or(Batch::Fresh)).or_default().insert(key, write);
+    }
+    batches.retain(|batch, _| match batch {
+        Batch::Fresh => true,
+        Batch::Denied(_) => rules.retry_denied,
+        Batch::Refused(_) => rules.retry_refused,
+    });
+    for (batch, writes) in batches {
+        plan.writes = writes;
+        shape_commit(&mut plan, state, remote, rules, matches!(batch, Batch::Refused(_)));
+        if !plan.writes.is_empty() {
+            break;
+        }
+    }
+    plan
+}
+
+/// Leaves in `plan.writes` what can go in, and is not there already.
+fn shape_commit(plan: &mut Plan, state: &State, remote: &Snapshot, rules: Rules, was_refused: bool) {
+    if rules.policy.conflict == ConflictPolicy::Override && !rules.options.follows && !rules.late {
+        plan.writes.extend(untouched_overrides(state, remote));
+    }
+    let (reason, left_out) = match remote.immutable {
+        true => (Reason::Immutable, std::mem::take(&mut plan.writes).into_keys().collect()),
+        false => (Reason::Oversize, fit_writes(plan, remote, rules, was_refused)),
+    };
+    let refused: Vec<_> = left_out.into_iter().filter(|key| state.edits.contains_key(key)).collect();
+    if !was_refused && !refused.is_empty() {
+        plan.refused = Some((reason, refused));
+    }
+    plan.settled.extend(plan.writes.extract_if(.., |key, write| write.to.as_ref() == remote.values.get(key)));
+    if plan.writes.values().all(|write| write.untouched) {
+        plan.writes.clear();
+    }
+}
+
+fn plain(value: Option<&Value>) -> Write {
+    Write { from: value.cloned(), to: value.cloned(), merged: false, uncut: None, untouched: false, replaces: None }
+}
+
+/// A key that is only waiting to take the ConfigMap's value is in no conflict.
+fn conflicts(state: &State, remote: &Snapshot, rules: Rules) -> bool {
+    let has_changed = |(key, digest): (&Key, &Digest)| remote.values.get(key).map(Value::digest) != Some(*digest);
+    state.unedited.iter().any(has_changed)
+        || state.keys().into_iter().any(|key| {
+            let catching_up = !state.edits.contains_key(key) && (rules.options.follows || state.behind.contains(key));
+            !catching_up && state.changed_in(remote, key) && state.local(key) != remote.values.get(key)
+        })
+}
+
+fn merge_writes(plan: &mut Plan, state: &State, remote: &Snapshot) {
+    for (key, mut write) in plan.writes.extract_if(.., |key, _| state.changed_in(remote, key)).collect::<Vec<_>>() {
+        let theirs = remote.values.get(&key);
+        let (Some(base), Some(ours), Some(theirs)) = (state.base_value(&key), &write.from, theirs) else {
+            plan.overlapping.push(key);
+            continue;
+        };
+        let Some(merged) = merge(&key, base, ours, theirs) else {
+            plan.overlapping.push(key);
+            continue;
+        };
+        let list = if merged == *theirs { &mut plan.settled } else { &mut plan.writes };
+        (write.to, write.merged) = (Some(merged), true);
+        list.insert(key, write);
+    }
+}
+
+/// Keys that others changed while the pod ran, and the pod did not. One that they deleted stays deleted.
+fn untouched_overrides<'a>(state: &'a State, remote: &'a Snapshot) -> impl Iterator<Item = (Key, Write)> {
+    let overridden = |key: &Key| {
+        let is_changed = remote.values.contains_key(key) && state.changed_in(remote, key);
+        !state.edits.contains_key(key) && is_changed && state.is_from_before_the_end(remote, key)
+    };
+    let bases = state.base.iter().filter(move |(key, _)| overridden(key));
+    bases.map(|(key, base)| (key.clone(), Write { untouched: true, ..plain(Some(&base.value)) }))
+}
+
+/// Returns the keys that do not fit.
+fn fit_writes(plan: &mut Plan, remote: &Snapshot, rules: Rules, was_refused: bool) -> Vec<Key> {
+    let candidates: Vec<_> = plan
+        .writes
+        .iter()
+        .map(|(key, write)| Candidate { key, value: write.to.as_ref(), may_cut: !write.untouched && !was_refused })
+        .collect();
+    let fits = oversize::fit(remote, &candidates, rules.policy.truncation, CONFIG_MAP_LIMIT);
+    let mut left_out = Vec::new();
+    for ((key, write), fit) in plan.writes.iter_mut().zip(fits) {
+        match fit {
+            Fit::Whole => {}
+            Fit::Cut(part) => write.uncut = write.to.replace(part).map(|whole| whole.size()),
+            Fit::LeftOut => left_out.push(key.clone()),
+        }
+    }
+    plan.writes.retain(|key, _| left_out.binary_search(key).is_err());
+    left_out
+}
+
+/// The ConfigMap's value, if this write takes away something that its pod may not have meant to.
+pub fn replaced_by(
+    write: &Write,
+    key: &Key,
+    state: &State,
+    remote: &Snapshot,
+    turn: &Turn,
+    late: bool,
+) -> Option<Replaced> {
+    let current = remote.values.get(key).filter(|_| !write.untouched)?;
+    let is_undone = match (state.last_saved.get(key).map(|saved| &saved.value), &write.to) {
+        (Some(Some(saved)), Some(next)) => write.uncut.is_none() && undoes(key, saved, current, next),
+        (Some(None), None) => true,
+        _ => false,
+    };
+    // Without a time of its end, or of its refusal, any value that the pod has not seen may be the newer one.
+    let is_undated =
+        (late && state.ending.is_none()) || state.edits.get(key).is_some_and(|edit| edit.refused.is_some());
+    let may_be_newer =
+        if is_undated { state.changed_in(remote, key) } else { !state.is_from_before_the_end(remote, key) };
+    let is_newer = may_be_newer && !turn.is_an_older_edit(state, key, current);
+    (is_undone || (is_newer && !write.merged)).then(|| Replaced { value: current.clone(), is_undone })
+}
+
+/// Whether a later version of the ConfigMap shows that the commit landed. The values tell if the receipt is gone.
+pub fn landed(sent: &Sent, remote: &Snapshot) -> bool {
+    let mut edited = sent.writes.iter().filter(|(_, write)| !write.untouched);
+    remote.receipts.contains(sent.receipt) || edited.all(|(key, write)| write.to.as_ref() == remote.values.get(key))
+}

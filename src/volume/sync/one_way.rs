@@ -1,0 +1,372 @@
+//! A volume that never commits. Changes flow one way, and a pod's edit lasts until its key changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::context::Context;
+use crate::budget::{PER_FILE, fixed_cost, footprint, prepaid_version, synced_cost, total_pages};
+use crate::content::oversize::CONFIG_MAP_LIMIT;
+use crate::content::{Digest, Key, Snapshot, Value, Values};
+use crate::volume::event::Event;
+use crate::volume::files::Pins;
+use crate::volume::files::{Found, Generations, Next, Tree, current_generation, interruption};
+use crate::volume::mounts::resize_tmpfs;
+use crate::volume::options::{Projection, UpdateMode};
+use crate::volume::store::{Blobs, Durability, Journal, Journaled, format};
+use crate::volume::sync_error::SyncError;
+
+const FOLDER_RECHECK: Duration = Duration::from_secs(2);
+/// How long the cleanup after a quick switch waits, so that all other volumes get the update first.
+const CLEANUP_DELAY: Duration = Duration::from_millis(50);
+/// While the pod may be holding replaced files open.
+const CHARGE_RECHECK: Duration = Duration::from_secs(60);
+
+/// What the driver last wrote. It is kept on the tmpfs, so it lasts exactly as long as the files do.
+#[derive(Clone, Default, PartialEq)]
+struct Written {
+    keys: BTreeMap<Key, Digest>,
+    /// Keys whose write has begun, and may or may not have ended.
+    unsure: BTreeSet<Key>,
+    /// A quick switch is journalled afterwards. If `..data` leads elsewhere, one came between.
+    generation: Option<String>,
+}
+
+impl Journaled for Written {
+    type Stored = format::Written;
+
+    const SLACK: u64 = 2048;
+    const DURABILITY: Durability = Durability::Cached;
+
+    fn to_stored(&self, _: &mut Blobs) -> format::Written {
+        let Self { keys, unsure, generation } = self.clone();
+        format::Written { keys, unsure, generation }
+    }
+
+    fn from_stored(format::Written { keys, unsure, generation }: format::Written, _: &Blobs) -> io::Result<Self> {
+        Ok(Self { keys, unsure, generation })
+    }
+}
+
+impl Written {
+    fn of(values: &Values) -> Self {
+        Self { keys: values.iter().map(|(key, value)| (key.clone(), value.digest())).collect(), ..Self::default() }
+    }
+
+    fn differing_keys(&self, values: &Values) -> BTreeSet<Key> {
+        let differs = |key: &&Key| self.keys.get(*key).copied() != values.get(*key).map(Value::digest);
+        self.keys.keys().chain(values.keys()).filter(differs).chain(&self.unsure).cloned().collect()
+    }
+}
+
+pub struct OneWayVolume {
+    context: Context,
+    tree: Tree,
+    generations: Generations,
+    written: Written,
+    journal: Journal<Written>,
+    /// What the files occupy.
+    content: u64,
+    /// Keys that have a folder in their way.
+    blocked: BTreeSet<Key>,
+    /// These are reported once each, and again only after they were over.
+    standing: Vec<Event>,
+    /// When the cleanup after quick switches is due.
+    cleanup_at: Option<Instant>,
+}
+
+impl OneWayVolume {
+    pub fn create(mut context: Context, values: &Values, now: Instant) -> Result<Self, SyncError> {
+        let options = &context.record.options;
+        let content = footprint(values.values());
+        if !context.charge.try_grow(if options.follows { synced_cost(content, 0) } else { fixed_cost(content) }) {
+            return Err(SyncError::Budget);
+        }
+        let (mut written, mut journal) = (Written::of(values), Journal::new(journal_path(&context)));
+        let mut generations = Generations::default();
+        let tree = Tree::create(&context.paths.tmpfs, context.layout(), |tree| {
+            match options.update_mode {
+                UpdateMode::Atomic => {
+                    let all = values.keys().cloned().collect();
+                    generations.switch(tree, Next { values, changed: &all, kept: &[] }, now)?;
+                    written.generation = generations.current().cloned();
+                    Generations::link_keys(tree, &all, &values.keys().collect())?
+                }
+                UpdateMode::Rename => values.iter().try_for_each(|(key, value)| tree.add(key, value))?,
+                UpdateMode::InPlace => {
+                    values.iter().try_for_each(|(key, value)| Pins::of(tree).put_in_place(key, Some(value)))?
+                }
+            }
+            if options.follows { journal.save(&written) } else { Ok(()) }
+        })?;
+        tree.still_occupied(content);
+        Ok(Self::assemble(context, tree, generations, written, journal, content))
+    }
+
+    pub fn open(mut context: Context, now: Instant) -> Result<Self, SyncError> {
+        let tree = Tree::open(&context.paths.tmpfs, context.layout())?;
+        // Without its journal the volume writes every key again, which costs only the pod's scratch edits.
+        let (journal, mut written) = match Journal::load(journal_path(&context)) {
+            Ok(loaded) if !loaded.damaged => (loaded.journal, loaded.state),
+            _ => (Journal::new(journal_path(&context)), Written::default()),
+        };
+        let generations = Generations::recover(&tree, now)?;
+        if written.generation.is_some() && written.generation.as_ref() != generations.current() {
+            let earlier = written.generation.as_deref().unwrap_or_default();
+            let switched: Vec<_> = written
+                .keys
+                .keys()
+                .filter(|key| !Generations::is_unchanged_since(&tree, earlier, key))
+                .cloned()
+                .collect();
+            written.unsure.extend(switched);
+        }
+        let content = context.record.footprint;
+        // All that is on a read-only volume is the driver's, the replaced files that pods hold open included.
+        let occupied = if context.record.read_only { tree.still_occupied(u64::MAX) } else { 0 };
+        context.charge.set(fixed_cost(content.max(occupied)));
+        Ok(Self::assemble(context, tree, generations, written, journal, content))
+    }
+
+    fn assemble(
+        context: Context,
+        tree: Tree,
+        generations: Generations,
+        written: Written,
+        journal: Journal<Written>,
+        content: u64,
+    ) -> Self {
+        let (blocked, standing, cleanup_at) = Default::default();
+        Self { context, tree, generations, written, journal, content, blocked, standing, cleanup_at }
+    }
+
+    /// As with the built-in volume, an update that lacks a required key is held back whole.
+    pub fn follow(&mut self, snapshot: &Snapshot, now: Instant) -> Result<Vec<Event>, SyncError> {
+        interruption::panic_if_asked(&self.context.paths.folder);
+        let Projection { files, missing, clashes } = self.context.record.options.project(snapshot);
+        let mut events = if missing.is_some() || self.switch_quickly(&files, now) {
+            Vec::new()
+        } else {
+            self.show(&files, &BTreeMap::new(), now)?
+        };
+        let standing = Event::of_projection(missing, clashes);
+        events.extend(standing.iter().filter(|event| !self.standing.contains(event)).cloned());
+        self.standing = standing;
+        Ok(events)
+    }
+
+    /// Removes the files that the pod has not edited.
+    pub fn follow_deletion(&mut self, now: Instant) -> Result<Vec<Event>, SyncError> {
+        let mut edited = BTreeMap::new();
+        for (key, &digest) in self.written.keys.iter().filter(|(key, _)| !self.written.unsure.contains(key)) {
+            if !self.context.record.read_only && self.is_edited(key, digest)? {
+                edited.insert(key.clone(), digest);
+            }
+        }
+        self.show(&Values::new(), &edited, now)
+    }
+
+    fn is_edited(&self, key: &Key, written: Digest) -> Result<bool, SyncError> {
+        let admit = |size| size <= CONFIG_MAP_LIMIT;
+        let found = match (self.tree.read(key, None, admit)?, current_generation(&self.tree.data)) {
+            (Found::Special | Found::Folder, Some((_, generation))) => {
+                let place = generation.find(self.context.record.options.items.path(key))?;
+                place.map_or_else(Ok, |place| place.read(place.name, None, admit))?
+            }
+            (found, _) => found,
+        };
+        Ok(match found {
+            Found::File(value) => value.digest() != written,
+            other => matches!(other, Found::Busy | Found::TooLarge(_)),
+        })
+    }
+
+    /// The usual update, in which only values change, in a few system calls. All else is left for `clean_up`. Returns
+    /// false if the update needs the long way, which also deals with any failure.
+    fn switch_quickly(&mut self, values: &Values, now: Instant) -> bool {
+        let Written { keys, unsure, generation } = &self.written;
+        if generation.is_none() || !unsure.is_empty() || !keys.keys().eq(values.keys()) {
+            return false;
+        }
+        let (content, changed) = (footprint(values.values()), self.written.differing_keys(values));
+        let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
+        let switched = !changed.is_empty()
+            && total_pages(values) <= self.context.record.options.size_limit
+            && self.context.charge.try_grow(self.cost(content, self.tree.occupied_at_most(0) + incoming))
+            && self.generations.switch(&self.tree, Next { values, changed: &changed, kept: &[] }, now).is_ok();
+        if switched {
+            self.tree.occupied_at_most(incoming);
+            self.note_shown(values, content);
+            self.cleanup_at.get_or_insert(now + CLEANUP_DELAY);
+            if !self.context.record.read_only
+                && Generations::link_keys(&self.tree, &changed, &values.keys().collect()).is_err()
+            {
+                self.written.unsure = changed;
+            }
+        }
+        switched && self.written.unsure.is_empty()
+    }
+
+    fn note_shown(&mut self, values: &Values, content: u64) {
+        self.written = Written { generation: self.generations.current().cloned(), ..Written::of(values) };
+        self.content = content;
+    }
+
+    /// Makes the folder hold `values`. The files of the keys in `kept` stay as they are, and all others go.
+    fn show(&mut self, values: &Values, kept: &BTreeMap<Key, Digest>, now: Instant) -> Result<Vec<Event>, SyncError> {
+        let content = footprint(values.values()) + PER_FILE * kept.len() as u64;
+        let mut changed = self.written.differing_keys(values);
+        changed.retain(|key| !kept.contains_key(key));
+        let blocked: BTreeSet<_> =
+            changed.extract_if(.., |key| values.contains_key(key) && self.is_blocked(key)).collect();
+        if !changed.is_empty() {
+            // Otherwise each retry would fill the volume to find that out.
+            if total_pages(values) > self.context.record.options.size_limit {
+                return Err(SyncError::VolumeFull);
+            }
+            self.generations.prune(&self.tree, usize::MAX, now)?;
+            let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
+            if !self.make_room_in_budget(content, incoming, now)? {
+                return Err(SyncError::Budget);
+            }
+            self.written.unsure.extend(changed.iter().cloned());
+            let written = match self.write(values, &changed, kept, now) {
+                Err(SyncError::VolumeFull) if self.make_room_on_volume(now)? => self.write(values, &changed, kept, now),
+                other => other,
+            };
+            self.tree.still_occupied(incoming);
+            written?;
+        }
+        self.note_shown(values, content);
+        self.written.keys.extend(kept.clone());
+        self.written.unsure.clone_from(&blocked);
+        self.journal.save(&self.written)?;
+        let earlier = std::mem::replace(&mut self.blocked, blocked);
+        Ok(self.blocked.difference(&earlier).cloned().map(Event::FolderInTheWay).collect())
+    }
+
+    /// The generations before the previous one give way.
+    fn make_room_in_budget(&mut self, content: u64, incoming: u64, now: Instant) -> Result<bool, SyncError> {
+        for kept in [usize::MAX, 1] {
+            self.generations.prune(&self.tree, kept, now)?;
+            if self.context.charge.try_grow(self.cost(content, self.tree.still_occupied(0) + incoming)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns whether there is more room now.
+    fn make_room_on_volume(&mut self, now: Instant) -> Result<bool, SyncError> {
+        let (had_spare, size_limit) = (self.generations.spare_bytes() > 0, self.context.record.options.size_limit);
+        self.generations.prune(&self.tree, 1, now)?;
+        // One pod that keeps replaced files open must not cost the others of its copy their updates. So those files
+        // count against the budget alone.
+        let grows = self.context.record.read_only;
+        if grows {
+            resize_tmpfs(&self.context.paths.tmpfs, self.tree.work.bytes_in_use()? + size_limit)?;
+        }
+        Ok(had_spare || grows)
+    }
+
+    /// Whether following this version may take so long that it needs a thread of its own.
+    pub fn is_heavy(&self, snapshot: Option<&Snapshot>) -> bool {
+        const MOST_LIGHT_FILES: usize = 256;
+        const LARGEST_LIGHT_CONTENT: u64 = 2 << 20;
+        let keys = |snapshot: &Snapshot| {
+            snapshot.values.len() + snapshot.members.values().map(|member| member.values.len() + 1).sum::<usize>()
+        };
+        self.written.keys.len().max(snapshot.map_or(0, keys)) + self.context.record.options.items.depths()
+            > MOST_LIGHT_FILES
+            || self.content > LARGEST_LIGHT_CONTENT
+    }
+
+    /// Whether it is worth following the same version again.
+    pub fn is_behind(&self) -> bool {
+        !self.written.unsure.is_empty()
+    }
+
+    /// Drops earlier generations and settles the charge. Returns when to look again.
+    pub fn clean_up(&mut self, now: Instant) -> Result<Option<Instant>, SyncError> {
+        if !self.context.record.options.follows {
+            return Ok(None);
+        }
+        if let Some(due) = self.cleanup_at.filter(|due| now < *due) {
+            return Ok(Some(due));
+        }
+        let kept = if self.context.charge.try_grow_with_spare(self.cost(self.content, self.tree.still_occupied(0))) {
+            usize::MAX
+        } else {
+            1
+        };
+        // The journal is on the same tmpfs, so room is made first.
+        self.generations.prune(&self.tree, kept, now)?;
+        if self.cleanup_at.is_some() {
+            self.journal.save(&self.written)?;
+            self.cleanup_at = None;
+        }
+        let cost = self.cost(self.content, self.tree.still_occupied(0));
+        self.context.charge.set(cost);
+        if self.written.generation.is_some() {
+            // On a full volume the next update says so.
+            drop(self.generations.prepare(&self.tree));
+        }
+        let rechecks = [(self.is_behind(), FOLDER_RECHECK), (cost > synced_cost(self.content, 0), CHARGE_RECHECK)];
+        Ok(rechecks
+            .into_iter()
+            .filter(|(due, _)| *due)
+            .map(|(_, pause)| now + pause)
+            .chain(self.generations.next_prune())
+            .min())
+    }
+
+    /// With `content` in the folder, and `occupied` by all that the driver wrote.
+    fn cost(&self, content: u64, occupied: u64) -> u64 {
+        // The values are the source's, so the room for a second copy of them holds a further version.
+        let earlier_files = occupied.saturating_sub(content + prepaid_version(content));
+        synced_cost(content, earlier_files).max(synced_cost(content, 0) + self.generations.spare_bytes())
+    }
+
+    fn write(
+        &mut self,
+        values: &Values,
+        changed: &BTreeSet<Key>,
+        kept: &BTreeMap<Key, Digest>,
+        now: Instant,
+    ) -> Result<(), SyncError> {
+        // `unsure` covers this switch, so the keys that it leaves alone need not be written again after a crash.
+        self.journal.save(&Written { generation: None, ..self.written.clone() })?;
+        let put = match self.context.record.options.update_mode {
+            UpdateMode::Atomic => {
+                self.generations.switch(
+                    &self.tree,
+                    Next { values, changed, kept: &kept.keys().collect::<Vec<_>>() },
+                    now,
+                )?;
+                self.written.generation = self.generations.current().cloned();
+                return Ok(Generations::link_keys(&self.tree, changed, &values.keys().chain(kept.keys()).collect())?);
+            }
+            UpdateMode::Rename => Tree::put_by_rename,
+            UpdateMode::InPlace => {
+                |tree: &Tree, key: &Key, value: Option<&Value>| Pins::of(tree).put_in_place(key, value)
+            }
+        };
+        // Removals come first, because they make room.
+        let (updated, removed): (Vec<_>, Vec<_>) = changed.iter().partition(|key| values.contains_key(key));
+        for key in removed.into_iter().chain(updated) {
+            put(&self.tree, key, values.get(key))?;
+        }
+        Ok(())
+    }
+
+    fn is_blocked(&self, key: &Key) -> bool {
+        match self.context.record.options.update_mode {
+            UpdateMode::Atomic => Generations::is_blocked(&self.tree, key),
+            UpdateMode::Rename | UpdateMode::InPlace => self.tree.is_blocked(key),
+        }
+    }
+}
+
+fn journal_path(context: &Context) -> std::path::PathBuf {
+    Tree::work_path(&context.paths.tmpfs).join("journal")
+}

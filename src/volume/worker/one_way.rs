@@ -1,0 +1,142 @@
+//! Runs a volume that never commits.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::mount_state::MountState;
+use super::problems::Problems;
+use super::restart::Worker;
+use crate::budget::Tenant;
+use crate::content::pace::{Backoff, between};
+use crate::feed::{Feed, View};
+use crate::mutex::lock;
+use crate::task::{now, sleep_until};
+use crate::telemetry::METRICS;
+use crate::volume::event::Event;
+use crate::volume::sync::OneWayVolume;
+use crate::volume::sync_error::SyncError;
+
+/// The node counts as idle when no volume has begun an update for this long.
+const IDLE_AFTER: Duration = Duration::from_millis(10);
+const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(1);
+/// A pod can make a small volume's passes slow, as by filling the folders that the driver must remove.
+const SLOW_PASS: Duration = Duration::from_millis(20);
+
+/// When any one-way volume of the node last began an update. Cleanup waits while an update is going round.
+#[derive(Default)]
+pub struct UpdateActivity(Mutex<Option<Instant>>);
+
+impl UpdateActivity {
+    fn note_update(&self) {
+        *lock(&self.0) = Some(now());
+    }
+
+    /// Sleeps until `due`, and then for up to a second more while the node is not idle.
+    async fn sleep_until_idle(&self, due: Option<Instant>) {
+        let mut wake = due;
+        loop {
+            sleep_until(wake).await;
+            let (last_update, now) = (*lock(&self.0), now());
+            let is_idle = last_update.is_none_or(|at| now > at + IDLE_AFTER);
+            if is_idle || due.is_some_and(|due| now > due + LONGEST_POSTPONEMENT) {
+                return;
+            }
+            wake = Some(now + between(IDLE_AFTER * 2, IDLE_AFTER * 10));
+        }
+    }
+}
+
+pub struct OneWayWorker {
+    /// `None` for a snapshot, which has nothing to do until it is unpublished.
+    pub feed: Option<Box<dyn Feed>>,
+    pub problems: Problems,
+    pub mount_state: watch::Receiver<MountState>,
+    pub tenant: Arc<Tenant>,
+    pub activity: Arc<UpdateActivity>,
+}
+
+impl Worker for OneWayWorker {
+    type Volume = Box<OneWayVolume>;
+    type Exit = Box<OneWayVolume>;
+
+    async fn sync(&mut self, mut volume: Box<OneWayVolume>) -> Box<OneWayVolume> {
+        let Self { feed, problems, mount_state, tenant, activity } = self;
+        let Some(feed) = feed else {
+            drop(mount_state.wait_for(|state| state.is_unpublished()).await);
+            return volume;
+        };
+        let record = problems.reporter().record().clone();
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+        let (mut shown_version, mut cleanup_at, mut was_slow) = (None::<String>, None, false);
+        while !mount_state.borrow_and_update().is_unpublished() {
+            let view = feed.view();
+            problems.note_access(&feed.access());
+            problems.note_view(&view);
+            let offered_version = match &view {
+                View::Ready { snapshot, .. } => Some(snapshot.version.as_str()),
+                View::Missing if record.options.optional => Some(""),
+                _ => None,
+            };
+            let is_new = offered_version.is_some() && offered_version != shown_version.as_deref();
+            let update = (is_new || (offered_version.is_some() && volume.is_behind())).then_some(&view);
+            if update.is_some() || cleanup_at.is_some() || shown_version.is_none() {
+                let (received_at, started) = (feed.received_at(), now());
+                if update.is_some() && shown_version.is_some() {
+                    activity.note_update();
+                }
+                let result = if was_slow || volume.is_heavy(update.and_then(View::snapshot).map(Arc::as_ref)) {
+                    Box::pin(tenant.work_in_place(|| pass(&mut volume, update))).await
+                } else {
+                    pass(&mut volume, update)
+                };
+                was_slow = now() - started > SLOW_PASS;
+                problems.note_error(result.as_ref().err());
+                match result {
+                    Ok((events, wake)) => {
+                        events.iter().for_each(|event| problems.reporter().report(event));
+                        if let Some(version) = offered_version.filter(|_| is_new) {
+                            // The version with which the volume was mounted is no update.
+                            if shown_version.is_some() || version != record.version {
+                                METRICS.update_seconds.observe((now() - received_at).as_secs_f64());
+                            }
+                            problems.reporter().update_status(|status| version.clone_into(&mut status.version));
+                            shown_version = Some(version.into());
+                        }
+                        backoff.reset();
+                        cleanup_at = wake;
+                    }
+                    Err(_) => cleanup_at = Some(now() + backoff.next_delay()),
+                }
+            }
+            // The view must not keep a snapshot in memory that the budget no longer counts.
+            drop(view);
+            tokio::select! {
+                () = feed.changed() => {}
+                Ok(()) = mount_state.changed() => {}
+                () = activity.sleep_until_idle(cleanup_at) => {}
+            }
+        }
+        volume
+    }
+
+    fn problems(&mut self) -> &mut Problems {
+        &mut self.problems
+    }
+
+    fn mount_state(&mut self) -> &mut watch::Receiver<MountState> {
+        &mut self.mount_state
+    }
+}
+
+/// Writes the update, if there is one, and cleans up. Returns the events, and when the next cleanup is due.
+fn pass(volume: &mut OneWayVolume, update: Option<&View>) -> Result<(Vec<Event>, Option<Instant>), SyncError> {
+    let events = match update {
+        Some(View::Ready { snapshot, .. }) => volume.follow(snapshot, now()),
+        Some(_) => volume.follow_deletion(now()),
+        None => Ok(Vec::new()),
+    };
+    let cleanup_at = volume.clean_up(now());
+    Ok((events?, cleanup_at?))
+}
