@@ -214,8 +214,13 @@ impl SharedCopies {
                     opened.inspect_err(|error| tracing::warn!(%error, "a shared copy could not be taken up again")).ok()
                 }))
             };
-            drop(run_with_restarts(&mut worker, volume, reopen).await);
-            blocking(move || remove_copy(&paths)).await;
+            let volume = run_with_restarts(&mut worker, volume, reopen).await;
+            blocking(move || {
+                remove_copy(&paths);
+                // The volume holds the charge, which must outlast the tmpfs.
+                drop(volume);
+            })
+            .await;
         };
         let span = tracing::error_span!(parent: None, "copy", id = copy.id);
         self.environment.settings.one_way_runtime.spawn(run.instrument(span));

@@ -111,7 +111,7 @@ impl Supervisor {
             let _guard = self.registry.lock(&target.id).await;
             match exit {
                 Some(same) if is_published_again(&mut worker) => volume = same,
-                Some(_) => return Box::pin(self.remove(&target.id)).await,
+                Some(volume) => return Box::pin(self.remove(&target.id, volume)).await,
                 None => return Box::pin(self.give_up(&target, &mut worker)).await,
             }
         }
@@ -139,9 +139,9 @@ impl Supervisor {
             volume = match exit {
                 Some(Exit::Delivered(same) | Exit::CanPark(same)) if is_published_again(&mut worker) => same,
                 Some(Exit::CanPark(volume)) => self.park(&target, &mut worker, volume).await,
-                Some(Exit::Delivered(_)) => {
+                Some(Exit::Delivered(volume)) => {
                     stop_watching_files(&mut worker).await;
-                    return self.remove(&target.id).await;
+                    return self.remove(&target.id, volume).await;
                 }
                 None => return self.give_up(&target, &mut worker).await,
             };
@@ -190,10 +190,15 @@ impl Supervisor {
         self.registry.remove(&target.id);
     }
 
-    /// Removes the volume from the node. The caller holds its lock.
-    pub async fn remove(&self, volume_id: &str) {
+    /// Removes the volume from the node. The caller holds its lock. `charged` is dropped once the tmpfs is unmounted, so
+    /// that the budget counts the tmpfs for as long as it takes memory.
+    pub async fn remove(&self, volume_id: &str, charged: impl Send + 'static) {
         let paths = self.environment.paths(volume_id);
-        warn_of_leftovers(blocking(move || remove_state(&paths)).await);
+        blocking(move || {
+            warn_of_leftovers(remove_state(&paths));
+            drop(charged);
+        })
+        .await;
         self.registry.remove(volume_id);
     }
 }

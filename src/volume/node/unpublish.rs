@@ -70,7 +70,7 @@ impl Unpublisher {
         let state = match &running.files {
             Files::Own(state) => state,
             Files::Shared(membership) => {
-                self.supervisor.remove(&running.target.id).await;
+                self.supervisor.remove(&running.target.id, ()).await;
                 return membership.leave(&running.target).await;
             }
         };

@@ -27,11 +27,12 @@ use crate::volume::store::{Journal, Loaded, OpenCopies, Rescue};
 use crate::volume::sync_error::SyncError;
 
 pub struct CommittingVolume {
-    storage: Storage,
     jobs: Jobs,
     open_files: OpenFiles,
     /// What the first pass has to report of the recovery.
     recovery_event: Option<Event>,
+    /// This field is dropped last. Its charge must outlast the tmpfs, which `jobs` keeps in memory by its open folders.
+    storage: Storage,
 }
 
 /// The part of the volume that a pass works with, while the pass itself holds the storage.
