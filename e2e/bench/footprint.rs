@@ -131,7 +131,7 @@ pub fn controller(report: &mut Report) {
     };
     let workloads: Vec<_> = (0..1000).map(workload).collect();
     drop(removed);
-    let workloads: Vec<_> = workloads.into_iter().map(Workload::minded).collect();
+    let workloads: Vec<_> = workloads.into_iter().map(Workload::reconciled).collect();
     ConfigMap::existing(namespace, "c9990").set("file-0.yaml", "changed");
     workloads[999].wait_for_event("RolloutStarted", &[]);
     let peak = controller::replicas("controller")

@@ -147,6 +147,21 @@ pub fn neighbour(report: &mut Report) {
     report.ratio("Edit to file, beside a namespace that fills the budget and churns 15,000 folders", &times, 2.0);
 }
 
+/// Another namespace follows one ConfigMap through 300 selectors, and changes it ten times a second.
+pub fn selectors(report: &mut Report) {
+    let scene = Scene::alone();
+    let (config, hostile) = (scene.config_map("c", &[(KEY, "")]), scene.neighbour());
+    let (pod, floor) = (scene.pod("p").volume("v", &format!("configMap=c {FOLLOW}")).start(), Floor::new(&scene));
+    let mut volumes = loads::Volumes::of(&hostile);
+    let (selected, _) = loads::many_selectors(&hostile, &mut volumes, 300);
+    let disturb = || {
+        selected.set("k0", &fastrand::u32(..).to_string());
+        sleep(Duration::from_millis(100));
+    };
+    let times = loads::during(disturb, || floor.against_volumes(&config, &[pod.path("/v")], KIB, 600, 15));
+    report.ratio("Edit to file, beside a namespace with 300 selectors over a busy ConfigMap", &times, 2.0);
+}
+
 pub fn pods(report: &mut Report) {
     let scene = Scene::alone();
     let kinds = [

@@ -23,6 +23,7 @@ const PARTS: &[Part] = &[
     ("leases", latency::leases),
     ("isolation", latency::isolation),
     ("neighbour", latency::neighbour),
+    ("neighbour-selectors", latency::selectors),
     ("cex", latency::cex),
     ("one-key", footprint::one_key),
     ("thousand-private", scale::thousand_private),

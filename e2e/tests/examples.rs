@@ -75,7 +75,7 @@ fn the_demo_shows_both_directions_and_the_device_plugin() {
 fn a_pod_calls_the_endpoint_and_a_deployment_comes_up_with_the_new_value_after_exactly_one_rollout() {
     let scene = Scene::new();
     let _applied = apply(&scene, "rollout.yaml");
-    let banner = Workload::existing("Deployment", &scene.namespace, "banner").minded();
+    let banner = Workload::existing("Deployment", &scene.namespace, "banner").reconciled();
     banner.pod().wait_for_log(&["Welcome"]);
     // The cluster has no DNS.
     let alias =
@@ -100,7 +100,7 @@ fn a_pod_calls_the_endpoint_and_a_deployment_comes_up_with_the_new_value_after_e
     }
 
     try_run(&["kubectl", "-n", &scene.namespace, "replace", "-f", "-"], &deployment).unwrap();
-    let banner = banner.minded();
+    let banner = banner.reconciled();
     wait_for(json!("3"), || banner.object()["metadata"]["annotations"]["deployment.kubernetes.io/revision"].take());
     assert_eq!(banner.object()["spec"]["template"]["metadata"]["annotations"], json!(null));
 }

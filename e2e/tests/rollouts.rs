@@ -35,9 +35,9 @@ fn every_kind_of_use_and_of_workload_rolls_for_its_own_keys_alone() {
         ),
         ("Deployment", scene.pod("csi").volume("v", "configMap=c subPath=a")),
     ];
-    let narrow = narrow.map(|(kind, pod)| pod.workload(kind, 0, asks("true")).minded());
+    let narrow = narrow.map(|(kind, pod)| pod.workload(kind, 0, asks("true")).reconciled());
     let whole = [from_environment(&scene, "env-from", &["c"]), scene.pod("selector").volume("v", "selector=picked")];
-    let whole = whole.map(|pod| pod.workload("Deployment", 0, asks(" True")).minded());
+    let whole = whole.map(|pod| pod.workload("Deployment", 0, asks(" True")).reconciled());
     let unasked = from_environment(&scene, "unasked", &["c"]).workload("Deployment", 0, asks("false"));
 
     config.set("unused", "2");
@@ -53,13 +53,13 @@ fn metadata_a_deletion_and_adding_the_annotation_roll_nothing() {
     let [config, deleted, returns] = ["c", "deleted", "returns"].map(|name| scene.config_map(name, &[("a", "1")]));
     let names = ["c", "deleted", "returns", "last"];
     let (last, clock) = (scene.config_map("last", &[]), scene.config_map("clock", &[]));
-    let ticks = from_environment(&scene, "clock", &["clock"]).workload("Deployment", 0, asks("true")).minded();
-    let workload = from_environment(&scene, "w", &names).workload("Deployment", 0, asks("true")).minded();
+    let ticks = from_environment(&scene, "clock", &["clock"]).workload("Deployment", 0, asks("true")).reconciled();
+    let workload = from_environment(&scene, "w", &names).workload("Deployment", 0, asks("true")).reconciled();
     workload.patch(json!({"metadata": {"annotations": {"csi-cm/rollout": null}}}));
     wait_for(String::new(), || workload.baseline());
     config.set("a", "while it did not ask");
     workload.patch(json!({"metadata": {"annotations": asks("true")}}));
-    let workload = workload.minded();
+    let workload = workload.reconciled();
 
     config.patch(json!({"metadata": {"labels": {"a": "b"}, "annotations": {"a": "b"}}}));
     [deleted, returns].iter().for_each(ConfigMap::delete);
@@ -77,7 +77,7 @@ fn a_list_picks_config_maps_and_a_mistake_in_it_is_told() {
     let workload = from_environment(&scene, "w", &["used"]).workload("Deployment", 0, asks("Listed"));
     workload.wait_for_event("RolloutMisconfigured", &["\"Listed\""]);
     workload.patch(json!({"metadata": {"annotations": asks(&format!("missing, {}/listed", scene.namespace))}}));
-    let workload = workload.minded();
+    let workload = workload.reconciled();
     [used, listed].iter().for_each(|config| config.set("a", "1"));
     assert_rolled_once(&workload, "NS/listed (keys \"a\")");
 }
@@ -90,7 +90,7 @@ fn another_namespaces_config_map_counts_only_while_the_account_may_read_it() {
     let workload = pod
         .volume("missing", &format!("configMap=missing namespace={}", foreign.namespace))
         .workload("Deployment", 0, asks("true"))
-        .minded();
+        .reconciled();
     for name in ["c", "missing"] {
         workload.wait_for_event("RolloutDenied", &[&format!("csi-cm share {name} -n {}", foreign.namespace)]);
     }
@@ -119,7 +119,7 @@ fn a_workload_that_commits_to_its_config_at_each_start_does_not_roll_itself() {
     let workload = pod
         .command("echo started >>/v; trap exit TERM; sleep infinity & wait")
         .workload("Deployment", 0, asks("true"))
-        .minded();
+        .reconciled();
     workload.patch(json!({"spec": {"replicas": 1}}));
     config.wait_for("starts", "started\n");
     config.set("setting", "2");
@@ -134,7 +134,7 @@ fn a_workload_that_commits_to_its_config_at_each_start_does_not_roll_itself() {
 fn a_burst_makes_one_rollout_and_a_flapping_source_is_held_back_until_its_last_change_arrives() {
     let scene = Scene::new();
     let [a, b] = ["a", "b"].map(|name| scene.config_map(name, &[("K", "0")]));
-    let workload = from_environment(&scene, "w", &["a", "b"]).workload("Deployment", 1, asks("true")).minded();
+    let workload = from_environment(&scene, "w", &["a", "b"]).workload("Deployment", 1, asks("true")).reconciled();
     (1..5).for_each(|n| [&a, &b].iter().for_each(|config| config.set("K", &n.to_string())));
     assert_rolled_once(&workload, "NS/a (keys \"K\") and ConfigMap NS/b (keys \"K\")");
 
@@ -187,7 +187,7 @@ fn the_controllers_account_can_change_only_its_annotations_on_a_workload() {
 fn an_undo_cannot_bring_earlier_config_back_and_is_followed_by_one_rollout() {
     let scene = Scene::new();
     let config = scene.config_map("c", &[("a", "1")]);
-    let workload = from_environment(&scene, "w", &["c"]).workload("Deployment", 0, asks("true")).minded();
+    let workload = from_environment(&scene, "w", &["c"]).workload("Deployment", 0, asks("true")).reconciled();
     let hash = || workload.object()["spec"]["template"]["metadata"]["annotations"]["csi-cm/config-hash"].take();
     config.set("a", "2");
     workload.wait_for_rollouts(1);

@@ -13,7 +13,7 @@ fn a_change_made_while_it_was_away_rolls_once_and_its_start_rolls_nothing_else()
     let [changed, same] = ["changed", "same"].map(|name| scene.config_map(name, &[("a", "1")]));
     let workload =
         |name, config_map| from_environment(&scene, name, &[config_map]).workload("Deployment", 0, asks("true"));
-    let (rolls, stays) = (workload("rolls", "changed").minded(), workload("stays", "same").minded());
+    let (rolls, stays) = (workload("rolls", "changed").reconciled(), workload("stays", "same").reconciled());
     let removed = controller::remove("controller");
     ["2", "3"].iter().for_each(|text| changed.set("a", text));
     let new = workload("new", "same");
@@ -21,7 +21,7 @@ fn a_change_made_while_it_was_away_rolls_once_and_its_start_rolls_nothing_else()
     drop(removed);
 
     assert_rolled_once(&rolls, "NS/changed (keys \"a\")");
-    let new = new.minded();
+    let new = new.reconciled();
     same.set("b", "1");
     [stays, new].iter().for_each(|workload| assert_rolled_once(workload, "NS/same (keys \"b\")"));
     assert_eq!((rolls.rollouts(), Caller::new(&scene.namespace).send(json!({})).0), (1, 400));
@@ -31,7 +31,7 @@ fn a_change_made_while_it_was_away_rolls_once_and_its_start_rolls_nothing_else()
 fn a_replica_that_is_killed_in_the_middle_loses_no_change_and_repeats_no_rollout() {
     let scene = Scene::alone();
     let config = scene.writable("c", &[("a", "1")]);
-    let workload = from_environment(&scene, "w", &["c"]).workload("Deployment", 0, asks("true")).minded();
+    let workload = from_environment(&scene, "w", &["c"]).workload("Deployment", 0, asks("true")).reconciled();
     let (replicas, webhook) = (replicas("controller"), Webhook::start(&scene, Verdict::Hold));
     let [first, second] = [0, 1].map(|n| Caller::new(&scene.namespace).at(&replicas[n]));
     let body = json!({"name": "c", "data": {"a": "2"}});

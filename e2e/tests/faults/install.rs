@@ -166,7 +166,7 @@ fn labels_and_annotations_that_a_policy_adds_can_be_tolerated() {
     let config = scene.writable("c", &[("a", "0")]);
     let pod = scene.pod("p").volume("v", super::BOTH_WAYS).start();
     let workload =
-        rollouts::from_environment(&scene, "w", &["c"]).workload("Deployment", 0, rollouts::asks("true")).minded();
+        rollouts::from_environment(&scene, "w", &["c"]).workload("Deployment", 0, rollouts::asks("true")).reconciled();
     let _stamping = webhook::mutate(&scene, stamp);
     let advice = ["policy.example/stamp", "node.toleratedLabels"];
     config.set("b", "theirs");

@@ -11,6 +11,7 @@ mod node;
 mod operating;
 mod packages;
 mod soak;
+mod upgrade;
 
 const BOTH_WAYS: &str = "configMap=c keepCurrentAlways=true commitChangesOn=modify conflictPolicy=override";
 const AT_UNMOUNT: &str = "configMap=c commitChangesOn=unmount conflictPolicy=override";

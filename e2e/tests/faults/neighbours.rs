@@ -55,6 +55,24 @@ fn selectors_over_large_config_maps_mount_as_far_as_the_budget_goes() {
 }
 
 #[test]
+fn many_selectors_over_a_busy_config_map_hold_up_no_one_else_even_after_a_restart() {
+    let scene = Scene::alone();
+    let (neighbour, mut volumes) = (Neighbour::moves_in(scene.neighbour()), Volumes::of(&scene));
+    let (config, folders) = loads::many_selectors(&scene, &mut volumes, if is_long_form() { 300 } else { 30 });
+    let churn = || {
+        config.set("k0", &fastrand::u32(..).to_string());
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    };
+    loads::during(churn, || {
+        driver::kill(&driver::pod());
+        driver::wait_until_ready();
+        Gauge::of_the_driver().watch(|| neighbour.assert_unharmed());
+    });
+    config.set("k0", "last");
+    folders.iter().for_each(|folder| wait_for("last".into(), || fs::read_to_string(format!("{folder}/k0")).unwrap()));
+}
+
+#[test]
 fn deep_items_are_paid_for_and_do_not_keep_the_driver_from_starting() {
     let scene = Scene::alone();
     let (neighbour, mut volumes) = (Neighbour::moves_in(scene.neighbour()), Volumes::of(&scene));
@@ -273,13 +291,13 @@ fn too_many_keys_or_config_maps_cost_only_their_namespace_its_prompt_rollouts() 
     };
     let quiet = loads::during(churn, || {
         drop(removed);
-        quiet.minded()
+        quiet.reconciled()
     });
     own.set("a", "1");
     quiet.wait_for_event("RolloutStarted", &[]);
     selecting.wait_for_event("RolloutFailed", &["more than 2000 ConfigMaps"]);
     polled.wait_for_event("RolloutDelayed", &[]);
-    let polled = polled.minded();
+    let polled = polled.reconciled();
     heavy_own.set("a", "1");
     polled.wait_for_event("RolloutStarted", &[]);
     for replica in controller::replicas("controller") {

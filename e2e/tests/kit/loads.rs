@@ -114,6 +114,20 @@ pub fn selectors(scene: &Scene, volumes: &mut Volumes, count: usize) -> Vec<Resu
     volumes.publish_all(requests)
 }
 
+/// Follows one key of one ConfigMap through many different selectors, each of which has a watch of its own.
+pub fn many_selectors(scene: &Scene, volumes: &mut Volumes, count: usize) -> (ConfigMap, Vec<String>) {
+    let config = scene.config_map("selected", &[]);
+    config.patch(many_keys(850, "0"));
+    config.label("selected", Some("1"));
+    let request = |n| {
+        let mut request = volumes.request(&format!("selector=selected,!x{n} {FOLLOW}"));
+        request.volume_context.insert("items".into(), json!([{"key": "k0", "path": "k0"}]).to_string());
+        request
+    };
+    let requests = (0..count).map(request).collect();
+    (config, volumes.publish_all(requests).into_iter().map(Result::unwrap).collect())
+}
+
 /// Where `deep_items` puts key `k<n>`.
 pub fn deep_path(n: usize) -> String {
     format!("{n}/{}f", "a/".repeat(14))
@@ -218,9 +232,11 @@ impl Gauge {
     /// Checks all the while that the driver lives, and takes no more than it has accounted for.
     pub fn watch<R>(&self, work: impl FnOnce() -> R) -> R {
         let check = || {
-            let (before, taken) = (self.budget_used(), self.resident("VmRSS:") + self.pages_written());
+            let before = self.budget_used();
+            let [heap, code, pages] = [self.resident("RssAnon:"), self.resident("RssFile:"), self.pages_written()];
             let used = before.max(self.budget_used());
-            assert!(taken < used + 64 * MIB as u64, "it takes {} MiB, and accounts for {}", taken >> 20, used >> 20);
+            let in_mib = [heap, code, pages, used].map(|bytes| bytes >> 20);
+            assert!(heap + code + pages < used + 64 * MIB as u64, "MiB of heap, code, pages and budget: {in_mib:?}");
             thread::sleep(std::time::Duration::from_millis(200));
         };
         during(check, work)

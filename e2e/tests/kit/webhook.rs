@@ -133,9 +133,10 @@ async fn review(body: String, mut verdicts: watch::Receiver<Verdict>, counts: Ar
     let request = serde_json::from_str::<Value>(&body).unwrap()["request"].take();
     let is_commit = api::text(&request["userInfo"]["username"]).starts_with("system:serviceaccount:csi-cm:");
     if is_commit { &counts.commits } else { &counts.others }.fetch_add(1, Ordering::SeqCst);
-    let verdict = match is_commit {
-        true => verdicts.wait_for(|verdict| *verdict != Verdict::Hold).await.map_or(Verdict::Allow, |verdict| *verdict),
-        false => Verdict::Allow,
+    let verdict = if is_commit {
+        verdicts.wait_for(|verdict| *verdict != Verdict::Hold).await.map_or(Verdict::Allow, |verdict| *verdict)
+    } else {
+        Verdict::Allow
     };
     let response = match verdict {
         Verdict::Deny(code) => {

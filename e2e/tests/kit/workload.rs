@@ -34,7 +34,7 @@ impl Workload {
 
     /// Waits until the controller has taken note of it.
     #[track_caller]
-    pub fn minded(self) -> Self {
+    pub fn reconciled(self) -> Self {
         wait_until(&format!("{} has a baseline", self.name), || !self.baseline().is_empty());
         self
     }
