@@ -1,10 +1,10 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: demo test lint unit e2e soak bench up down binary installed manifests prerequisites
+.PHONY: demo test lint unit e2e soak upgrade bench up down binary installed released manifests prerequisites
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-SCRIPTS := .ci/run e2e/cluster e2e/demo e2e/package e2e/prerequisites e2e/suite e2e/tools e2e/lib/*.sh
+SCRIPTS := .ci/run e2e/cluster e2e/demo e2e/package e2e/prerequisites e2e/released e2e/suite e2e/tools e2e/lib/*.sh
 RENDER := helm template csi-cm install/chart --namespace csi-cm --kube-version 1.34.0 --set createNamespace=true
 STATIC := -- -C target-feature=+crt-static
 # Runs the rest of the line with a program on PATH, fetching it first if need be.
@@ -24,6 +24,9 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 	@# --all-targets leaves out a test that plain `cargo test` does not run, even if it is named too.
 	cargo clippy --locked --test e2e -- -D warnings
+	cargo clippy --locked --lib --no-default-features -- -D warnings
+	@crates=$$(cargo tree --locked --no-default-features --edges no-dev --prefix none); \
+	  ! grep -E '^(kube|tonic|rustls)' <<<"$$crates" || { echo "the library alone must not need these" >&2; exit 1; }
 	$(call with,shellcheck) shellcheck --external-sources $(SCRIPTS)
 	$(call with,actionlint) actionlint
 	$(call with,cargo-deny) cargo-deny --locked check licenses
@@ -41,7 +44,14 @@ e2e: up $(if $(ONLY),,installed)
 	@e2e/suite $(ONLY)
 
 soak: up
-	@SOAK=full e2e/suite faults::soak a_seeded_mix too_many_keys --nocapture
+	@SOAK=full e2e/suite faults::soak a_seeded_mix many_selectors too_many_keys --nocapture
+
+# Run this whenever stored state changes.
+upgrade: released up
+	@BUILDS=$$(readlink -f $(TARGET)) e2e/suite faults::upgrade --ignored
+
+released:
+	@mkdir -p $(TARGET) && e2e/released $(TARGET)
 
 # ONLY=name runs the parts whose name contains it. A whole run draws the README's chart anew.
 bench: prerequisites

@@ -1,3 +1,7 @@
+#[cfg(not(feature = "cli"))]
+fn main() {}
+
+#[cfg(feature = "cli")]
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
     let files =

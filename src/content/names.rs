@@ -66,7 +66,7 @@ impl fmt::Display for PodRef {
     }
 }
 
-/// It may be empty.
+/// An empty label value is valid.
 pub fn is_label_value(text: &str) -> bool {
     let mark = |c: char| "-_.".contains(c);
     text.len() <= 63 && text.chars().all(|c| c.is_ascii_alphanumeric() || mark(c)) && text.trim_matches(mark) == text
@@ -108,7 +108,8 @@ mod tests {
 
     #[test]
     fn a_stored_key_is_checked_again() {
-        assert!(serde_json::from_str::<Key>(r#""../x""#).is_err());
+        let stored = serde::de::value::StrDeserializer::<serde::de::value::Error>::new;
+        assert!(Key::deserialize(stored("x")).is_ok() && Key::deserialize(stored("../x")).is_err());
     }
 
     #[test]
