@@ -13,7 +13,7 @@ const SMALLEST_COMMIT: usize = 256 << 10;
 /// One holder's part of the budget, given back when dropped.
 pub struct Charge {
     tenant: Arc<Tenant>,
-    /// It is added to every amount that is asked for.
+    /// This amount is added to every amount that is asked for.
     fixed: u64,
     bytes: u64,
 }
@@ -45,12 +45,12 @@ impl Charge {
         self.try_grow_for(bytes, Need::Ordinary)
     }
 
-    /// For what volumes need in order to deliver their edits.
+    /// Like `try_grow`, but may use the reserve, which is kept for delivering edits.
     pub fn try_grow_into_reserve(&mut self, bytes: u64) -> bool {
         self.try_grow_for(bytes, Need::Delivery)
     }
 
-    /// For what is merely nice to keep.
+    /// Like `try_grow`, but only while half of the budget is free. Use it for what is merely nice to keep.
     pub fn try_grow_with_spare(&mut self, bytes: u64) -> bool {
         self.try_grow_for(bytes, Need::Spare)
     }
@@ -67,7 +67,7 @@ impl Charge {
         is_granted
     }
 
-    /// For memory that is in use already, whether or not it fits.
+    /// Charges memory that is already in use, whether or not it fits.
     pub fn set(&mut self, bytes: u64) {
         let bytes = bytes + self.fixed;
         if bytes != self.bytes {

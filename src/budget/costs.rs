@@ -52,9 +52,9 @@ pub fn prepaid_version(content: u64) -> u64 {
     content.min(LARGEST_PREPAID_VERSION)
 }
 
-/// The cost of a volume that syncs: its files, a second copy of them, and room for one more version. So a volume that is
-/// admitted can go on syncing at its size. Only `versions` beyond that room cost more. Of thousands of small files, the
-/// second copy takes far less than their pages.
+/// The cost of a volume that syncs: its files, a second copy of them in the heap, and room for one more version. So a
+/// volume that is admitted can go on syncing at its size, and only `versions` beyond that room cost more. The second
+/// copy is capped, because thousands of small values take far less heap than their files take pages.
 pub fn synced_cost(content: u64, versions: u64) -> u64 {
     let (room, second_copy) = (prepaid_version(content), content.min(content / 2 + LARGEST_PREPAID_VERSION));
     PER_VOLUME + content + second_copy + room + versions.saturating_sub(room + PER_VOLUME / 2)

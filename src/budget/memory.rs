@@ -66,8 +66,9 @@ impl Usage {
         self.by_namespace.get(namespace).copied().unwrap_or(0)
     }
 
-    /// One namespace may take the whole budget. So that the others can still work, there is room beyond it that the
-    /// largest never gets. Half of that is kept for the smallest.
+    /// One namespace may take the whole budget. The others can still work, because there is headroom beyond the budget
+    /// that the largest namespace never gets. Half of the headroom is kept for namespaces that use no more than
+    /// `GUARANTEE`.
     fn admits(&self, limit: u64, Share { namespace, limit: own_limit }: &Share, growth: u64, need: Need) -> bool {
         let (own, total) = (self.of(namespace).saturating_add(growth), self.total.saturating_add(growth));
         if own > need.share_of(limit.min(*own_limit)) {

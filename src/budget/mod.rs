@@ -35,7 +35,7 @@ impl Budget {
         Self::with(limit, namespace_limits, USED_UP)
     }
 
-    /// For the roles other than the driver.
+    /// The budget of the roles other than the driver.
     pub fn fixed() -> Arc<Self> {
         let used_up = "the 64 MiB for ConfigMaps that are in use at once are used up; use fewer, or try again";
         Self::with(64 << 20, NamespaceLimits::new(), used_up)

@@ -17,7 +17,7 @@ pub(super) const TRANSFERS: usize = 8 << 20;
 const THREADS: usize = 4;
 const PUBLISHES: usize = 8;
 const RELISTS: usize = 2;
-/// The kernel limits these for all of root's processes together.
+/// The kernel limits inotify watches for all of root's processes together.
 const INOTIFY_WATCHES: usize = 4096;
 /// After a burst of `CPU_BURST`, a namespace gets half of one core.
 const CPU_BURST: Duration = Duration::from_secs(2);
@@ -29,13 +29,13 @@ pub struct Tenant {
     pub(super) reads: Arc<Semaphore>,
     pub(super) commits: Arc<Semaphore>,
     threads: Semaphore,
-    /// When its work so far would have been done at its steady share.
+    /// When the namespace's work so far would have been done at its steady share of CPU time.
     cpu_paid_until: Mutex<Instant>,
     pub publishes: Semaphore,
     pub relists: Semaphore,
-    /// For the folders below the top of its volumes.
+    /// One permit for each subfolder of the namespace's volumes that inotify may watch.
     pub inotify_watches: Arc<Semaphore>,
-    /// The size of the journals of its volumes whose pods are gone.
+    /// The total size of the journals of the namespace's parked volumes.
     parked_bytes: AtomicU64,
 }
 
@@ -59,7 +59,7 @@ impl Tenant {
         &self.share.namespace
     }
 
-    /// Lower for a namespace whose next read or work would wait less.
+    /// Orders namespaces by how long their next read or piece of work would wait.
     pub fn load(&self) -> impl Ord + use<> {
         (self.cpu_wait(), TRANSFERS - self.reads.available_permits(), THREADS - self.threads.available_permits())
     }
@@ -71,7 +71,7 @@ impl Tenant {
         blocking(move || tenant.measured(work)).await
     }
 
-    /// The same for work that borrows. The runtime's other tasks move to another thread meanwhile.
+    /// Like `work`, for a closure that borrows. The runtime's other tasks move to another thread meanwhile.
     pub async fn work_in_place<T>(&self, work: impl FnOnce() -> T) -> T {
         let _thread = self.threads.acquire().await;
         self.pay_cpu().await;

@@ -18,7 +18,7 @@ pub struct Queue {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hardware {
     pub queues: BTreeMap<Apqn, Queue>,
-    /// What could not be read. It costs only that card or queue.
+    /// What could not be read. Each problem leaves out only its own card or queue.
     pub problems: BTreeSet<String>,
 }
 

@@ -17,7 +17,7 @@ impl Apqn {
         format!("{:02x}.{:04x}", self.adapter, self.domain)
     }
 
-    /// Its folder, below that of the AP devices.
+    /// The queue's folder, relative to the folder of the AP devices.
     pub fn queue_path(self) -> String {
         format!("{}/{}", self.card_name(), self.queue_name())
     }

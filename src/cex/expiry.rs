@@ -42,7 +42,7 @@ impl Expiry {
         }
     }
 
-    /// Those of the `existing` that had expired when the kubelet was asked. One handed out since is not among them.
+    /// The existing devices that had expired when the kubelet was asked. A device that was allocated since is left out.
     pub fn expired(&mut self, existing: &BTreeSet<DeviceId>, asked: Instant) -> Vec<DeviceId> {
         self.clocks.retain(|id, _| existing.contains(id));
         let has_expired = |id: &DeviceId| match *self.clocks.entry(*id).or_insert(Clock::Found(asked)) {

@@ -37,11 +37,11 @@ pub async fn run(set: String, allocator: Arc<Allocator>, offer: watch::Receiver<
         let Err(cause) = serve_once(&set, &allocator, &offer).await;
         if started.elapsed() > REGISTRATION_TIMEOUT {
             backoff.reset();
-            last_failure.news(None);
+            last_failure.clear();
         }
-        if let Some(cause) = last_failure.news(Some(cause)) {
+        last_failure.note(Some(cause), |cause| {
             tracing::warn!(set, cause, "not registered with the kubelet; trying again");
-        }
+        });
         sleep(backoff.next_delay()).await;
     }
 }

@@ -50,7 +50,7 @@ impl Nodes {
         self.expired_now(held, asked)
     }
 
-    /// Like `expired`, and removes those that no process has.
+    /// Removes the nodes of expired devices, unless a process still has one mounted.
     pub fn remove_expired(&self, held: impl IntoIterator<Item = DeviceId>, asked: Instant) -> io::Result<()> {
         let _changing = lock(&self.changing);
         // After a forced deletion, a container can run on that neither the kubelet nor the API server admits to.

@@ -150,9 +150,9 @@ impl Plugin {
     async fn keep_cleaning(self: &Arc<Self>) -> Infallible {
         let mut last_failure = LastFailure::default();
         loop {
-            if let Some(cause) = last_failure.news(self.clean_up().await.err()) {
+            last_failure.note(self.clean_up().await.err(), |cause| {
                 tracing::warn!(cause, "nothing is cleaned up, because it is not known which devices are held");
-            }
+            });
             sleep(self.allocator.settings.cleanup_interval).await;
         }
     }

@@ -21,7 +21,7 @@ type Reply<T> = Result<Response<T>, Status>;
 pub struct Service {
     pub set: String,
     pub allocator: Arc<Allocator>,
-    /// It closes when the set is deleted.
+    /// The channel closes when the set is deleted.
     pub offer: watch::Receiver<Offer>,
     /// Gets a sender for each stream, which closes when that stream ends.
     pub streams: mpsc::UnboundedSender<watch::Sender<()>>,
@@ -106,10 +106,10 @@ impl Service {
         let (id, live) = self.served_device(ids)?;
         let (allocator, set, project) = (self.allocator.clone(), self.set.clone(), self.offer.borrow().project.clone());
         let checked = async move { allocator.check_holder(id, &set, &project).await };
-        match self.allocator.settings.enforce_project {
-            true => checked.await?,
-            // It only logs, and must not hold the container up.
-            false => drop(tokio::spawn(checked)),
+        if self.allocator.settings.enforce_project {
+            checked.await?
+        } else {
+            drop(tokio::spawn(checked))
         }
         let allocator = self.allocator.clone();
         blocking(move || allocator.nodes.before_start(id, live)).await.map_err(|error| error.to_string())
@@ -119,13 +119,14 @@ impl Service {
     fn served_device(&self, ids: &[String]) -> Result<(DeviceId, bool), String> {
         let id = ids.iter().filter_map(|id| DeviceId::parse(id)).min().ok_or("it is no device of this plugin")?;
         let offer = self.offer.borrow();
-        match offer.granted.contains(&id.apqn) {
-            true => Ok((id, offer.live_sysfs)),
-            false => Err(format!(
+        if offer.granted.contains(&id.apqn) {
+            Ok((id, offer.live_sysfs))
+        } else {
+            Err(format!(
                 "{} is no longer in the set {}; delete the pod, so that a new one gets another",
                 id.apqn,
                 quoted(&self.set)
-            )),
+            ))
         }
     }
 

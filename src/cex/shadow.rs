@@ -44,7 +44,9 @@ pub fn mounts(paths: &Paths, id: DeviceId, live: bool) -> Vec<(String, PathBuf)>
     let mut mounts =
         vec![("/sys/bus/ap".into(), tree.join("bus/ap")), ("/sys/devices/ap".into(), tree.join("devices/ap"))];
     // Both ends are links. The runtime follows them, and so puts the real queue folder on the shadow one.
-    mounts.extend(live.then(|| (format!("/sys/bus/ap/devices/{}", id.apqn.queue_name()), tree.join(LIVE_LINK))));
+    if live {
+        mounts.push((format!("/sys/bus/ap/devices/{}", id.apqn.queue_name()), tree.join(LIVE_LINK)));
+    }
     mounts
 }
 

@@ -25,7 +25,7 @@ pub fn list(paths: &Paths) -> io::Result<Vec<DeviceId>> {
     Ok(names_in(&paths.zcrypt_nodes)?.iter().filter_map(|name| DeviceId::parse(name.strip_prefix(PREFIX)?)).collect())
 }
 
-/// Those of the devices whose node some process has as its `/dev/z90crypt`. It needs the host's process list.
+/// The devices whose node some process has as its `/dev/z90crypt`. The plugin needs `hostPID` to see that.
 pub fn in_containers(paths: &Paths, ids: &[DeviceId]) -> io::Result<Vec<DeviceId>> {
     let number = |path: PathBuf| {
         fs::symlink_metadata(path).ok().filter(|node| node.file_type().is_char_device()).map(|node| node.rdev())
@@ -55,9 +55,10 @@ pub fn ensure(paths: &Paths, id: DeviceId) -> io::Result<()> {
 }
 
 pub fn destroy(paths: &Paths, id: DeviceId) -> io::Result<()> {
-    match paths.zcrypt_nodes.join(name(id)).try_exists()? {
-        true => write(&paths.zcrypt_class.join("destroy"), &name(id)),
-        false => Ok(()),
+    if paths.zcrypt_nodes.join(name(id)).try_exists()? {
+        write(&paths.zcrypt_class.join("destroy"), &name(id))
+    } else {
+        Ok(())
     }
 }
 

@@ -184,9 +184,12 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace, deployment = settings.deployment.1, "starting");
     let nanny = Nanny::new(cluster.clone(), settings);
     let (checked, measured) = (nanny.clone(), nanny.clone());
-    let check = async move || match checked.is_alive() {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::INTERNAL_SERVER_ERROR, "no round has ended in five poll periods\n"),
+    let check = async move || {
+        if checked.is_alive() {
+            (StatusCode::OK, "ok\n")
+        } else {
+            (StatusCode::INTERNAL_SERVER_ERROR, "no round has ended in five poll periods\n")
+        }
     };
     let metrics = Health::default().with_metrics(move || measured.metrics()).routes();
     let served = tokio::select! {

@@ -38,7 +38,7 @@ impl Question {
     }
 }
 
-/// One question, shared by all volumes that have it.
+/// A SubjectAccessReview that all volumes with the same account, ConfigMap and needs share.
 pub struct Review {
     api: Api<SubjectAccessReview>,
     question: Question,

@@ -67,7 +67,7 @@ impl Access {
     }
 }
 
-/// It never retries: only callers know their deadline, and whether a repeat is safe.
+/// The client never retries: only callers know their deadline, and whether a repeat is safe.
 fn connect(mut config: kube::Config) -> Result<kube::Client, BoxError> {
     config.default_retry = false;
     if config.proxy_url.is_some() {

@@ -18,14 +18,14 @@ pub enum CommitFailure {
     Outdated,
     /// Sending it again would not help.
     Refused(ApiError),
-    /// It has not landed, and sending it again may help: a webhook failed, or the API server is starting.
+    /// The commit has not landed, and sending it again may help: a webhook failed, or the API server is starting.
     TurnedAway(ApiError),
-    /// It may have landed, may still land, or may need sending again.
+    /// The commit may have landed, may still land, or may need sending again.
     Uncertain(ApiError),
 }
 
 impl SourceUse {
-    /// Once it has landed, the source shows nothing older.
+    /// Once the commit has landed, the source shows nothing older.
     pub async fn commit(&self, commit: &Commit, author: &PodRef) -> Result<Landed, CommitFailure> {
         let size = commit
             .writes
@@ -60,7 +60,7 @@ impl SourceUse {
 }
 
 impl ApiError {
-    /// Admission comes before storage.
+    /// Admission runs before storage, so a commit that failed there has not landed.
     fn comes_from_admission(&self) -> bool {
         ["failed calling webhook", "admission webhook"].iter().any(|words| self.to_string().contains(words))
     }

@@ -20,7 +20,7 @@ pub struct ApiError {
 
 impl ApiError {
     pub(super) fn answered(code: u16, message: &str, retry_after: Duration) -> Self {
-        // An admission webhook chooses its own words.
+        // The message may come from an admission webhook, so its length and its characters are not trusted.
         let words = message.trim().replace(char::is_control, " ");
         let words = &words[..words.floor_char_boundary(LONGEST_MESSAGE)];
         Self {

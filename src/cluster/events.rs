@@ -21,7 +21,7 @@ use crate::content::{Digest, PodRef, Severity};
 use crate::mutex::lock;
 
 const QUEUE_LENGTH: usize = 512;
-/// For each object and reason.
+/// How many events one object gets at once for one reason. After that, it gets one per `INTERVAL`.
 const BURST: u32 = 20;
 const INTERVAL: Duration = Duration::from_secs(30);
 /// Long enough for a whole burst to be earned again.

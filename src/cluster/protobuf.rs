@@ -39,7 +39,7 @@ pub struct Reply {
     body: Pin<Box<dyn AsyncRead + Send>>,
     /// How much has been read.
     position: u64,
-    /// Taking even a small message of it may take long.
+    /// Handling even a small message of this reply may take long.
     is_heavy: bool,
 }
 
@@ -64,7 +64,7 @@ impl Reply {
         Err(ApiError::answered(head.status.as_u16(), &message, Duration::from_secs(retry_after.unwrap_or(0))))
     }
 
-    /// For a reply whose messages may take long whatever their size.
+    /// Makes every message count against the namespace's CPU time, whatever its size.
     pub fn heavy(self, is_heavy: bool) -> Self {
         Self { is_heavy, ..self }
     }

@@ -47,7 +47,9 @@ impl<T: Summarised> Entries<T> {
             None => self.all.remove(name),
         };
         let of_namespace = self.weights.remove(&name.0).unwrap_or(0) + added - weight(&earlier);
-        self.weights.extend((of_namespace > 0).then(|| (name.0.clone(), of_namespace)));
+        if of_namespace > 0 {
+            self.weights.insert(name.0.clone(), of_namespace);
+        }
         self.total_weight = self.total_weight + added - weight(&earlier);
         if of_namespace > LARGEST_NAMESPACE || self.total_weight > LARGEST_TOTAL {
             self.leave_out_the_largest();

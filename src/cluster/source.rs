@@ -32,7 +32,7 @@ pub enum Observed {
     #[default]
     Nothing,
     Missing,
-    /// It exists, and the memory budget has no room for it.
+    /// The ConfigMap exists, and the memory budget has no room for it.
     Unaffordable,
     Present(Arc<Snapshot>),
 }
@@ -53,7 +53,7 @@ pub struct Source {
     received_at: Mutex<Instant>,
 }
 
-/// One namespace's hold on a source, which makes it one of those who pay for that.
+/// One namespace's use of a source. The namespaces that use a source pay for its memory.
 pub struct SourceUse {
     source: Arc<Source>,
     pub(super) tenant: Arc<Tenant>,
@@ -123,7 +123,7 @@ impl Source {
         }
     }
 
-    /// When the latest news came.
+    /// When the latest version arrived.
     pub fn received_at(&self) -> Instant {
         *lock(&self.received_at)
     }
@@ -141,7 +141,7 @@ impl Source {
         let source = self.clone();
         let watching = async move {
             let mut since = since;
-            // Otherwise its volumes would wait for ever, and nothing would say so.
+            // A watch that panics is restarted. Otherwise its volumes would wait for ever, and nothing would say so.
             while catch_panic(source.scope.keep_watching(&*source, since)).await.is_none() {
                 tracing::error!(of = %source, "the watch met a bug in the driver, and starts again");
                 tokio::time::sleep(UNAFFORDABLE_PAUSE).await;
@@ -190,7 +190,9 @@ impl Source {
             });
             size += member.as_deref().map_or(0, selected_size);
             fits = member.is_some() && size <= LARGEST_SELECTION;
-            members.extend(member.map(|member| (name.into(), member)));
+            if let Some(member) = member {
+                members.insert(name.into(), member);
+            }
             if fits { Ok(()) } else { Err(self.unaffordable()) }
         });
         let listed = listed.await;
@@ -222,7 +224,7 @@ impl Source {
         let used_up = self.payers().used_up();
         match self.origin.choice {
             Choice::Name(_) => ApiError::unanswered(used_up).retry_in(UNAFFORDABLE_PAUSE),
-            // Listing them again costs far more.
+            // Listing a selection again costs far more than reading one ConfigMap.
             Choice::Selector(_) => {
                 let cause = format!("the selector matches more than 32 MiB, so narrow it; or {used_up}");
                 ApiError::unanswered(cause).retry_in(6 * UNAFFORDABLE_PAUSE)
@@ -270,8 +272,8 @@ impl Source {
         observed
     }
 
-    /// A read that began after the latest news came is believed whatever its version: restoring etcd from a backup
-    /// turns versions back.
+    /// Takes `next` if it is newer. A read that began after the latest version arrived is believed whatever its own
+    /// version, because restoring etcd from a backup turns versions back.
     fn advance(&self, next: Latest, read_after: Option<&str>) {
         self.latest.send_if_modified(|latest| {
             let is_news = next.version != latest.version || matches!(latest.observed, Observed::Unaffordable);
@@ -294,11 +296,12 @@ impl Source {
             _ => 0,
         };
         let affordable = match &observed {
-            // The reserve is for delivering edits, and these take none.
+            // The reserve is for delivering edits, and a selector's volumes never commit.
             Observed::Present(snapshot) if self.origin.name().is_none() => {
                 let fits =
                     snapshot.members.values().map(|member| selected_size(member)).sum::<u64>() <= LARGEST_SELECTION;
-                self.payers().charge(if fits { cost } else { 0 }, Charge::try_grow) && fits
+                let is_charged = self.payers().charge(if fits { cost } else { 0 }, Charge::try_grow);
+                fits && is_charged
             }
             _ => self.payers().charge(cost, Charge::try_grow_into_reserve),
         };
@@ -320,7 +323,8 @@ impl Observer<ConfigMap> for Source {
             (Choice::Name(_), Change::Deleted(_)) => {
                 self.advance(Latest { version, observed: Observed::Missing }, None)
             }
-            // A list that lands meanwhile is either older, and has no more than these, or newer, and wins.
+            // A list that ends meanwhile does no harm: an older one has nothing that these members lack, and a newer
+            // one wins.
             (Choice::Selector(_), change) => {
                 let mut members = self.members();
                 match change {

@@ -19,21 +19,22 @@ use crate::telemetry::METRICS;
 /// Silence is no failure, since a quiet resource may get no bookmark for ten minutes. The watch is opened anew all the
 /// same, in case a proxy has dropped it.
 const LONGEST_SILENCE: (Duration, Duration) = (Duration::from_secs(68), Duration::from_secs(75));
-/// If etcd was restored from a backup, the API server takes a watch from a version of the lost history without a word.
-/// It is away during a restore, so a list follows any outage: late, since most watches get a 410 and list before that.
+/// After etcd is restored from a backup, the API server silently accepts a watch from a version of the lost history. A
+/// restore takes the API server down, so a list follows every outage. The list comes late, because most watches get a
+/// 410 and list sooner anyway.
 const LIST_AFTER_OUTAGE: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(75));
 /// Catches a restore whose outage went unnoticed.
 const LIST_INTERVAL: (Duration, Duration) = (Duration::from_secs(3600), Duration::from_secs(7200));
 /// A watch that ends sooner than this has failed, and is not reopened at once.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
-/// One that lasts this long ends a run of failures.
+/// A watch that lasts this long resets the back-off.
 const SOUND_WATCH: Duration = Duration::from_secs(10);
 
-/// After an outage every node lists again. Taking turns, they ask no faster than the server answers.
+/// After an outage every node lists again. With few lists at a time, a node asks no faster than the server answers.
 static RELISTS: Semaphore = Semaphore::const_new(4);
 
 pub trait Object {
-    /// Its namespace, and its name there.
+    /// The object's namespace and name.
     fn name(&self) -> (&str, &str);
 
     fn version(&self) -> &str;
@@ -46,7 +47,7 @@ pub trait Endpoint: Sync {
 
     fn path(&self) -> &str;
 
-    /// Whose turn a list takes, if it is made for a namespace.
+    /// The namespace whose limit on lists applies, if the list is made for one.
     fn tenant(&self) -> Option<Arc<Tenant>> {
         None
     }
@@ -84,7 +85,7 @@ pub enum Event<K> {
 
 pub enum Change<K> {
     Applied(K),
-    /// It may also merely have ceased to match.
+    /// The object was deleted, or no longer matches the selector.
     Deleted(K),
 }
 
@@ -119,7 +120,7 @@ impl Failure {
     }
 }
 
-/// Which objects.
+/// The objects that one list and watch cover.
 pub struct Scope<E> {
     pub endpoint: E,
     selection: ListParams,
@@ -167,9 +168,10 @@ impl<E: Endpoint> Scope<E> {
                 Some(position) => self.watch_once(observer, position).await,
                 None => {
                     // Boxed, so that a watch does not carry the room for a list for all its life.
-                    let listed = match last_failure.stands() {
-                        true => Box::pin(self.relist_in_turn(observer, since)).await,
-                        false => Box::pin(observer.relist(since)).await,
+                    let listed = if last_failure.stands() {
+                        Box::pin(self.relist_in_turn(observer, since)).await
+                    } else {
+                        Box::pin(observer.relist(since)).await
                     };
                     let listed = listed.map_err(Failure::NeedsList);
                     let list_again_at = Instant::now() + between(LIST_INTERVAL.0, LIST_INTERVAL.1);
@@ -179,7 +181,7 @@ impl<E: Endpoint> Scope<E> {
             since = Instant::now();
             if position.is_some() && started.elapsed() > SOUND_WATCH {
                 backoff.reset();
-                last_failure.news(None);
+                last_failure.clear();
             }
             let (error, next_step) = match outcome {
                 Ok(()) => {
@@ -192,9 +194,9 @@ impl<E: Endpoint> Scope<E> {
                     (error, "listing again")
                 }
             };
-            if last_failure.news(Some(error.to_string())).is_some() {
+            last_failure.note(Some(error.to_string()), |_| {
                 tracing::warn!(of = %observer, %error, "the watch failed; {next_step}");
-            }
+            });
             tokio::time::sleep(backoff.next_delay() + error.retry_after).await;
         }
     }
@@ -227,9 +229,10 @@ impl<E: Endpoint> Scope<E> {
         while Instant::now() < list_again_at
             && timeout_at(deadline().into(), events.next(&mut take)).await.unwrap_or(Ok(false))?
         {}
-        match started.elapsed() < SHORTEST_WATCH && Instant::now() < list_again_at {
-            true => Err(Failure::Interrupted(ApiError::unanswered("the API server closed the watch at once"))),
-            false => Ok(()),
+        if started.elapsed() < SHORTEST_WATCH && Instant::now() < list_again_at {
+            Err(Failure::Interrupted(ApiError::unanswered("the API server closed the watch at once")))
+        } else {
+            Ok(())
         }
     }
 }

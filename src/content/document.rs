@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 pub const LARGEST_MANIFEST: u64 = 16 << 20;
 pub const DEEPEST: usize = 64;
-/// The YAML parser has a lower limit of its own.
+/// The limit for JSON. The YAML parser has a lower limit of its own.
 const MOST_JSON_VALUES: usize = 1_000_000;
 
 /// The text, without a byte order mark. Windows PowerShell's `>` writes UTF-16.
@@ -21,7 +21,9 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let options = || {
         let mut options = options();
-        options.budget.iter_mut().for_each(|budget| budget.max_total_scalar_bytes = text.len() + (1 << 20));
+        if let Some(budget) = &mut options.budget {
+            budget.max_total_scalar_bytes = text.len() + (1 << 20);
+        }
         options
     };
     // JSON may be indented with tabs, and YAML may not.
@@ -111,9 +113,10 @@ pub fn parse_manifests(bytes: &[u8]) -> Result<Vec<Json>, String> {
     }
     let documents: Vec<Json> =
         parse_all(&decode(bytes)?).map_err(|cause| format!("this is not valid YAML: {cause}"))?;
-    match documents.iter().any(|document| document.is_object() || document.is_array()) {
-        true => Ok(documents),
-        false => Err("there is no object in the file; give a manifest".into()),
+    if documents.iter().any(|document| document.is_object() || document.is_array()) {
+        Ok(documents)
+    } else {
+        Err("there is no object in the file; give a manifest".into())
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Clash {
     pub hidden: String,
 }
 
-/// Of clashing keys, that of the ConfigMap whose name sorts first is shown, so every node shows the same.
+/// Where keys clash, the ConfigMap whose name sorts first wins, so every node shows the same files.
 pub fn gather(members: &Members, unique_names: bool) -> (Values, Vec<Clash>) {
     let (mut files, mut clashes) = (BTreeMap::new(), Vec::new());
     for (name, member) in members {

@@ -54,9 +54,8 @@ pub struct Item {
     pub mode: Option<u32>,
 }
 
-/// The files of a volume. Without any, each key is a file of its own name.
-///
-/// A file goes by its key. If one key fills several, the further ones go by their paths' digests.
+/// The `items` of a volume. Without any, each key is a file of its own name. Inside the driver a file is named by its
+/// key. If one key fills several files, each further file is named by the digest of its path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Items(Arc<BTreeMap<Key, Item>>);
 
@@ -94,7 +93,8 @@ impl Items {
                 Json::String(text) => Some(parse_mode(&text)?),
                 other => Some(parse_mode(&other.to_string())?),
             };
-            if !paths.insert(path.0.clone()) {
+            let is_new = paths.insert(path.0.clone());
+            if !is_new {
                 return Err(format!("the path {} is there twice; remove one", quoted(&path.0)));
             }
             let further = items.contains_key(&key).then(|| Digest::of(path.0.as_bytes()).to_string());

@@ -6,7 +6,7 @@ use super::{Origin, PodRef, Share};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rights {
     Nothing,
-    /// It asks to commit, and may only read.
+    /// The volume asks to commit, and the pod may only read.
     ReadOnly,
     All,
 }

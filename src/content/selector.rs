@@ -14,7 +14,7 @@ pub struct Selector(BTreeSet<Requirement>);
 struct Requirement {
     label: String,
     negated: bool,
-    /// Without any, the label need only exist.
+    /// If there are no values, the label need only exist.
     values: BTreeSet<String>,
 }
 

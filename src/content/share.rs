@@ -6,7 +6,7 @@ use super::Origin;
 pub struct Share {
     /// The ConfigMap's namespace.
     pub owner: String,
-    /// `None` is all of them, which a selector needs: RBAC knows no labels.
+    /// `None` stands for all ConfigMaps of the namespace. A selector needs that, because RBAC knows no labels.
     pub config_map: Option<String>,
     pub namespace: String,
     /// `None` is every service account of the namespace.

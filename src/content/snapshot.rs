@@ -7,7 +7,7 @@ use super::{Key, Receipts, Value, Values};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
-    /// Its `resourceVersion`.
+    /// The `resourceVersion`.
     pub version: String,
     pub immutable: bool,
     /// `data` and `binaryData` together.
@@ -15,7 +15,7 @@ pub struct Snapshot {
     /// The keys that are in `binaryData`.
     pub binary: BTreeSet<Key>,
     pub receipts: Receipts,
-    /// For a selector, in place of all but the version.
+    /// The ConfigMaps that a selector matches. All other fields but `version` are then empty.
     pub members: Members,
 }
 

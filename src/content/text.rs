@@ -53,15 +53,23 @@ pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     line
 }
 
-/// So that a failure that repeats is logged once, and again only after it was over or another came between.
+/// Remembers the last failure, so that one that repeats is logged only once.
 #[derive(Default)]
 pub struct LastFailure(Option<String>);
 
 impl LastFailure {
-    /// Takes each outcome, and returns its cause if that is news.
-    pub fn news(&mut self, cause: Option<String>) -> Option<&str> {
-        let earlier = std::mem::replace(&mut self.0, cause);
-        self.0.as_deref().filter(|_| self.0 != earlier)
+    /// Takes each outcome, and calls `log` for a failure that differs from the outcome before it.
+    pub fn note(&mut self, cause: Option<String>, log: impl FnOnce(&str)) {
+        if let Some(cause) = &cause
+            && self.0.as_ref() != Some(cause)
+        {
+            log(cause);
+        }
+        self.0 = cause;
+    }
+
+    pub fn clear(&mut self) {
+        self.0 = None;
     }
 
     pub fn stands(&self) -> bool {
@@ -90,10 +98,11 @@ mod tests {
     fn a_failure_is_news_once() {
         let mut last = LastFailure::default();
         let outcomes = [Some("a"), Some("a"), Some("b"), None, Some("b")];
-        assert_eq!(
-            outcomes.map(|cause| last.news(cause.map(String::from)).is_some()),
-            [true, false, true, false, true]
-        );
+        let mut logged = String::new();
+        for cause in outcomes {
+            last.note(cause.map(String::from), |cause| logged += cause);
+        }
+        assert_eq!(logged, "abb");
     }
 
     #[test]

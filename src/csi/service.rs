@@ -80,7 +80,7 @@ impl Node for Service {
         Ok(Response::new(NodeUnpublishVolumeResponse {}))
     }
 
-    /// With the group left to the driver, the kubelet does not change modes behind its back.
+    /// The driver applies `fsGroup` itself, so that the kubelet does not change modes behind the driver's back.
     async fn node_get_capabilities(
         &self,
         _: Request<NodeGetCapabilitiesRequest>,

@@ -72,15 +72,16 @@ impl Certificates {
                         .await
                         .map_err(|error| format!("the authority cannot be published: {error}"))?;
                 }
-                if lock(&self.0).replace(served.clone()).is_none_or(|earlier| earlier.cert != served.cert) {
+                let earlier = lock(&self.0).replace(served.clone());
+                if earlier.is_none_or(|earlier| earlier.cert != served.cert) {
                     tracing::info!("serving a new certificate");
                 }
                 ready.set(true);
                 Ok::<_, String>(())
             };
-            if let Some(cause) = last_failure.news(attempt.await.err()) {
+            last_failure.note(attempt.await.err(), |cause| {
                 tracing::warn!(cause, "the certificate is not current; trying again");
-            }
+            });
             let pause = if last_failure.stands() {
                 backoff.next_delay()
             } else {
@@ -120,9 +121,10 @@ fn current(certificate: &[u8], key: &[u8], authorities: Option<&[u8]>) -> Result
         .map_err(|error| format!("the certificate and the key do not go together: {error}"))?;
     let authorities = authorities.map(decode).transpose()?;
     // Every account may read what is published.
-    match authorities.as_deref().is_some_and(|text| certificates(text).is_none() || text.contains("PRIVATE KEY")) {
-        true => Err("the authority's file must hold certificates in PEM, and no key".into()),
-        false => Ok(Current { served: served.into(), authorities }),
+    if authorities.as_deref().is_some_and(|text| certificates(text).is_none() || text.contains("PRIVATE KEY")) {
+        Err("the authority's file must hold certificates in PEM, and no key".into())
+    } else {
+        Ok(Current { served: served.into(), authorities })
     }
 }
 

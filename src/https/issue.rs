@@ -11,7 +11,7 @@ use rcgen::{
 };
 use serde::{Deserialize, Serialize};
 
-/// For clients whose clocks are behind.
+/// Certificates are valid from this many seconds ago, for clients whose clocks are behind.
 const BACKDATING: u64 = 3600;
 
 /// Times are in seconds since 1970.

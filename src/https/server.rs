@@ -47,7 +47,8 @@ impl Server {
         Self { head_patience, closing: watch::Sender::default() }
     }
 
-    /// Without certificates it speaks plain HTTP. Dropping this closes the port, and leaves the connections.
+    /// Without certificates the server speaks plain HTTP. Dropping the future closes the port, and open connections go
+    /// on.
     pub async fn serve(
         &self,
         address: Address,
@@ -87,7 +88,7 @@ impl Server {
     }
 }
 
-/// For health and metrics.
+/// Serves plain HTTP, for health checks and metrics.
 pub async fn serve_plainly(address: Address, routes: Router) -> io::Result<()> {
     Server::new(HANDSHAKE).serve(address, None, routes).await
 }

@@ -10,7 +10,7 @@ use crate::content::text::{listed, quoted};
 use crate::content::{Digest, Key, Value};
 
 const LONGEST_CHAIN: usize = 16;
-/// Each child has its own copy of its parents.
+/// Bounds the memory of all configs. Inheritance multiplies it, since each child has a copy of its parents.
 const LARGEST_LIBRARY: usize = 16 << 20;
 
 /// Of two configs with one name, that of the later place wins.
@@ -77,7 +77,7 @@ pub struct Loaded {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
     pub place: Place,
-    /// Otherwise it is only worth a warning.
+    /// The config cannot be injected. If false, the problem is only a warning.
     pub unusable: bool,
     pub message: String,
 }

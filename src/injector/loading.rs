@@ -75,7 +75,8 @@ pub async fn keep_current(
                         .map(|(key, text)| (Place::ConfigMap { name: name.clone(), key: key.clone() }, text.clone())),
                 );
             }
-            if loaded.replace(texts.clone()).as_ref() != Some(&texts) {
+            if loaded.as_ref() != Some(&texts) {
+                loaded = Some(texts.clone());
                 let earlier = library.borrow().clone().unwrap_or_default();
                 let (earlier, next) = blocking(move || (earlier.clone(), Arc::new(earlier.load(&texts)))).await;
                 library.send_replace(Some(next.clone()));

@@ -54,7 +54,7 @@ impl Metrics {
     }
 }
 
-/// For known routes only.
+/// Use this only on known routes, since the path becomes a label.
 pub async fn measure(State(metrics): State<Arc<Metrics>>, request: Request, next: Next) -> Response {
     let (_in_flight, started) = (metrics.in_flight.clone(), Instant::now());
     let handler = request.uri().path().trim_start_matches('/').to_owned();

@@ -21,7 +21,8 @@ impl Preview {
         read_folder(folder).map(|texts| self.texts.extend(texts))
     }
 
-    /// A manifest, of whose ConfigMaps those with the labels count, or one config.
+    /// Adds a file, which is either one sidecar config or a manifest. Of a manifest, only the labelled ConfigMaps
+    /// count.
     pub fn add_file(&mut self, path: &Path, bytes: Vec<u8>, documents: &[Json], labels: &Selector) {
         let objects = documents
             .iter()
@@ -71,7 +72,9 @@ impl Preview {
             self.errors.extend(outcome.missing);
             self.warnings.extend(outcome.warnings);
             let skipped = outcome.skipped.filter(|reason| *reason != "no_annotation");
-            self.warnings.extend(skipped.map(|reason| format!("a pod is left as it is: {}", reason.replace('_', " "))));
+            if let Some(reason) = skipped {
+                self.warnings.push(format!("a pod is left as it is: {}", reason.replace('_', " ")));
+            }
             return usize::from(outcome.skipped != Some("no_annotation"));
         }
         match value {

@@ -11,12 +11,13 @@ pub type Estimate = Vec<(&'static str, Quantity)>;
 #[derive(Clone, Copy)]
 pub enum Estimator {
     Linear,
-    /// It starts at this size, of 2 or more, and grows by halves, so that the container is resized rarely.
+    /// The assumed cluster size starts at this number, which is 2 or more, and grows by 50% steps. So the container is
+    /// rarely resized.
     Exponential(u64),
 }
 
 impl Estimator {
-    /// Each is both the request and the limit. They are in the order in which they are compared.
+    /// Each amount is both the request and the limit. The resources are in the order in which they are compared.
     pub fn estimate(self, formulas: &Formulas, cluster_size: u64) -> Estimate {
         let count = match self {
             Self::Linear => cluster_size,

@@ -105,9 +105,9 @@ impl Nanny {
             if result.is_ok() {
                 acted_on = formulas;
             }
-            if let Some(cause) = last_failure.news(result.err().map(|(_, cause)| cause)) {
+            last_failure.note(result.err().map(|(_, cause)| cause), |cause| {
                 tracing::error!(cause, "the container is left as it is");
-            }
+            });
             *lock(&self.last_round) = Instant::now();
             let changed = async {
                 let config = config.as_mut()?;
@@ -121,7 +121,8 @@ impl Nanny {
         }
     }
 
-    /// The flags stand in for a file that has never been there. They would shrink what a broken one had grown.
+    /// The flags apply only if the config file has never existed. If the file is broken there are no formulas, since
+    /// falling back to the flags could shrink the container.
     fn formulas(&self) -> Option<Formulas> {
         let has_file = || self.settings.config_folder.iter().any(|folder| folder.join(FILE_NAME).exists());
         self.config

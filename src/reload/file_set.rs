@@ -42,7 +42,7 @@ pub fn read(files: &FileSet) -> Result<Contents, String> {
         };
         for path in paths {
             match read_file(&path, files.max_bytes) {
-                // It has gone since its folder was listed.
+                // The file has gone since its folder was listed.
                 Err(error) if error.kind() == io::ErrorKind::NotFound && path != *top => {}
                 Err(error) => return Err(unreadable(&path, error)),
                 Ok(content) => {

@@ -24,7 +24,8 @@ pub fn files_below(top: &Path, mut entering: impl FnMut(&Path)) -> io::Result<Ve
             match entry?.path() {
                 path if is_incidental(&path) => {}
                 path if path.is_dir() => waiting.push((path, depth + 1)),
-                path => files.extend(path.is_file().then_some(path)),
+                path if path.is_file() => files.push(path),
+                _ => {}
             }
         }
     }

@@ -103,7 +103,7 @@ impl Files {
         Self(FileSet { folders: Some(accepts), ..self.0 })
     }
 
-    /// The files as they are now. It blocks.
+    /// Reads the files as they are now. This blocks.
     pub(crate) fn read(&self) -> Result<Contents, String> {
         file_set::read(&self.0)
     }

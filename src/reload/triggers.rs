@@ -113,9 +113,10 @@ impl Triggers {
             let now = Instant::now();
             let allowed = due.max(now + self.checks.wait(now.into_std()));
             // An event that is queued already may tell that the next write has begun.
-            let patience = match allowed > now {
-                true => timeout_at(allowed, self.next_event()).await.ok(),
-                false => self.next_event().now_or_never(),
+            let patience = if allowed > now {
+                timeout_at(allowed, self.next_event()).await.ok()
+            } else {
+                self.next_event().now_or_never()
             };
             let Some(patience) = patience else { break };
             overdue_events += usize::from(allowed <= now);
@@ -138,9 +139,10 @@ impl Triggers {
                     // The new file's writes and its close must be heard.
                     self.rebuild();
                 }
-                match event.mask.contains(EventMask::MODIFY) {
-                    true => self.writing.insert((event.wd, event.name)),
-                    false => self.writing.remove(&(event.wd, event.name)),
+                if event.mask.contains(EventMask::MODIFY) {
+                    self.writing.insert((event.wd, event.name))
+                } else {
+                    self.writing.remove(&(event.wd, event.name))
                 };
                 return if self.writing.is_empty() { patience(event.mask) } else { WRITE_SETTLES };
             }

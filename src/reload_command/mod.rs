@@ -94,9 +94,11 @@ impl Notifier {
         let mut content = self.read().await;
         for _ in 0..10 {
             sleep(SETTLES).await;
-            if std::mem::replace(&mut content, self.read().await) == content {
+            let next = self.read().await;
+            if next == content {
                 break;
             }
+            content = next;
         }
         content
     }

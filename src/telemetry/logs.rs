@@ -9,9 +9,10 @@ use tracing_subscriber::prelude::*;
 /// Libraries stay silent at every level: the Kubernetes client would log a reply that it cannot parse, values and all.
 pub fn start_logging(level: Level, as_json: bool) {
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-    let lines = match as_json {
-        true => lines.json().flatten_event(true).with_span_list(false).boxed(),
-        false => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+    let lines = if as_json {
+        lines.json().flatten_event(true).with_span_list(false).boxed()
+    } else {
+        lines.with_ansi(io::stderr().is_terminal()).boxed()
     };
     tracing_subscriber::registry().with(lines).with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)).init();
     // A panic's own message may quote a value too.

@@ -44,7 +44,7 @@ pub enum Event {
     Access(Rights),
     IgnoredAttribute(String),
     SyncFailed(String),
-    /// Its task panicked.
+    /// The volume's worker panicked.
     Restarted,
     Unmanaged(String),
 }
@@ -58,21 +58,21 @@ pub enum Reason {
     Revoked,
     Rejected(String),
     Overlap,
-    /// It was written to a file that an update had just replaced, and could not be carried over.
+    /// The edit was written to a file that an update had just replaced, and could not be carried over.
     Displaced,
-    /// It was made from an earlier version of the file, and is merged.
+    /// The edit was made from an earlier version of the file, and is merged.
     Stale,
-    /// It was a local file, and the ConfigMap gained a key of that name.
+    /// The pod had a file of its own, and the ConfigMap gained a key of that name.
     NameTaken,
-    /// Its pod ended this long ago.
+    /// The pod ended this long ago.
     Expired(Duration),
-    /// Its pod has ended, and the namespace has too much waiting on the node's disk.
+    /// The pod has ended, and its namespace has too much waiting on the node's disk.
     TooManyWaiting,
-    /// Its file was open for writing, or kept failing, when the pod or the node ended.
+    /// The file was open for writing, or kept failing, when the pod or the node ended.
     Unfinished,
-    /// It is another writer's value, part of which the pod's commit took back.
+    /// This is another writer's value, part of which the pod's commit took back.
     Undone,
-    /// It is another writer's value, written after the pod ended, and a late delivery replaced it.
+    /// This is another writer's value, written after the pod ended, which a late commit replaced.
     Replaced,
 }
 
@@ -158,7 +158,7 @@ impl Reason {
     }
 }
 
-/// More would not get past the limit on a pod's events.
+/// More events about clashes would not get past the rate limit on a pod's events.
 const MOST_CLASHES: usize = 20;
 
 impl Event {

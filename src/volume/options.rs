@@ -58,7 +58,7 @@ impl Options {
         Projection { files, missing: self.required_keys().find(|key| !values.contains_key(*key)).cloned(), clashes }
     }
 
-    /// What the driver keeps of the options themselves.
+    /// The memory that the options themselves take.
     pub fn cost(&self) -> u64 {
         let items = self.items.files().map(|file| PER_KEY + 2 * self.items.path(file).len() as u64).sum::<u64>();
         items + self.commit.as_ref().map_or(0, |policy| policy.pattern.cost())

@@ -7,7 +7,7 @@ use regex_automata::util::syntax;
 use crate::content::Key;
 use crate::content::text::quoted;
 
-/// Of the text, once it is an automaton.
+/// The memory that the automaton takes for each byte of the pattern.
 const COST_PER_BYTE: u64 = 256;
 
 #[derive(Clone, Debug, Default)]
@@ -24,7 +24,7 @@ impl Pattern {
         globs.as_ref().is_some_and(|globs| globs.is_match(&mut globs.create_cache(), key.as_str()))
     }
 
-    /// What the driver keeps of it.
+    /// The memory that the pattern takes.
     pub fn cost(&self) -> u64 {
         COST_PER_BYTE * self.text.len() as u64
     }

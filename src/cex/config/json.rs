@@ -125,10 +125,12 @@ impl<'a> Document<'a> {
         for (key, value) in members {
             let name = serde_json::from_str::<String>(key.get()).unwrap_or_default();
             match names.iter().position(|known| known.eq_ignore_ascii_case(name.trim())) {
-                Some(index) if found[index].replace(value).is_some() => {
-                    self.warn(key, format!("{} is given twice; the last one counts", names[index]))
+                Some(index) => {
+                    if found[index].is_some() {
+                        self.warn(key, format!("{} is given twice; the last one counts", names[index]));
+                    }
+                    found[index] = Some(value);
                 }
-                Some(_) => {}
                 None => self.warn(
                     key,
                     format!(
@@ -156,7 +158,7 @@ impl<'a> Document<'a> {
         value.and_then(|value| self.typed(value, what, "a list in [ ]")).unwrap_or_default()
     }
 
-    /// Without the spaces around it.
+    /// Reads a string, and trims the spaces around it.
     pub fn string(&mut self, value: Json<'a>, what: &str) -> Option<String> {
         self.typed::<String>(value, what, "text in quotes").map(|text| text.trim().into())
     }

@@ -62,7 +62,7 @@ impl Config {
         }
     }
 
-    /// For the plugin: warnings are logged, and errors make one message.
+    /// Loads the config for the plugin: warnings are logged, and all errors make one message.
     pub fn load(bytes: &[u8]) -> Result<Self, String> {
         let (config, problems) = Self::parse(bytes);
         let (errors, warnings): (Vec<_>, Vec<_>) =
@@ -93,7 +93,7 @@ impl fmt::Display for Set {
     }
 }
 
-/// It reads on past an error, so that one run reports them all.
+/// The reader goes on past an error, so that one run reports all errors.
 struct Reader<'a> {
     document: Document<'a>,
     names: BTreeMap<String, Json<'a>>,

@@ -23,7 +23,7 @@ pub fn id(of: impl Hash) -> Id {
 pub enum Unreadable {
     /// The text is not in this format.
     Syntax,
-    /// It repeats a key, or is past a limit. Merging its lines would be no safer.
+    /// The text repeats a key, or is past a limit. Merging its lines would be no safer.
     Unmergeable,
 }
 
@@ -142,15 +142,18 @@ impl Data {
                 // One side changed what the other deleted, or both added it differently.
                 _ => return None,
             };
-            merged.extend(value.map(|value| (key, value)));
+            if let Some(value) = value {
+                merged.insert(key, value);
+            }
         }
         // Each side has kept only what the other removed. Neither wrote an empty file.
         if is_root && merged.is_empty() {
             return None;
         }
-        let items = match base.is_list {
-            true => merge_order(collections)?.into_iter().map(|id| Some((id, merged.get(&id)?.clone()))).collect(),
-            false => Some(merged.into_iter().collect()),
+        let items = if base.is_list {
+            merge_order(collections)?.into_iter().map(|id| Some((id, merged.get(&id)?.clone()))).collect()
+        } else {
+            Some(merged.into_iter().collect())
         };
         Self::collect(base.is_list, items?, None).ok()
     }
@@ -214,7 +217,8 @@ fn merge_order(lists: [&Collection; 3]) -> Option<Vec<Id>> {
     let counts_of = |id| counts.each_ref().map(|counts| counts.get(id).copied().unwrap_or(0));
     let (all, merged_counts) = (ids.iter().flatten().collect::<BTreeSet<_>>(), count(merged.iter().copied()));
 
-    // Otherwise both sides added or moved an item to different places, or one moved what the other removed.
+    // The counts disagree if both sides added or moved an item to different places, or one moved what the other
+    // removed.
     let counts_agree = all.iter().all(|id| one_sided(counts_of(id)) == Some(*merged_counts.get(id).unwrap_or(&0)));
     // An item that is gone from both sides may live on in one, changed and moved.
     let both_removed = all.iter().any(|id| matches!(counts_of(id), [(1..), 0, 0]));

@@ -33,7 +33,9 @@ fn comments_with_subjects(text: &str) -> Vec<(&str, Id)> {
     let (mut pairs, mut subject) = (Vec::new(), None);
     for line in text.lines().rev().map(str::trim) {
         if is_comment(line) {
-            pairs.extend(subject.map(|subject| (line, subject)));
+            if let Some(subject) = subject {
+                pairs.push((line, subject));
+            }
         } else {
             let name = key_of(line).unwrap_or_else(|| line.trim_end_matches(',').into());
             subject = line.contains(char::is_alphanumeric).then(|| id(name));

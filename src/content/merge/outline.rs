@@ -8,7 +8,7 @@ use super::data::{Data, Id};
 pub struct Node {
     pub data: Data,
     pub span: Range<usize>,
-    /// For a map, a list or a section.
+    /// Only a map, a list or a section has a body.
     pub body: Option<Box<Body>>,
 }
 
@@ -29,7 +29,7 @@ pub enum Style {
 
 /// A key with its value, an item of a list, or a section.
 pub struct Entry {
-    /// The same for this entry in another version of the file.
+    /// The entry has the same id in every version of the file.
     pub id: Id,
     /// Where its key, dash or header begins.
     pub start: usize,

@@ -239,7 +239,7 @@ impl<'a> Merger<'a> {
         }
         let mut order = interleave(self.layouts.each_ref().map(|layout| layout.order.as_slice()))?;
         // An entry that both sides added or moved stays in the first of its places.
-        order.retain(|token| !token.is_entry() || gone.insert(*token));
+        order.retain(|token| if token.is_entry() { gone.insert(*token) } else { true });
         Some(order)
     }
 

@@ -8,7 +8,7 @@ use crate::content::oversize::CONFIG_MAP_LIMIT;
 use crate::content::text::BYTE_ORDER_MARK;
 use crate::content::{Key, Value};
 
-/// These two bound the memory of a diff.
+/// `MOST_LINES` and `LARGEST_VALUE` bound the memory of a diff.
 const MOST_LINES: usize = 200_000;
 const LARGEST_VALUE: u64 = 2 * CONFIG_MAP_LIMIT;
 
@@ -33,7 +33,8 @@ pub(super) fn text_of(value: &Value) -> Option<&str> {
 
 /// A text as the parsers and the splice see it, and what was taken off it.
 struct Source {
-    /// It has no byte order mark and no CRLF. It starts with a line break, so that the first line is like any other.
+    /// This text has no byte order mark and no CRLF. It starts with a line break, so that the first line is like any
+    /// other.
     text: String,
     has_byte_order_mark: bool,
     /// `None` if it has no line break.
@@ -56,7 +57,7 @@ impl Source {
 /// Three versions of a file in a known format.
 pub(super) struct Parsed {
     format: Format,
-    /// Otherwise the format is a guess from the content, which may forbid a merge by line but allows no other.
+    /// False if the format is only a guess from the content. A guess can veto a merge by line, but allows no splice.
     pub(super) is_certain: bool,
     sources: [Source; 3],
     roots: [Node; 3],

@@ -36,7 +36,7 @@ const PATH: &str = "/update-config";
 const AUDIENCE: &str = "csi-cm";
 /// As at the API server. A ConfigMap's 1 MiB grows with escapes or base64.
 const LARGEST_BODY_MIB: u32 = 3;
-/// For each address. Every bad token costs the API server a review.
+/// How many bad tokens one address may send. Each costs the API server a TokenReview.
 const BAD_TOKENS: CallerRate = CallerRate { burst: 50, per_second: 5 };
 /// How many keys are audited of a caller without a grant, who must not be able to flush the log.
 const KEYS_OF_A_STRANGER: usize = 5;
@@ -53,7 +53,8 @@ pub struct Endpoint {
     bodies: Bodies<String>,
     /// Callers take turns at a ConfigMap, so they race only other replicas.
     turns: WeakMap<Origin, tokio::sync::Mutex<()>>,
-    /// One for all requests, or their receipts would push those of volumes out.
+    /// All requests share one writer id. Otherwise their receipts would push the volumes' receipts out of the
+    /// annotation.
     writer: u32,
     outcomes: Tally,
 }
@@ -178,9 +179,10 @@ impl Endpoint {
             };
             record.keys.iter_mut().for_each(|change| change.old = snapshot.values.get(&change.key).map(Value::digest));
             let commit = update.commit_onto(snapshot, Receipt { writer: self.writer, commit: fastrand::u32(..) })?;
-            let landed = match commit.writes.is_empty() {
-                true => Ok(commit.onto.version.clone()),
-                false => source.commit(&commit, caller).await.map(|landed| landed.version),
+            let landed = if commit.writes.is_empty() {
+                Ok(commit.onto.version.clone())
+            } else {
+                source.commit(&commit, caller).await.map(|landed| landed.version)
             };
             match landed {
                 Ok(version) => {

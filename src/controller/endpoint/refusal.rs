@@ -30,7 +30,7 @@ pub enum Cause {
 #[derive(Debug, PartialEq)]
 pub struct Refusal {
     pub cause: Cause,
-    /// For the caller alone: it may quote what they sent.
+    /// The message may quote what the caller sent, so it goes only to the caller and is never logged.
     pub message: String,
 }
 

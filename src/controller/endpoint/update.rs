@@ -34,11 +34,13 @@ impl Update {
         if document::count_values(body.as_bytes()) > MOST_VALUES {
             return Err(too_many());
         }
-        let mut fields: Map<_, _> = serde_json::from_str(&body).map_err(|error| match error.is_data() {
-            true => malformed(
-                "the body is no JSON object; send one such as {\"name\": \"site\", \"data\": {\"a\": \"1\"}}".into(),
-            ),
-            false => {
+        let mut fields: Map<_, _> = serde_json::from_str(&body).map_err(|error| {
+            if error.is_data() {
+                malformed(
+                    "the body is no JSON object; send one such as {\"name\": \"site\", \"data\": {\"a\": \"1\"}}"
+                        .into(),
+                )
+            } else {
                 let (line, column, (_, cause)) = (error.line(), error.column(), document::explain_json(&body, &error));
                 malformed(format!("the body is not JSON at line {line}, column {column}: {cause}"))
             }
@@ -98,14 +100,16 @@ impl Update {
                     .because(format!("the value of {} is not a string; put it in quotes", quoted(name))));
             }
         };
-        self.binary.extend((field == "binaryData").then(|| key.clone()));
+        if field == "binaryData" {
+            self.binary.insert(key.clone());
+        }
         match self.writes.insert(key, Some(Value::new(bytes))) {
             Some(Some(_)) => Err(invalid("is in both data and binaryData; remove one")),
             _ => Ok(()),
         }
     }
 
-    /// It has only the keys that differ.
+    /// The commit has only the keys that differ from `onto`.
     pub fn commit_onto(&self, onto: Arc<Snapshot>, receipt: Receipt) -> Result<Commit, Refusal> {
         let config_map = &self.config_map;
         if self.version.as_ref().is_some_and(|version| *version != onto.version) {

@@ -13,7 +13,7 @@ use crate::content::{Choice, Digest, Key, Origin};
 const LARGEST_BASELINE: usize = 64 << 10;
 /// The baseline of a larger selection would not fit, even with one hash for each ConfigMap.
 const MOST_MEMBERS: usize = 2000;
-/// Bounds the time and the memory that one source takes. It is some 250,000 keys.
+/// Bounds the time and the memory that one source takes. This is about 250,000 keys.
 const HEAVIEST_SOURCE: u64 = 16 << 20;
 const ALL_KEYS: &str = "*";
 

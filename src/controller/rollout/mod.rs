@@ -26,7 +26,7 @@ pub struct Rollouts {
 }
 
 struct Running {
-    /// It is also marked as changed when the workload's config may have.
+    /// The channel is also marked as changed when a ConfigMap of the workload may have changed.
     workload: watch::Sender<Arc<Workload>>,
     _task: AbortOnDropHandle<()>,
 }

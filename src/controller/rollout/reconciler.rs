@@ -23,10 +23,11 @@ use crate::content::{Rights, Severity};
 use crate::task::sleep_until;
 
 const FIELD_MANAGER: &str = "csi-cm-controller";
-/// After a write, or a read that the reflector disagrees with, news is due. This is in case it never comes.
+/// After a patch, or a read that the reflector disagrees with, a watch event is due. If none comes, the workload is
+/// checked again after this time.
 const NEWS_PATIENCE: Duration = Duration::from_secs(10);
 const DENIAL_RECHECK: (Duration, Duration) = (Duration::from_secs(120), Duration::from_secs(240));
-/// For a workload that uses a namespace which the reflector has left out.
+/// How often a workload is checked if it uses a namespace that the reflector has left out.
 const POLL_INTERVAL: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(45));
 
 type Foreign = Vec<(String, Origin)>;
@@ -37,9 +38,11 @@ struct Reconciler {
     /// The changes that wait, and a hash of the config after the last of them.
     burst: Option<(Burst, String)>,
     held_until: Option<Instant>,
-    /// What its account may not read, as it was when that was last found. It never leaves the process.
+    /// The ConfigMaps that the workload's account may not read, as they were at the last review. These hashes never
+    /// leave the process.
     denied: Sources,
-    /// The same for what has been granted since, until the baseline has it. A change just after a grant counts too.
+    /// The last hashes of ConfigMaps that were denied and are now granted, until the baseline has them. So a change
+    /// just after a grant rolls the workload too.
     granted: Sources,
     /// The account and the other namespaces' ConfigMaps that were last reviewed. The baseline is no proof of a
     /// review: its workload's owner could write guesses there, and tell from the events which are right.
@@ -123,7 +126,8 @@ impl Reconciler {
                 self.poll_at = self.poll_at.map(|_| wake.filter(|_| self.burst.is_some()).unwrap_or(next_poll));
                 Ok(self.poll_at.or(wake))
             }
-            // Or asking again would roll it for what changed in between.
+            // The baseline is removed when the workload stops asking. Otherwise asking again would roll it for all
+            // changes in between.
             None => Box::pin(self.patch(workload, workload.patch_to_forget())).await,
         }
     }
@@ -146,9 +150,10 @@ impl Reconciler {
 
     async fn seen(&self, origin: &Origin, uses: &Uses, members: &Members) -> Option<Seen> {
         const LIGHT: u64 = 8 << 10;
-        match members.iter().map(|(_, summary)| 256 + summary.weight()).sum::<u64>() > LIGHT {
-            true => self.tenant.work_in_place(|| Seen::of(origin, uses, members)).await,
-            false => Seen::of(origin, uses, members),
+        if members.iter().map(|(_, summary)| 256 + summary.weight()).sum::<u64>() > LIGHT {
+            self.tenant.work_in_place(|| Seen::of(origin, uses, members)).await
+        } else {
+            Seen::of(origin, uses, members)
         }
     }
 
@@ -170,7 +175,8 @@ impl Reconciler {
     fn next_act_by_cache(&mut self, workload: &Workload, uses: &Uses, mut readable: Sources) -> Option<Instant> {
         let now = Instant::now();
         for (origin, seen) in &self.denied {
-            if readable.remove(origin).is_some_and(|current| current != *seen) {
+            let current = readable.remove(origin);
+            if current.is_some_and(|current| current != *seen) {
                 self.recheck_at = self.recheck_at.map(|at| at.min(now + self.context.pacing.quiet));
             }
         }

@@ -12,13 +12,13 @@ use crate::volume::{Attributes, Context, Dialect};
 
 const MOST_LISTED: usize = 100;
 
-/// `None` is all of them.
+/// `None` stands for all keys.
 type Keys = Option<BTreeSet<String>>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Use {
     pub keys: Keys,
-    /// Its pods can run without the ConfigMap, so its creation is a change to them.
+    /// The pods can run without the ConfigMap, so its creation is a change to them.
     pub optional: bool,
 }
 
@@ -83,7 +83,7 @@ impl Uses {
         Ok(Self { read, ..self })
     }
 
-    /// For a key of the ConfigMap `name`, which `origin` is or selects.
+    /// Whether a change to this key rolls the workload. `name` is a ConfigMap that `origin` names or selects.
     pub fn counts(&self, origin: &Origin, name: &str, key: &str) -> bool {
         let has = |used: &Use, key: &str| used.keys.as_ref().is_none_or(|keys| keys.contains(key));
         let is_read = |used: &Use| has(used, key) || (origin.name().is_none() && has(used, &format!("{name}_{key}")));

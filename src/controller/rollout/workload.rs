@@ -65,7 +65,7 @@ impl Workload {
         });
         let baseline = metadata["annotations"][BASELINE].as_str();
         (metadata["deletionTimestamp"].is_null() && (uses.is_some() || baseline.is_some())).then(|| Self {
-            // Its task, and its baseline and uses once they are parsed.
+            // The weight covers the reconciler's task, and the parsed baseline and uses.
             weight: 4096
                 + 8 * baseline.map_or(0, str::len) as u64
                 + uses.iter().flatten().map(Uses::weight).sum::<u64>(),

@@ -163,7 +163,7 @@ impl Attributes {
         })
     }
 
-    /// Whether it matters if a container mounts a key with its own `subPath`.
+    /// Whether updates replace files, which a container that mounts a key with its own `subPath` would not see.
     pub fn replaces_files(&self) -> bool {
         let Options { follows, commit, update_mode, .. } = &self.options;
         let rewrites = *follows

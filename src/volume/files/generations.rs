@@ -164,7 +164,9 @@ impl Generations {
         tree.work.rename(NEXT, &tree.data, &name, RenameFlags::RENAME_NOREPLACE)?;
         let switched = tree.work.rename(NEXT_LINK, &tree.data, CURRENT, RenameFlags::empty());
         let left_over = if switched.is_ok() { self.current.replace(name) } else { Some(name) };
-        self.retired.extend(left_over.map(|name| Retired { name, since: now, cost }));
+        if let Some(name) = left_over {
+            self.retired.push_back(Retired { name, since: now, cost });
+        }
         switched
     }
 

@@ -52,7 +52,7 @@ impl<'a> Pins<'a> {
             .filter(|_| present.is_some())
             .map(|place| place.hard_link(place.name, &pinned, name))
         {
-            // Otherwise the pod has moved the file or filled the volume, and the next look makes up for it.
+            // The excepted errors mean that the pod has moved the file or filled the volume. The next scan pins it.
             Some(Err(error))
                 if !matches!(
                     error.kind(),
@@ -117,7 +117,7 @@ impl<'a> Pins<'a> {
         for file in self.stranded_files(key, earlier)? {
             if !self.is_mounted_by_sub_path(&file) {
                 self.drop_stranded(key, file.inode)?;
-            // With a further link it is in the folder under another name, and not this key's to change.
+            // A file with a second link is in the folder under another name, and no longer follows this key.
             } else if let Some(value) = value.filter(|_| file.links == 1)
                 && let Some((folder, name)) = self.find_stranded(key, file.inode)?
                 && let Ok(file) = folder.open_regular(&name, OFlag::O_WRONLY)?

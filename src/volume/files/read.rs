@@ -80,7 +80,7 @@ impl Dir {
         Ok(self.open_regular(name, OFlag::O_RDONLY)?.ok())
     }
 
-    /// For files that are about to vanish, when what is there now is better than nothing.
+    /// Reads without a lease. Use it for a file that is about to vanish, when half a file is better than none.
     pub fn read_unguarded(&self, name: &str, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
         self.open_regular(name, OFlag::O_RDONLY)?.map_or_else(Ok, |file| read_whole(file, admit))
     }

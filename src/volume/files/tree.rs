@@ -52,7 +52,7 @@ impl Layout {
 #[derive(Clone, Copy)]
 pub struct Expected<'a> {
     pub content: Option<&'a Value>,
-    /// Otherwise a missing file is taken for a save in progress.
+    /// If false, a missing file is taken for a save in progress.
     pub may_be_missing: bool,
 }
 
@@ -122,11 +122,12 @@ impl Tree {
         self.find(key)?.map_or(Ok(None), |place| place.open_unguarded(place.name))
     }
 
-    /// The files that may be there.
+    /// The keys whose files may exist.
     pub fn keys(&self) -> io::Result<Vec<Key>> {
-        match self.layout.items.is_empty() {
-            true => Ok(self.data.names()?.iter().filter_map(|name| Key::new(name)).collect()),
-            false => Ok(self.layout.items.files().cloned().collect()),
+        if self.layout.items.is_empty() {
+            Ok(self.data.names()?.iter().filter_map(|name| Key::new(name)).collect())
+        } else {
+            Ok(self.layout.items.files().cloned().collect())
         }
     }
 
@@ -138,7 +139,7 @@ impl Tree {
         self.written.get()
     }
 
-    /// The same without asking the kernel, so it may be too much.
+    /// Like `still_occupied`, but without asking the kernel, so the result may be too high.
     pub fn occupied_at_most(&self, newly_written: u64) -> u64 {
         self.written.update(|written| written.saturating_add(newly_written));
         self.written.get()
@@ -163,10 +164,10 @@ impl Tree {
         if value.is_none() { self.data.clear_way(self.layout.items.path(key)) } else { Ok(()) }
     }
 
-    /// An emptied folder stays, as a container may have it mounted.
+    /// Replaces or removes the file. A folder that becomes empty stays, since a container may have it mounted.
     fn replace(&self, key: &Key, value: Option<&Value>) -> io::Result<()> {
         if value.is_none() {
-            return self.find(key)?.iter().try_for_each(|place| place.remove(place.name));
+            return self.find(key)?.map_or(Ok(()), |place| place.remove(place.name));
         }
         self.stage(STAGED, key, value)?;
         self.move_in(STAGED, key, RenameFlags::empty())
@@ -177,7 +178,7 @@ impl Tree {
         self.work.rename(staged, &place, place.name, flags)
     }
 
-    /// Writes over the file alone.
+    /// Writes over the key's file, and leaves any stranded file of the key alone.
     pub fn write_in_place(&self, key: &Key, value: Option<&Value>) -> io::Result<()> {
         let file = self
             .find(key)?
@@ -198,7 +199,8 @@ impl Tree {
         };
         let name = place.name;
         let (found, held) = place.hold(name, Lease::NoWriters, expected.content)?;
-        // The lease ends here. A writer that it held up during the trade would get the earlier file all the same.
+        // The lease ends here. Holding it through the exchange would not help: a writer that waits on it gets the old
+        // file anyway.
         let is_contested = held.is_some_and(|file| Lease::NoWriters.is_contested(&file));
         if is_contested || !expected.is(&found) {
             return Ok(false);

@@ -19,7 +19,7 @@ use crate::content::{Digest, Value};
 use crate::volume::files::interruption;
 
 pub trait Journaled: Clone + PartialEq {
-    /// Its type in `format.rs`.
+    /// The state's type in `format.rs`.
     type Stored: Serialize + DeserializeOwned;
 
     /// How much history may pile up before the file is written anew.

@@ -50,7 +50,9 @@ impl OpenCopies {
             let label = Label::from_line(&line).unwrap_or_default();
             let (key, size) = (Key::new(&label.file), fs::metadata(&path)?.len() - content.stream_position()?);
             let id = rescue.keep_from(label, content, size)?;
-            rescued.extend(key.map(|key| (key, id)));
+            if let Some(key) = key {
+                rescued.push((key, id));
+            }
             fs::remove_file(path)?;
         }
         Ok(rescued)

@@ -9,7 +9,7 @@ pub fn state_folder(kubelet_root: &Path) -> PathBuf {
 /// Where one volume's state is.
 #[derive(Clone)]
 pub struct Paths {
-    /// On disk. It holds the record, and the journal of a volume that commits.
+    /// A folder on the node's disk, with the record and, for a committing volume, the journal.
     pub folder: PathBuf,
     /// Where the volume's tmpfs is mounted.
     pub tmpfs: PathBuf,

@@ -18,7 +18,7 @@ pub struct Record {
     pub read_only: bool,
     /// The pod's `fsGroup`.
     pub group: Option<u32>,
-    /// What its files occupied at first, for the memory budget.
+    /// What the volume's files occupied at first, for the memory budget.
     pub footprint: u64,
     /// The ConfigMap's version at first.
     pub version: String,

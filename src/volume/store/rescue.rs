@@ -124,7 +124,7 @@ impl Rescue {
         self.store(label, value.digest(), value.size(), value.bytes())
     }
 
-    /// The same for the next `size` bytes of a file, which are never all in memory.
+    /// Like `keep`, for the next `size` bytes of a file, which are never all in memory.
     pub fn keep_from(&self, label: Label, mut file: impl Read + Seek, size: u64) -> io::Result<String> {
         let start = file.stream_position()?;
         let digest = Digest::of_reader(file.by_ref().take(size))?;
@@ -155,7 +155,7 @@ impl Rescue {
         lock(&self.entries).iter().any(|entry| entry.id == id)
     }
 
-    /// For an entry that has been committed after all, or that a later edit of the same file has superseded.
+    /// Removes an entry whose edit has been committed after all, or superseded by a later edit of the same file.
     pub fn forget(&self, id: &str) {
         let mut entries = lock(&self.entries);
         if let Some(index) = entries.iter().position(|entry| entry.id == id) {

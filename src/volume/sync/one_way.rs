@@ -28,7 +28,8 @@ struct Written {
     keys: BTreeMap<Key, Digest>,
     /// Keys whose write has begun, and may or may not have ended.
     unsure: BTreeSet<Key>,
-    /// A quick switch is journalled afterwards. If `..data` leads elsewhere, one came between.
+    /// The generation that `..data` led to. A quick switch is journalled afterwards, so if `..data` leads elsewhere
+    /// after a crash, one has happened.
     generation: Option<String>,
 }
 
@@ -60,7 +61,6 @@ impl Written {
 }
 
 pub struct OneWayVolume {
-    context: Context,
     tree: Tree,
     generations: Generations,
     written: Written,
@@ -69,17 +69,20 @@ pub struct OneWayVolume {
     content: u64,
     /// Keys that have a folder in their way.
     blocked: BTreeSet<Key>,
-    /// These are reported once each, and again only after they were over.
+    /// The events about a missing key or a clash that are still true. Each is reported once.
     standing: Vec<Event>,
     /// When the cleanup after quick switches is due.
     cleanup_at: Option<Instant>,
+    /// This field is dropped last. Its charge must outlast the tmpfs, which the open folders above keep in memory.
+    context: Context,
 }
 
 impl OneWayVolume {
     pub fn create(mut context: Context, values: &Values, now: Instant) -> Result<Self, SyncError> {
         let options = &context.record.options;
         let content = footprint(values.values());
-        if !context.charge.try_grow(if options.follows { synced_cost(content, 0) } else { fixed_cost(content) }) {
+        let fits = context.charge.try_grow(if options.follows { synced_cost(content, 0) } else { fixed_cost(content) });
+        if !fits {
             return Err(SyncError::Budget);
         }
         let (mut written, mut journal) = (Written::of(values), Journal::new(journal_path(&context)));
@@ -144,11 +147,13 @@ impl OneWayVolume {
     pub fn follow(&mut self, snapshot: &Snapshot, now: Instant) -> Result<Vec<Event>, SyncError> {
         interruption::panic_if_asked(&self.context.paths.folder);
         let Projection { files, missing, clashes } = self.context.record.options.project(snapshot);
-        let mut events = if missing.is_some() || self.switch_quickly(&files, now) {
-            Vec::new()
-        } else {
-            self.show(&files, &BTreeMap::new(), now)?
-        };
+        let mut events = Vec::new();
+        if missing.is_none() {
+            let is_done = self.switch_quickly(&files, now);
+            if !is_done {
+                events = self.show(&files, &BTreeMap::new(), now)?;
+            }
+        }
         let standing = Event::of_projection(missing, clashes);
         events.extend(standing.iter().filter(|event| !self.standing.contains(event)).cloned());
         self.standing = standing;
@@ -190,21 +195,28 @@ impl OneWayVolume {
         }
         let (content, changed) = (footprint(values.values()), self.written.differing_keys(values));
         let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
-        let switched = !changed.is_empty()
-            && total_pages(values) <= self.context.record.options.size_limit
-            && self.context.charge.try_grow(self.cost(content, self.tree.occupied_at_most(0) + incoming))
-            && self.generations.switch(&self.tree, Next { values, changed: &changed, kept: &[] }, now).is_ok();
-        if switched {
-            self.tree.occupied_at_most(incoming);
-            self.note_shown(values, content);
-            self.cleanup_at.get_or_insert(now + CLEANUP_DELAY);
-            if !self.context.record.read_only
-                && Generations::link_keys(&self.tree, &changed, &values.keys().collect()).is_err()
-            {
+        if changed.is_empty() || total_pages(values) > self.context.record.options.size_limit {
+            return false;
+        }
+        let fits = self.context.charge.try_grow(self.cost(content, self.tree.occupied_at_most(0) + incoming));
+        if !fits {
+            return false;
+        }
+        let switched = self.generations.switch(&self.tree, Next { values, changed: &changed, kept: &[] }, now);
+        if switched.is_err() {
+            return false;
+        }
+        self.tree.occupied_at_most(incoming);
+        self.note_shown(values, content);
+        self.cleanup_at.get_or_insert(now + CLEANUP_DELAY);
+        // Only a pod that can write may have replaced the keys' symlinks.
+        if !self.context.record.read_only {
+            let linked = Generations::link_keys(&self.tree, &changed, &values.keys().collect());
+            if linked.is_err() {
                 self.written.unsure = changed;
             }
         }
-        switched && self.written.unsure.is_empty()
+        self.written.unsure.is_empty()
     }
 
     fn note_shown(&mut self, values: &Values, content: u64) {
@@ -220,20 +232,24 @@ impl OneWayVolume {
         let blocked: BTreeSet<_> =
             changed.extract_if(.., |key| values.contains_key(key) && self.is_blocked(key)).collect();
         if !changed.is_empty() {
-            // Otherwise each retry would fill the volume to find that out.
+            // This is checked first. Otherwise each retry would fill the volume only to find that the files do not fit.
             if total_pages(values) > self.context.record.options.size_limit {
                 return Err(SyncError::VolumeFull);
             }
             self.generations.prune(&self.tree, usize::MAX, now)?;
             let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
-            if !self.make_room_in_budget(content, incoming, now)? {
+            let fits = self.make_room_in_budget(content, incoming, now)?;
+            if !fits {
                 return Err(SyncError::Budget);
             }
             self.written.unsure.extend(changed.iter().cloned());
-            let written = match self.write(values, &changed, kept, now) {
-                Err(SyncError::VolumeFull) if self.make_room_on_volume(now)? => self.write(values, &changed, kept, now),
-                other => other,
-            };
+            let mut written = self.write(values, &changed, kept, now);
+            if matches!(written, Err(SyncError::VolumeFull)) {
+                let has_more_room = self.make_room_on_volume(now)?;
+                if has_more_room {
+                    written = self.write(values, &changed, kept, now);
+                }
+            }
             self.tree.still_occupied(incoming);
             written?;
         }
@@ -245,11 +261,13 @@ impl OneWayVolume {
         Ok(self.blocked.difference(&earlier).cloned().map(Event::FolderInTheWay).collect())
     }
 
-    /// The generations before the previous one give way.
+    /// Makes room by removing all earlier generations but the previous one, if need be. Returns whether the update
+    /// fits.
     fn make_room_in_budget(&mut self, content: u64, incoming: u64, now: Instant) -> Result<bool, SyncError> {
         for kept in [usize::MAX, 1] {
             self.generations.prune(&self.tree, kept, now)?;
-            if self.context.charge.try_grow(self.cost(content, self.tree.still_occupied(0) + incoming)) {
+            let fits = self.context.charge.try_grow(self.cost(content, self.tree.still_occupied(0) + incoming));
+            if fits {
                 return Ok(true);
             }
         }
@@ -294,11 +312,9 @@ impl OneWayVolume {
         if let Some(due) = self.cleanup_at.filter(|due| now < *due) {
             return Ok(Some(due));
         }
-        let kept = if self.context.charge.try_grow_with_spare(self.cost(self.content, self.tree.still_occupied(0))) {
-            usize::MAX
-        } else {
-            1
-        };
+        let has_spare_room =
+            self.context.charge.try_grow_with_spare(self.cost(self.content, self.tree.still_occupied(0)));
+        let kept = if has_spare_room { usize::MAX } else { 1 };
         // The journal is on the same tmpfs, so room is made first.
         self.generations.prune(&self.tree, kept, now)?;
         if self.cleanup_at.is_some() {
@@ -308,21 +324,18 @@ impl OneWayVolume {
         let cost = self.cost(self.content, self.tree.still_occupied(0));
         self.context.charge.set(cost);
         if self.written.generation.is_some() {
-            // On a full volume the next update says so.
+            // This fails on a full volume, which the next update reports.
             drop(self.generations.prepare(&self.tree));
         }
-        let rechecks = [(self.is_behind(), FOLDER_RECHECK), (cost > synced_cost(self.content, 0), CHARGE_RECHECK)];
-        Ok(rechecks
-            .into_iter()
-            .filter(|(due, _)| *due)
-            .map(|(_, pause)| now + pause)
-            .chain(self.generations.next_prune())
-            .min())
+        let folder_recheck = self.is_behind().then(|| now + FOLDER_RECHECK);
+        let charge_recheck = (cost > synced_cost(self.content, 0)).then(|| now + CHARGE_RECHECK);
+        Ok([folder_recheck, charge_recheck, self.generations.next_prune()].into_iter().flatten().min())
     }
 
-    /// With `content` in the folder, and `occupied` by all that the driver wrote.
+    /// The volume's cost, if its current files occupy `content`, and all that the driver wrote occupies `occupied`.
     fn cost(&self, content: u64, occupied: u64) -> u64 {
-        // The values are the source's, so the room for a second copy of them holds a further version.
+        // A one-way volume keeps no values in the heap. So the room that `synced_cost` has for them covers one earlier
+        // version of the files.
         let earlier_files = occupied.saturating_sub(content + prepaid_version(content));
         synced_cost(content, earlier_files).max(synced_cost(content, 0) + self.generations.spare_bytes())
     }

@@ -21,7 +21,7 @@ use crate::volume::sync_error::SyncError;
 const LOADING_COST_PER_KEY: u64 = 4096;
 
 pub struct ParkedVolume {
-    /// Its state is empty between passes.
+    /// The state in here is empty between passes.
     storage: Storage,
     committer: Committer,
     summary: Summary,

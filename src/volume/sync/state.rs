@@ -9,7 +9,7 @@ use crate::content::{Digest, Key, Receipt, Snapshot, Value, Values};
 pub struct State {
     /// Tells this volume's receipts from those of others.
     pub writer: u32,
-    /// For each key, the content from which the file descends and which the ConfigMap has accounted for.
+    /// For each key, the last content on which the file and the ConfigMap agreed.
     pub base: BTreeMap<Key, Base>,
     /// The files that differ from their base.
     pub edits: BTreeMap<Key, Edit>,
@@ -23,10 +23,11 @@ pub struct State {
     pub displaced: BTreeMap<u64, Displaced>,
     /// Files that are no longer in the folder, and that a container may have mounted, by inode.
     pub stranded: BTreeMap<u64, Stranded>,
-    /// For the next slot or refusal.
+    /// A counter from which slots and batches of refused edits get their numbers.
     pub next_number: u64,
     pub new_files_reported: bool,
-    /// For each file that has taken others' changes since the pod last saved it, what it held then.
+    /// What the pod last saved, for each file that has been updated since. It shows whether a later save undoes the
+    /// update.
     pub last_saved: BTreeMap<Key, LastSaved>,
     /// Set while the volume is unmounted.
     pub ending: Option<Ending>,
@@ -55,9 +56,9 @@ pub struct Ending {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Base {
     pub value: Value,
-    /// What the ConfigMap holds for it, if that was truncated.
+    /// The digest of the ConfigMap's value, if the commit truncated it.
     pub cut: Option<Digest>,
-    /// What the ConfigMap holds for it, if an admission webhook changed that during the volume's own commit.
+    /// The digest of the ConfigMap's value, if an admission webhook changed it during the volume's own commit.
     pub mutated: Option<Digest>,
 }
 
@@ -71,20 +72,21 @@ impl Base {
 pub struct Edit {
     /// `None` if the file was deleted.
     pub value: Option<Value>,
-    /// It is rescued, and still commits if the cause goes away. Edits that were refused together have one number.
+    /// Set if the edit is refused and rescued. It still commits if the cause goes away. Edits that were refused
+    /// together have one number.
     pub refused: Option<u64>,
     /// The rescued entry of this edit, or of one that it supersedes.
     pub rescued: Option<String>,
-    /// What the ConfigMap held when it was refused, if that is known.
+    /// The digest of the ConfigMap's value when the edit was refused, if that is known.
     pub refused_onto: Option<Digest>,
-    /// When the driver saw it.
+    /// When the driver read the edit.
     pub made_at: WallTime,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sent {
     pub receipt: Receipt,
-    /// The version on which it is conditional.
+    /// The version on which the commit is conditional.
     pub onto: String,
     pub writes: BTreeMap<Key, Write>,
 }
@@ -129,16 +131,16 @@ pub struct Displaced {
     pub held: Option<Value>,
     /// `held` was the key's base, and the pod has not edited the key since.
     pub undisturbed: bool,
-    /// What a writer that slipped in has left in it.
+    /// The late write that was found in the displaced file.
     pub late: Option<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stranded {
     pub key: Key,
-    /// What it held when it was last seen.
+    /// What the file held when it was last read.
     pub shown: Option<Value>,
-    /// What the driver has begun to write to it.
+    /// What the driver has begun to write to the file.
     pub writing: Option<Value>,
     /// The pod has not edited the key's file in the folder since the two were in step.
     pub undisturbed: bool,
@@ -166,7 +168,7 @@ impl State {
         parked.base.retain(|key, _| is_edited(key));
         parked.behind.retain(is_edited);
         parked.last_saved.retain(|key, _| is_edited(key));
-        for changed in parked.ending.iter_mut().flat_map(|ending| &mut ending.changed) {
+        if let Some(Ending { changed: Some(changed), .. }) = &mut parked.ending {
             changed.retain(|key, _| is_edited(key));
         }
         parked
@@ -229,14 +231,12 @@ impl State {
 
     /// Notes that the pod has written this.
     pub fn edit(&mut self, key: &Key, value: Option<Value>, made_at: WallTime) {
-        self.displaced
-            .values_mut()
-            .filter(|displaced| displaced.key == *key)
-            .for_each(|displaced| displaced.undisturbed = false);
-        self.stranded
-            .values_mut()
-            .filter(|stranded| stranded.key == *key)
-            .for_each(|stranded| stranded.undisturbed = false);
+        for displaced in self.displaced.values_mut().filter(|displaced| displaced.key == *key) {
+            displaced.undisturbed = false;
+        }
+        for stranded in self.stranded.values_mut().filter(|stranded| stranded.key == *key) {
+            stranded.undisturbed = false;
+        }
         let rescued = self.edits.remove(key).and_then(|edit| edit.rescued);
         if value.as_ref() != self.base_value(key) {
             self.edits.insert(key.clone(), Edit { value, refused: None, refused_onto: None, rescued, made_at });

@@ -16,9 +16,9 @@ pub type Ranks = BTreeMap<Key, Rank>;
 /// What a volume knows of the node's other volumes of its ConfigMap.
 #[derive(Clone, Default)]
 pub struct Turn {
-    /// For each key, the oldest of their held-up edits.
+    /// For each key, the oldest held-up edit of the other volumes.
     pub waiting: Ranks,
-    /// For each key, the last of their edits that landed while others waited.
+    /// For each key, the last edit that landed while others were waiting.
     pub delivered: BTreeMap<Key, (Rank, Digest)>,
 }
 

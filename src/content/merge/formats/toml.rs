@@ -37,7 +37,9 @@ fn table(text: &str, entries: &DeTable, path: Path, found: &mut Found) -> Result
         let (path, is_header) = (Path(id((path.0, &**key.get_ref()))), |value: &Spanned<_>| is_header(text, value));
         let data = match value.get_ref() {
             DeValue::Table(inner) if !starts_with(text, value, "{") => {
-                found.headers.extend(is_header(value).then(|| Header { id: path.0, span: value.span() }));
+                if is_header(value) {
+                    found.headers.push(Header { id: path.0, span: value.span() });
+                }
                 table(text, inner, path, found)?
             }
             DeValue::Array(items) if items.first().is_some_and(is_header) => array_of_tables(text, items, path, found)?,

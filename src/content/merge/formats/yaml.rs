@@ -82,7 +82,9 @@ impl<'a> Reader<'a> {
         if let Some(tag) = tag {
             node.data = Data::map([(format!("!{tag}"), node.data)])?;
         }
-        self.anchors.extend(anchor.map(|anchor| (anchor, node.data.clone())));
+        if let Some(anchor) = anchor {
+            self.anchors.insert(anchor, node.data.clone());
+        }
         Ok(node)
     }
 
@@ -120,9 +122,10 @@ impl<'a> Reader<'a> {
         let values = items.iter().map(|(_, value)| value.data.clone());
         let data = if is_list { Data::list(values.collect())? } else { Data::map(keys.iter().zip(values))? };
         let first_entry = items.first().map_or(start, |(start, _)| *start);
-        let entries = match is_list {
-            true => list_entries(&data, items),
-            false => keys.iter().zip(items).map(|(key, (start, value))| Entry { id: id(key), start, value }).collect(),
+        let entries = if is_list {
+            list_entries(&data, items)
+        } else {
+            keys.iter().zip(items).map(|(key, (start, value))| Entry { id: id(key), start, value }).collect()
         };
         if is_block {
             let indent = first_entry - line_start(self.text, first_entry);

@@ -18,7 +18,7 @@ pub struct Denials {
 struct Denied {
     edit: Option<Digest>,
     batch: u64,
-    /// It goes on over the key's later edits, so that a busy writer is told too.
+    /// The run of denials continues over the key's later edits, so that a busy writer is told too.
     denial: Option<Denial>,
 }
 
@@ -40,7 +40,9 @@ impl Denials {
         for (key, edit) in edits {
             let denial = extended(self.keys.get(key).and_then(|denied| denied.denial));
             self.keys.insert(key.clone(), Denied { edit: edit.map(Value::digest), batch: self.batches, denial });
-            final_keys.extend(denial.is_some_and(Denial::is_final).then(|| key.clone()));
+            if denial.is_some_and(Denial::is_final) {
+                final_keys.push(key.clone());
+            }
         }
         final_keys
     }

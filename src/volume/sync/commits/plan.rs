@@ -1,4 +1,4 @@
-//! Decides, from base, local and remote, what becomes of each edit and which files change.
+//! Decides, from base, local and remote, what becomes of each edit.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,9 +15,9 @@ use crate::volume::sync::turn::Turn;
 pub struct Rules<'a> {
     pub options: &'a Options,
     pub policy: &'a CommitPolicy,
-    /// Otherwise edits wait for the unmount.
+    /// Edits are committed now. If false, they wait for the unmount.
     pub due: bool,
-    /// The pod has been gone for a while, so what it did not touch is no longer its to assert.
+    /// The pod has been gone for a while. So `override` no longer writes back the keys that the pod did not edit.
     pub late: bool,
     pub retry_refused: bool,
     pub retry_denied: bool,
@@ -36,13 +36,13 @@ enum Batch {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
-    /// The ConfigMap holds these already.
+    /// Edits that the ConfigMap already holds.
     pub settled: BTreeMap<Key, Write>,
-    /// These are dropped, and the volume is reset.
+    /// Edits that `conflictPolicy: discard` drops. The whole volume is then reset to the ConfigMap.
     pub discarded: Vec<Key>,
-    /// These are rescued, and their files take the ConfigMap's value.
+    /// Edits that conflict. They are rescued, and their files take the ConfigMap's value.
     pub overlapping: Vec<Key>,
-    /// These are rescued, and stay as they are.
+    /// Edits that cannot be committed. They are rescued, and their files stay as they are.
     pub refused: Option<(Reason, Vec<Key>)>,
     pub writes: BTreeMap<Key, Write>,
 }
@@ -54,7 +54,8 @@ pub fn decide(state: &State, remote: &Snapshot, rules: Rules) -> Plan {
         let list = if is_there { &mut plan.settled } else { &mut plan.writes };
         list.insert(key.clone(), plain(edit.value.as_ref()));
     }
-    // A following volume is reset as soon as its edits are doomed, so that later ones are not.
+    // A following volume is reset as soon as its edits conflict, even before they are due, so that its later edits can
+    // be committed.
     if rules.policy.conflict == ConflictPolicy::Discard
         && (rules.due || rules.options.follows)
         && conflicts(state, remote, rules)
@@ -100,9 +101,10 @@ fn shape_commit(plan: &mut Plan, state: &State, remote: &Snapshot, rules: Rules,
     if rules.policy.conflict == ConflictPolicy::Override && !rules.options.follows && !rules.late {
         plan.writes.extend(untouched_overrides(state, remote));
     }
-    let (reason, left_out) = match remote.immutable {
-        true => (Reason::Immutable, std::mem::take(&mut plan.writes).into_keys().collect()),
-        false => (Reason::Oversize, fit_writes(plan, remote, rules, was_refused)),
+    let (reason, left_out) = if remote.immutable {
+        (Reason::Immutable, std::mem::take(&mut plan.writes).into_keys().collect())
+    } else {
+        (Reason::Oversize, fit_writes(plan, remote, rules, was_refused))
     };
     let refused: Vec<_> = left_out.into_iter().filter(|key| state.edits.contains_key(key)).collect();
     if !was_refused && !refused.is_empty() {
@@ -145,7 +147,8 @@ fn merge_writes(plan: &mut Plan, state: &State, remote: &Snapshot) {
     }
 }
 
-/// Keys that others changed while the pod ran, and the pod did not. One that they deleted stays deleted.
+/// Writes that put back the keys which others changed while the pod ran, and the pod did not. A deleted key stays
+/// deleted.
 fn untouched_overrides<'a>(state: &'a State, remote: &'a Snapshot) -> impl Iterator<Item = (Key, Write)> {
     let overridden = |key: &Key| {
         let is_changed = remote.values.contains_key(key) && state.changed_in(remote, key);
@@ -190,7 +193,8 @@ pub fn replaced_by(
         (Some(None), None) => true,
         _ => false,
     };
-    // Without a time of its end, or of its refusal, any value that the pod has not seen may be the newer one.
+    // If it is not known when the pod ended, or the edit was once refused, any value that the pod has not seen may be
+    // newer than the edit.
     let is_undated =
         (late && state.ending.is_none()) || state.edits.get(key).is_some_and(|edit| edit.refused.is_some());
     let may_be_newer =

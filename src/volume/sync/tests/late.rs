@@ -16,14 +16,15 @@ fn deny_bad_key(rig: &mut Rig, server: &mut Server, seconds: u32) {
     for _ in 0..seconds {
         rig.now += SECOND;
         while let Some(commit) = rig.pass(server.view(), Touched::Any).commit {
-            rig.answer = match commit.writes.keys().any(|key| key.as_str() == "bad") {
-                true => Some(Answer::Denied {
+            rig.answer = if commit.writes.keys().any(|key| key.as_str() == "bad") {
+                Some(Answer::Denied {
                     receipt: commit.receipt,
                     cause: "no".into(),
                     was_only_copy: true,
                     can_become_final: true,
-                }),
-                false => server.apply(&commit),
+                })
+            } else {
+                server.apply(&commit)
             };
         }
     }
@@ -210,9 +211,10 @@ fn a_value_that_a_webhook_fails_on_holds_up_neither_its_correction_nor_other_key
             rig.now += SECOND;
             let Some(commit) = rig.pass(server.view(), Touched::Any).commit else { continue };
             let (receipt, cause) = (commit.receipt, "down".into());
-            rig.answer = match commit.writes.values().flatten().any(|value| value.bytes() == b"bad") {
-                true => Some(Answer::Denied { receipt, cause, was_only_copy: true, can_become_final: false }),
-                false => server.apply(&commit),
+            rig.answer = if commit.writes.values().flatten().any(|value| value.bytes() == b"bad") {
+                Some(Answer::Denied { receipt, cause, was_only_copy: true, can_become_final: false })
+            } else {
+                server.apply(&commit)
             };
         }
         assert_eq!(
