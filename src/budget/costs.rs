@@ -47,7 +47,7 @@ pub fn fixed_cost(content: u64) -> u64 {
     PER_VOLUME + content
 }
 
-/// How much of a further version of its files a volume that syncs has paid for.
+/// The bytes that a syncing volume has reserved for the new files of one update.
 pub fn prepaid_version(content: u64) -> u64 {
     content.min(LARGEST_PREPAID_VERSION)
 }

@@ -8,7 +8,7 @@ use super::memory::Memory;
 use crate::task::blocking;
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(5);
-/// Lets the holder of a charge free what it was for, and bounds the time that trimming takes.
+/// The pause before a trim. Memory is freed just after its charge, and trimming must not take a whole core.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// Gives each large buffer a mapping of its own. Left alone, glibc raises that threshold to the largest buffer yet.

@@ -17,7 +17,7 @@ pub enum CommitFailure {
     /// The ConfigMap has moved on. The source now shows its newer state.
     Outdated,
     /// Sending it again would not help.
-    Refused(ApiError),
+    Rejected(ApiError),
     /// The commit has not landed, and sending it again may help: a webhook failed, or the API server is starting.
     TurnedAway(ApiError),
     /// The commit may have landed, may still land, or may need sending again.
@@ -44,15 +44,15 @@ impl SourceUse {
             Err(error) => Err(match error.code {
                 Some(404 | 409) => match self.refresh(Instant::now()).await {
                     // Nothing has moved, so it was an admission rule that chose this status.
-                    Ok(Observed::Present(now)) if now.version == commit.onto.version => CommitFailure::Refused(error),
+                    Ok(Observed::Present(now)) if now.version == commit.onto.version => CommitFailure::Rejected(error),
                     Ok(_) => CommitFailure::Outdated,
                     Err(error) => CommitFailure::Uncertain(error),
                 },
                 Some(403) => CommitFailure::TurnedAway(error),
                 Some(500..) if error.comes_from_admission() => CommitFailure::TurnedAway(error),
                 Some(401 | 408 | 429) => CommitFailure::Uncertain(error),
-                Some(400..500) => CommitFailure::Refused(error),
-                _ if error.exceeds_storage() => CommitFailure::Refused(error),
+                Some(400..500) => CommitFailure::Rejected(error),
+                _ if error.exceeds_storage() => CommitFailure::Rejected(error),
                 _ => CommitFailure::Uncertain(error),
             }),
         }

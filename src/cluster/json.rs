@@ -80,7 +80,7 @@ impl<Spec: Clone + DeserializeOwned + Send + 'static> Endpoint for JsonEndpoint<
         let list = if self.is_metadata_only { Request::list_metadata } else { Request::list };
         let request = list(&self.requests, selection).map_err(kube::Error::BuildRequest)?;
         let List { metadata, items } = timed(self.client.request(request)).await?;
-        items.into_iter().flatten().try_for_each(each)?;
+        items.unwrap_or_default().into_iter().try_for_each(each)?;
         Ok(Page {
             version: metadata.resource_version.unwrap_or_default(),
             next: metadata.continue_.unwrap_or_default(),

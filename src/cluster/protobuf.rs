@@ -72,7 +72,8 @@ impl Reply {
     /// Reads up to the object in a reply, and returns its length.
     pub async fn object_length(&mut self) -> Result<usize, ApiError> {
         in_time(async {
-            if self.bytes(MAGIC.len()).await? != MAGIC[..] {
+            let magic = self.bytes(MAGIC.len()).await?;
+            if magic != MAGIC[..] {
                 return Err(ApiError::unreadable());
             }
             loop {

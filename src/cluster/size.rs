@@ -49,7 +49,7 @@ impl ClusterSize {
         Self { counted, reflector: Reflector::default(), listed: SetOnce::new() }
     }
 
-    /// Must run beside `count`.
+    /// Keeps current what `count` reads, for ever.
     pub async fn run(&self, cluster: &Cluster) {
         let (client, all, listed) =
             (cluster.client(), ListParams::default().limit(200), |_: Option<&_>| _ = self.listed.set(()));

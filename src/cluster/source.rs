@@ -25,6 +25,7 @@ const PAGE_SIZE: u32 = 64;
 /// Decoding that takes no more than this is within the room for a read.
 const SMALL_DECODING: u64 = 1 << 20;
 const LARGEST_SELECTION: u64 = 32 << 20;
+const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(5);
 const UNAFFORDABLE_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default)]
@@ -47,7 +48,7 @@ pub struct Source {
     pub(super) scope: Scope<ConfigMaps>,
     pub(super) origin: Origin,
     latest: watch::Sender<Latest>,
-    /// The last read, as the version from which a watch can go on.
+    /// The `resourceVersion` of the last list, from which a watch can start.
     read: Coalesced<String>,
     watcher: Mutex<Weak<AbortOnDropHandle<()>>>,
     received_at: Mutex<Instant>,
@@ -142,9 +143,10 @@ impl Source {
         let watching = async move {
             let mut since = since;
             // A watch that panics is restarted. Otherwise its volumes would wait for ever, and nothing would say so.
-            while catch_panic(source.scope.keep_watching(&*source, since)).await.is_none() {
+            loop {
+                catch_panic(source.scope.keep_watching(&*source, since)).await;
                 tracing::error!(of = %source, "the watch met a bug in the driver, and starts again");
-                tokio::time::sleep(UNAFFORDABLE_PAUSE).await;
+                tokio::time::sleep(PAUSE_AFTER_PANIC).await;
                 since = Instant::now();
             }
         };

@@ -226,9 +226,10 @@ impl<E: Endpoint> Scope<E> {
             change.map_or(Ok(()), |change| observer.observe(change).map_err(Failure::NeedsList))
         };
         let deadline = || list_again_at.min(Instant::now() + patience);
-        while Instant::now() < list_again_at
-            && timeout_at(deadline().into(), events.next(&mut take)).await.unwrap_or(Ok(false))?
-        {}
+        let mut is_open = true;
+        while is_open && Instant::now() < list_again_at {
+            is_open = timeout_at(deadline().into(), events.next(&mut take)).await.unwrap_or(Ok(false))?;
+        }
         if started.elapsed() < SHORTEST_WATCH && Instant::now() < list_again_at {
             Err(Failure::Interrupted(ApiError::unanswered("the API server closed the watch at once")))
         } else {

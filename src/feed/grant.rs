@@ -22,7 +22,7 @@ type Verdict = (Rights, Instant);
 
 #[derive(Clone, Copy)]
 struct Revocation {
-    /// What is left of the rights by the denials that are final.
+    /// The rights that remain after the final denials.
     left: Rights,
     of_reading: Option<Denial>,
     of_committing: Option<Denial>,
@@ -88,7 +88,7 @@ impl Grant {
         self.review.clone()
     }
 
-    /// Asks ahead of time, unless there is an answer from `since` or later.
+    /// Schedules a review now, unless there is an answer from `since` or later.
     pub fn demand(&mut self, since: Instant) {
         if self.rights_since(since).is_none() {
             self.wanted_since = self.wanted_since.max(since);

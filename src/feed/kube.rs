@@ -173,7 +173,7 @@ impl Feed for KubeFeed {
             match source.commit(&commit, &author).await {
                 Ok(Landed { version, mutations }) => CommitReply::Landed { version, mutations },
                 Err(CommitFailure::Outdated) => CommitReply::Outdated,
-                Err(CommitFailure::Refused(error)) => CommitReply::Refused(error.to_string()),
+                Err(CommitFailure::Rejected(error)) => CommitReply::Rejected(error.to_string()),
                 Err(CommitFailure::TurnedAway(error)) => {
                     CommitReply::TurnedAway { cause: error.to_string(), is_forbidden: error.code == Some(403) }
                 }

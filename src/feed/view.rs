@@ -71,7 +71,7 @@ pub enum CommitReply {
     /// The ConfigMap has moved on, and the feed shows its newer state.
     Outdated,
     /// Sending the commit again would not help.
-    Refused(String),
+    Rejected(String),
     /// The commit has not landed, and sending it again may help: a webhook failed, or the API server is starting.
     TurnedAway { cause: String, is_forbidden: bool },
     /// The commit may have landed, may still land, or may need sending again.

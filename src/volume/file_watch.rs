@@ -118,7 +118,8 @@ struct Watched {
 impl Watched {
     /// Returns false if the folder is too noisy to go on watching.
     fn notify(&self, name: &str, is_write: bool) -> bool {
-        if self.mailbox.events.fetch_add(1, Ordering::Relaxed) >= MOST_EVENTS {
+        let earlier_events = self.mailbox.events.fetch_add(1, Ordering::Relaxed);
+        if earlier_events >= MOST_EVENTS {
             self.mailbox.post(Touched::Any);
             return false;
         }

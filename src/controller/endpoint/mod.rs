@@ -190,7 +190,7 @@ impl Endpoint {
                     return Ok(commit.writes.into_keys().collect());
                 }
                 Err(CommitFailure::Outdated) => tokio::time::sleep(races.next_delay()).await,
-                Err(CommitFailure::Refused(error)) => return Err(rejected(&error)),
+                Err(CommitFailure::Rejected(error)) => return Err(rejected(&error)),
                 Err(CommitFailure::TurnedAway(error)) if error.code == Some(403) => return Err(rejected(&error)),
                 Err(CommitFailure::Uncertain(error) | CommitFailure::TurnedAway(error)) => {
                     return Err(Cause::Uncertain

@@ -133,7 +133,8 @@ impl Generations {
         let Layout { items, permissions, .. } = &tree.layout;
         let Prepared { name, folder: next, mut blank } = self.take_prepared(tree)?;
         let is_written = |key: &Key| changed.contains(key) && values.contains_key(key);
-        if let Some((unwanted, _)) = blank.take_if(|(key, _)| !is_written(key)) {
+        let unwanted = blank.take_if(|(key, _)| !is_written(key));
+        if let Some((unwanted, _)) = unwanted {
             next.remove(items.path(&unwanted))?;
         }
         self.likely = changed.iter().find(|key| is_written(key)).cloned();

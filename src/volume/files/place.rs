@@ -40,7 +40,9 @@ impl Dir {
     /// Removes the empty folders on the way.
     pub fn clear_way(&self, mut path: &str) -> io::Result<()> {
         while let Some((folder, _)) = path.rsplit_once('/') {
-            self.find(folder)?.iter().try_for_each(|place| place.remove_if_empty(place.name))?;
+            if let Ok(place) = self.find(folder)? {
+                place.remove_if_empty(place.name)?;
+            }
             path = folder;
         }
         Ok(())

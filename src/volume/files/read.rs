@@ -45,11 +45,11 @@ impl Dir {
             };
         }
         Lease::release(&file);
-        Ok(match known {
-            Some(known) if known.bytes() == &start[..length] => Found::File(known.clone()),
-            _ if admit(length as u64) => Found::File(Value::new(start[..length].into())),
-            _ => Found::TooLarge(length as u64),
-        })
+        if let Some(known) = known.filter(|known| known.bytes() == &start[..length]) {
+            return Ok(Found::File(known.clone()));
+        }
+        let is_admitted = admit(length as u64);
+        Ok(if is_admitted { Found::File(Value::new(start[..length].into())) } else { Found::TooLarge(length as u64) })
     }
 
     /// Finds a file only if it has the expected content. Also returns the open file, which keeps the lease.
@@ -125,7 +125,8 @@ fn holds(file: &File, content: &Value) -> io::Result<bool> {
 /// The file is closed, which ends a lease, before its content is hashed.
 fn read_whole(file: File, admit: impl FnOnce(u64) -> bool) -> io::Result<Found> {
     let size = file.metadata()?.len();
-    if !admit(size) {
+    let is_admitted = admit(size);
+    if !is_admitted {
         return Ok(Found::TooLarge(size));
     }
     let mut bytes = Vec::with_capacity(size.try_into().unwrap_or(0));

@@ -131,17 +131,21 @@ impl Tree {
         }
     }
 
-    /// Notes that the driver has written files with this footprint, and returns how much of all it wrote may still be
-    /// in memory. A replaced file stays there, at the driver's cost, for as long as the pod keeps it open.
-    pub fn still_occupied(&self, newly_written: u64) -> u64 {
-        let written = self.written.get().saturating_add(newly_written);
-        self.written.set(written.min(self.work.bytes_in_use().unwrap_or(written)));
+    /// Notes that the driver has written files with this footprint.
+    pub fn note_written(&self, footprint: u64) {
+        self.written.update(|written| written.saturating_add(footprint));
+    }
+
+    /// How much of all that the driver wrote may still be in memory. A replaced file stays there, at the driver's cost,
+    /// for as long as the pod keeps it open.
+    pub fn occupied(&self) -> u64 {
+        // What the tmpfs no longer holds can never come back, so the bound is kept.
+        self.written.update(|written| written.min(self.work.bytes_in_use().unwrap_or(written)));
         self.written.get()
     }
 
-    /// Like `still_occupied`, but without asking the kernel, so the result may be too high.
-    pub fn occupied_at_most(&self, newly_written: u64) -> u64 {
-        self.written.update(|written| written.saturating_add(newly_written));
+    /// Like `occupied`, but without asking the kernel, so the result may be too high.
+    pub fn occupied_at_most(&self) -> u64 {
         self.written.get()
     }
 

@@ -13,7 +13,7 @@ use super::state_folder::{mount_tmpfs, remove_state};
 use super::supervisor::{Supervisor, Volume};
 use super::unmanaged;
 use crate::budget::total_pages;
-use crate::content::{Key, Severity, Values};
+use crate::content::{Severity, Values};
 use crate::task::blocking;
 use crate::volume::files::Tree;
 use crate::volume::store::{Paths, Record};
@@ -193,7 +193,9 @@ fn attach(paths: &Paths, record: &Record, target: &Target) -> io::Result<()> {
         return Ok(());
     }
     let mut source = if record.read_only { paths.read_only_view() } else { Tree::data_path(&paths.tmpfs) };
-    source.extend(record.options.single_key.iter().map(Key::as_str));
+    if let Some(key) = &record.options.single_key {
+        source.push(key.as_str());
+    }
     mounts::create_mount_point(&target.path, record.options.single_key.is_none())?;
     mounts::bind(&source, &target.path)
 }

@@ -39,7 +39,10 @@ pub async fn recover(
     let mut sharers = Vec::new();
     for id in names_in(&Paths::all(root))? {
         let (environment, supervisor) = (environment.clone(), supervisor.clone());
-        sharers.extend(blocking(move || recover_volume(&environment, &supervisor, &id, started)).await);
+        let sharer = blocking(move || recover_volume(&environment, &supervisor, &id, started)).await;
+        if let Some(sharer) = sharer {
+            sharers.push(sharer);
+        }
     }
 
     let mut unused_copies = names_in(&Paths::all_copies(root))?;

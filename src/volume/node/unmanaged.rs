@@ -1,4 +1,4 @@
-//! Rescues what a volume holds when no worker can run it: its record or journal is lost or damaged.
+//! Rescues what a volume holds when no worker can run it, as when its record or its journal is damaged.
 
 use std::collections::VecDeque;
 use std::io::{Cursor, Read, Seek};
@@ -69,8 +69,15 @@ pub fn rescue_journal(environment: &Environment, paths: &Paths, target: Option<&
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         other => other.ok(),
     };
-    for (key, value) in loaded.iter().flat_map(|loaded| loaded.state.undelivered()) {
-        keep(environment, Label { file: key.to_string(), ..label.clone() }, Cursor::new(value.bytes()), value.size())?;
+    if let Some(loaded) = &loaded {
+        for (key, value) in loaded.state.undelivered() {
+            keep(
+                environment,
+                Label { file: key.to_string(), ..label.clone() },
+                Cursor::new(value.bytes()),
+                value.size(),
+            )?;
+        }
     }
     if !matches!(loaded, Some(Loaded { damaged: false, .. })) {
         // Later edits are in the journal as plain bytes, for a person to find. No key can have this name.

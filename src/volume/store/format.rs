@@ -1,7 +1,7 @@
-//! The stored format. Only these types are written to the node, so renaming any other changes no file.
-//!
-//! Every later release must open what an earlier one wrote. So a name here never changes, and a new field is an `Option`
-//! or has a default. Run `make upgrade` after any change. `sync/state.rs` explains the fields of the journal.
+//! The stored format. The node's files hold only these types, the journal's `Frame`, and keys and digests as strings.
+//! So renaming any other type or field changes no file. Every later release must open what an earlier one wrote: a name
+//! here never changes, and a new field is an `Option` or has a default. Run `make upgrade` after any change.
+//! `sync/state.rs` explains the fields of the journal.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

@@ -85,7 +85,7 @@ impl CommittingVolume {
             }
             Ok(())
         })?;
-        tree.still_occupied(state.base_footprint());
+        tree.note_written(state.base_footprint());
         let rescued = OpenCopies::of(&context.paths).rescue(rescue).map_err(SyncError::Disk)?;
         let mut volume = Self::new(storage, tree, Committer::default())?;
         if !rescued.is_empty() {
@@ -145,14 +145,14 @@ impl CommittingVolume {
         context.charge.set(synced_cost(state.base_footprint(), versions));
     }
 
-    pub fn pass(&mut self, input: Input, on_commit: impl FnOnce()) -> Outcome {
+    pub fn pass(&mut self, input: Input, start_review: impl FnOnce()) -> Outcome {
         let mut pass = Pass::begin(&mut self.storage, &input);
         if let Some(event) = self.recovery_event.take() {
             pass.emit(event);
         }
-        let worked = self.jobs.run(&mut pass);
-        let unread = *worked.as_ref().unwrap_or(&Unread::Edits);
-        let (mut outcome, has_succeeded) = pass.finish(worked.map(drop), unread, on_commit);
+        let result = self.jobs.run(&mut pass);
+        let unread = *result.as_ref().unwrap_or(&Unread::Edits);
+        let (mut outcome, has_succeeded) = pass.finish(result.map(drop), unread, start_review);
         if has_succeeded {
             self.open_files.update(&self.storage, &self.jobs.files, &mut outcome, input.now);
         } else {

@@ -102,7 +102,7 @@ impl OneWayVolume {
             }
             if options.follows { journal.save(&written) } else { Ok(()) }
         })?;
-        tree.still_occupied(content);
+        tree.note_written(content);
         Ok(Self::assemble(context, tree, generations, written, journal, content))
     }
 
@@ -126,7 +126,12 @@ impl OneWayVolume {
         }
         let content = context.record.footprint;
         // All that is on a read-only volume is the driver's, the replaced files that pods hold open included.
-        let occupied = if context.record.read_only { tree.still_occupied(u64::MAX) } else { 0 };
+        let occupied = if context.record.read_only {
+            tree.note_written(u64::MAX);
+            tree.occupied()
+        } else {
+            0
+        };
         context.charge.set(fixed_cost(content.max(occupied)));
         Ok(Self::assemble(context, tree, generations, written, journal, content))
     }
@@ -198,7 +203,7 @@ impl OneWayVolume {
         if changed.is_empty() || total_pages(values) > self.context.record.options.size_limit {
             return false;
         }
-        let fits = self.context.charge.try_grow(self.cost(content, self.tree.occupied_at_most(0) + incoming));
+        let fits = self.context.charge.try_grow(self.cost(content, self.tree.occupied_at_most() + incoming));
         if !fits {
             return false;
         }
@@ -206,7 +211,7 @@ impl OneWayVolume {
         if switched.is_err() {
             return false;
         }
-        self.tree.occupied_at_most(incoming);
+        self.tree.note_written(incoming);
         self.note_shown(values, content);
         self.cleanup_at.get_or_insert(now + CLEANUP_DELAY);
         // Only a pod that can write may have replaced the keys' symlinks.
@@ -250,7 +255,7 @@ impl OneWayVolume {
                     written = self.write(values, &changed, kept, now);
                 }
             }
-            self.tree.still_occupied(incoming);
+            self.tree.note_written(incoming);
             written?;
         }
         self.note_shown(values, content);
@@ -266,7 +271,7 @@ impl OneWayVolume {
     fn make_room_in_budget(&mut self, content: u64, incoming: u64, now: Instant) -> Result<bool, SyncError> {
         for kept in [usize::MAX, 1] {
             self.generations.prune(&self.tree, kept, now)?;
-            let fits = self.context.charge.try_grow(self.cost(content, self.tree.still_occupied(0) + incoming));
+            let fits = self.context.charge.try_grow(self.cost(content, self.tree.occupied() + incoming));
             if fits {
                 return Ok(true);
             }
@@ -312,8 +317,7 @@ impl OneWayVolume {
         if let Some(due) = self.cleanup_at.filter(|due| now < *due) {
             return Ok(Some(due));
         }
-        let has_spare_room =
-            self.context.charge.try_grow_with_spare(self.cost(self.content, self.tree.still_occupied(0)));
+        let has_spare_room = self.context.charge.try_grow_with_spare(self.cost(self.content, self.tree.occupied()));
         let kept = if has_spare_room { usize::MAX } else { 1 };
         // The journal is on the same tmpfs, so room is made first.
         self.generations.prune(&self.tree, kept, now)?;
@@ -321,7 +325,7 @@ impl OneWayVolume {
             self.journal.save(&self.written)?;
             self.cleanup_at = None;
         }
-        let cost = self.cost(self.content, self.tree.still_occupied(0));
+        let cost = self.cost(self.content, self.tree.occupied());
         self.context.charge.set(cost);
         if self.written.generation.is_some() {
             // This fails on a full volume, which the next update reports.
@@ -347,7 +351,8 @@ impl OneWayVolume {
         kept: &BTreeMap<Key, Digest>,
         now: Instant,
     ) -> Result<(), SyncError> {
-        // `unsure` covers this switch, so the keys that it leaves alone need not be written again after a crash.
+        // The journal names no generation during this write. After a crash, only the `unsure` keys are then written
+        // again.
         self.journal.save(&Written { generation: None, ..self.written.clone() })?;
         let put = match self.context.record.options.update_mode {
             UpdateMode::Atomic => {

@@ -19,6 +19,7 @@ use crate::volume::sync_error::SyncError;
 
 /// A loaded journal is in memory as values and as a tree of JSON, which is several times its text.
 const LOADING_COST_PER_KEY: u64 = 4096;
+const LOADING_COST_PER_DIGEST: u64 = 512;
 
 pub struct ParkedVolume {
     /// The state in here is empty between passes.
@@ -48,7 +49,8 @@ impl Summary {
         let ended_at = Duration::from_micros(state.ending.as_ref().map_or(0, |ending| ending.at));
         Self {
             pending: commits::pending(&state, &storage.policy, Phase::Overdue),
-            loading_cost: LOADING_COST_PER_KEY * (state.edits.len() + state.unedited.len() / 8) as u64,
+            loading_cost: LOADING_COST_PER_KEY * state.edits.len() as u64
+                + LOADING_COST_PER_DIGEST * state.unedited.len() as u64,
             expires_at: SystemTime::UNIX_EPOCH + ended_at + storage.context.delivery.timeout,
             edited_keys: state.edits.into_keys().collect(),
         }
@@ -105,7 +107,7 @@ impl ParkedVolume {
         Some(outcome)
     }
 
-    pub fn pass(&mut self, input: Input, on_commit: impl FnOnce()) -> Outcome {
+    pub fn pass(&mut self, input: Input, start_review: impl FnOnce()) -> Outcome {
         if !matches!(input.answer, Some(Answer::Pending)) {
             self.commit_size = 0;
             self.update_charge();
@@ -119,14 +121,14 @@ impl ParkedVolume {
             return outcome;
         }
         let mut pass = Pass::begin(&mut self.storage, &input);
-        let worked = self.committer.prepare(&mut pass).and_then(|earlier_ranks| {
+        let result = self.committer.prepare(&mut pass).and_then(|earlier_ranks| {
             if self.is_over_limit {
                 give_up(&mut pass, Reason::TooManyWaiting)
             } else {
                 self.committer.deliver(&mut pass, earlier_ranks)
             }
         });
-        let (outcome, _) = pass.finish(worked, Unread::NoFiles, on_commit);
+        let (outcome, _) = pass.finish(result, Unread::NoFiles, start_review);
         if let Some(commit) = &outcome.commit {
             self.commit_size = commit.writes.values().flatten().map(Value::size).sum();
         }

@@ -26,7 +26,7 @@ const SMALL_MERGE: u64 = 256 << 10;
 pub enum Phase {
     Mounted,
     /// The node has rebooted, and the kubelet has yet to say whether the pod returns.
-    Waiting,
+    Rebooted,
     Unmounted,
     /// Unmounted, and the kubelet no longer waits.
     Overdue,
@@ -48,7 +48,7 @@ pub enum Answer {
         mutations: Vec<Mutation>,
     },
     /// The commit was turned away, for a cause that may pass.
-    Denied {
+    TurnedAway {
         receipt: Receipt,
         cause: String,
         /// No other copy of the commit is in doubt.
@@ -178,19 +178,19 @@ impl<'a> Pass<'a> {
     /// Saves the journal, and decides whether the volume still holds edits. Also returns whether the pass succeeded.
     pub fn finish(
         mut self,
-        worked: Result<(), SyncError>,
+        result: Result<(), SyncError>,
         unread: Unread,
-        on_commit: impl FnOnce(),
+        start_review: impl FnOnce(),
     ) -> (Outcome, bool) {
         if self.outcome.commit.is_some() {
-            on_commit();
+            start_review();
         }
-        let has_failed = worked.is_err() || self.outcome.error.is_some();
+        let has_failed = result.is_err() || self.outcome.error.is_some();
         let holds_edits = has_failed || unread == Unread::Edits || self.has_edits_to_commit();
         // The journal of a volume that has ended is removed next, so a full disk must not hold that up.
         let has_ended = self.phase.is_final() && !holds_edits;
         let saved = self.save();
-        let error = worked.and(saved).err().filter(|_| !has_ended);
+        let error = result.and(saved).err().filter(|_| !has_ended);
         let has_succeeded = error.is_none();
         if !has_succeeded {
             // A commit must not get ahead of the journal.
@@ -203,9 +203,10 @@ impl<'a> Pass<'a> {
         (self.outcome, has_succeeded)
     }
 
-    /// A refused edit is rescued, so it counts only while it may yet be committed in this state of the ConfigMap.
+    /// A refused edit is already rescued. It keeps the volume alive only while it is being retried, or the ConfigMap is
+    /// unknown.
     fn has_edits_to_commit(&self) -> bool {
-        let has_unrefused = self.state.edits.values().any(|edit| edit.refused.is_none());
+        let has_unrefused = self.state.edits.values().any(|edit| edit.refusal_batch.is_none());
         match self.input.view {
             _ if self.has_given_up => has_unrefused,
             View::Ready { may_commit: true, .. } => {
@@ -233,9 +234,9 @@ impl<'a> Pass<'a> {
         self.outcome.wake = Some(self.outcome.wake.map_or(time, |earlier| earlier.min(time)));
     }
 
-    /// Keeps an error with its file: it is reported, the result is `None`, and the pass goes on. Only an error of the
+    /// Reports one file's error and returns `None`, so that the pass goes on with the other files. Only an error of the
     /// node's disk ends the pass, since nothing may happen that the journal does not know of.
-    pub fn contain<T>(&mut self, key: &Key, result: Result<T, SyncError>) -> Result<Option<T>, SyncError> {
+    pub fn report_file_error<T>(&mut self, key: &Key, result: Result<T, SyncError>) -> Result<Option<T>, SyncError> {
         self.outcome.error = Some(match result {
             Ok(value) => return Ok(Some(value)),
             Err(error @ SyncError::Disk(_)) => return Err(error),

@@ -117,7 +117,7 @@ impl PodFiles {
 
     /// What the edits occupy, and the replaced files that the driver keeps or the pod holds open.
     pub fn versions_footprint(&self, state: &State) -> u64 {
-        let replaced = self.tree.still_occupied(0).saturating_sub(state.base_footprint());
+        let replaced = self.tree.occupied().saturating_sub(state.base_footprint());
         footprint(state.edited_values()) + state.displaced_footprint().max(replaced)
     }
 

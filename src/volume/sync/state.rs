@@ -14,7 +14,7 @@ pub struct State {
     /// The files that differ from their base.
     pub edits: BTreeMap<Key, Edit>,
     /// Keys whose files take the ConfigMap's value once, even if the volume does not follow.
-    pub behind: BTreeSet<Key>,
+    pub needs_update: BTreeSet<Key>,
     /// The one commit whose fate is not known yet.
     pub sent: Option<Sent>,
     /// Writes to the pod's files that have begun, by slot.
@@ -57,14 +57,14 @@ pub struct Ending {
 pub struct Base {
     pub value: Value,
     /// The digest of the ConfigMap's value, if the commit truncated it.
-    pub cut: Option<Digest>,
+    pub truncated: Option<Digest>,
     /// The digest of the ConfigMap's value, if an admission webhook changed it during the volume's own commit.
     pub mutated: Option<Digest>,
 }
 
 impl Base {
     fn stored(&self) -> Digest {
-        self.mutated.or(self.cut).unwrap_or(self.value.digest())
+        self.mutated.or(self.truncated).unwrap_or(self.value.digest())
     }
 }
 
@@ -74,7 +74,7 @@ pub struct Edit {
     pub value: Option<Value>,
     /// Set if the edit is refused and rescued. It still commits if the cause goes away. Edits that were refused
     /// together have one number.
-    pub refused: Option<u64>,
+    pub refusal_batch: Option<u64>,
     /// The rescued entry of this edit, or of one that it supersedes.
     pub rescued: Option<String>,
     /// The digest of the ConfigMap's value when the edit was refused, if that is known.
@@ -100,7 +100,7 @@ pub struct Write {
     /// `to` holds changes of others too.
     pub merged: bool,
     /// The size before truncation.
-    pub uncut: Option<u64>,
+    pub original_size: Option<u64>,
     /// The pod did not edit this key.
     pub untouched: bool,
     /// The ConfigMap's value, if that is to be rescued when the commit lands.
@@ -150,7 +150,10 @@ impl State {
     pub fn new(values: Values, writer: u32) -> Self {
         Self {
             writer,
-            base: values.into_iter().map(|(key, value)| (key, Base { value, cut: None, mutated: None })).collect(),
+            base: values
+                .into_iter()
+                .map(|(key, value)| (key, Base { value, truncated: None, mutated: None }))
+                .collect(),
             ..Self::default()
         }
     }
@@ -158,15 +161,17 @@ impl State {
     /// The state of the volume once it is parked.
     pub fn only_edits(&self, remembers_unedited: bool) -> Self {
         let is_edited = |key: &Key| self.edits.contains_key(key) || self.is_sent(key);
-        let unedited =
-            self.base.iter().filter(|(key, _)| remembers_unedited && !is_edited(key) && !self.behind.contains(*key));
+        let unedited = self
+            .base
+            .iter()
+            .filter(|(key, _)| remembers_unedited && !is_edited(key) && !self.needs_update.contains(*key));
         let mut parked = Self {
             is_parked: true,
             unedited: unedited.map(|(key, base)| (key.clone(), base.stored())).collect(),
             ..self.clone()
         };
         parked.base.retain(|key, _| is_edited(key));
-        parked.behind.retain(is_edited);
+        parked.needs_update.retain(is_edited);
         parked.last_saved.retain(|key, _| is_edited(key));
         if let Some(Ending { changed: Some(changed), .. }) = &mut parked.ending {
             changed.retain(|key, _| is_edited(key));
@@ -239,39 +244,40 @@ impl State {
         }
         let rescued = self.edits.remove(key).and_then(|edit| edit.rescued);
         if value.as_ref() != self.base_value(key) {
-            self.edits.insert(key.clone(), Edit { value, refused: None, refused_onto: None, rescued, made_at });
+            self.edits.insert(key.clone(), Edit { value, refusal_batch: None, refused_onto: None, rescued, made_at });
         }
     }
 
     /// Changes the key's base. The file stays as it is, so it is an edit if it differs from the new base.
-    pub fn rebase(&mut self, key: &Key, value: Option<Value>, cut: Option<Digest>) {
+    pub fn rebase(&mut self, key: &Key, value: Option<Value>, truncated: Option<Digest>) {
         let local = self.local(key).cloned();
         if local == value {
             self.edits.remove(key);
         } else {
+            // A file that becomes an edit only by this rebase has no time of its own, and ranks as the oldest.
             self.edits.entry(key.clone()).or_insert(Edit {
                 value: local,
-                refused: None,
+                refusal_batch: None,
                 refused_onto: None,
                 rescued: None,
                 made_at: 0,
             });
         }
         match value {
-            Some(value) => self.base.insert(key.clone(), Base { value, cut, mutated: None }),
+            Some(value) => self.base.insert(key.clone(), Base { value, truncated, mutated: None }),
             None => self.base.remove(key),
         };
     }
 
     /// Notes that the ConfigMap holds this write.
     pub fn settle(&mut self, key: &Key, write: Write) {
-        let cut = write.to.filter(|_| write.uncut.is_some() && !write.merged).map(|part| part.digest());
-        self.rebase(key, write.from, cut);
+        let truncated = write.to.filter(|_| write.original_size.is_some() && !write.merged).map(|part| part.digest());
+        self.rebase(key, write.from, truncated);
         if !write.untouched {
             self.last_saved.remove(key);
         }
         if write.merged {
-            self.behind.insert(key.clone());
+            self.needs_update.insert(key.clone());
         }
     }
 
@@ -281,7 +287,7 @@ impl State {
             self.rebase(key, edit.value.clone(), None);
             self.last_saved.remove(key);
         }
-        self.behind.insert(key.clone());
+        self.needs_update.insert(key.clone());
     }
 
     /// Notes that the move in this slot has happened.
@@ -295,7 +301,7 @@ impl State {
             self.note_update(&key, &before, after.as_ref());
             self.rebase(&key, after, None);
             self.edits.remove(&key);
-            self.behind.remove(&key);
+            self.needs_update.remove(&key);
         }
         self.displaced.insert(slot, Displaced { key, held: before, undisturbed, late: None });
     }

@@ -18,17 +18,17 @@ impl Journaled for State {
             writer: self.writer,
             base: store_each(&self.base, |base| format::Base {
                 value: blobs.put(&base.value),
-                cut: base.cut,
+                cut: base.truncated,
                 mutated: base.mutated,
             }),
             edits: store_each(&self.edits, |edit| format::Edit {
                 value: blobs.put_optional(&edit.value),
-                refused: edit.refused,
+                refused: edit.refusal_batch,
                 rescued: edit.rescued.clone(),
                 refused_onto: edit.refused_onto,
                 made_at: edit.made_at,
             }),
-            behind: self.behind.clone(),
+            behind: self.needs_update.clone(),
             sent: self.sent.as_ref().map(|sent| store_sent(sent, blobs)),
             moves: store_each(&self.moves, |step| format::Move {
                 key: step.key.clone(),
@@ -64,12 +64,12 @@ impl Journaled for State {
         Ok(Self {
             writer: stored.writer,
             base: load_each(stored.base, |format::Base { value, cut, mutated }| {
-                Ok(Base { value: blobs.get(value)?, cut, mutated })
+                Ok(Base { value: blobs.get(value)?, truncated: cut, mutated })
             })?,
             edits: load_each(stored.edits, |format::Edit { value, refused, rescued, refused_onto, made_at }| {
-                Ok(Edit { value: blobs.get_optional(value)?, refused, rescued, refused_onto, made_at })
+                Ok(Edit { value: blobs.get_optional(value)?, refusal_batch: refused, rescued, refused_onto, made_at })
             })?,
-            behind: stored.behind,
+            needs_update: stored.behind,
             sent: stored.sent.map(|sent| load_sent(sent, blobs)).transpose()?,
             moves: load_each(stored.moves, |format::Move { key, before, after, staged, carries }| {
                 Ok(Move {
@@ -111,7 +111,7 @@ fn store_sent(sent: &Sent, blobs: &mut Blobs) -> format::Sent {
             from: blobs.put_optional(&write.from),
             to: blobs.put_optional(&write.to),
             merged: write.merged,
-            uncut: write.uncut,
+            uncut: write.original_size,
             untouched: write.untouched,
             replaces: (write.replaces.as_ref())
                 .map(|replaced| format::Replaced { value: blobs.put(&replaced.value), is_undone: replaced.is_undone }),
@@ -125,7 +125,14 @@ fn load_sent(format::Sent { receipt, onto, writes }: format::Sent, blobs: &Blobs
             Some(format::Replaced { value, is_undone }) => Some(Replaced { value: blobs.get(value)?, is_undone }),
             None => None,
         };
-        Ok(Write { from: blobs.get_optional(from)?, to: blobs.get_optional(to)?, merged, uncut, untouched, replaces })
+        Ok(Write {
+            from: blobs.get_optional(from)?,
+            to: blobs.get_optional(to)?,
+            merged,
+            original_size: uncut,
+            untouched,
+            replaces,
+        })
     })?;
     Ok(Sent { receipt: Receipt { writer: receipt.writer, commit: receipt.commit }, onto, writes })
 }

@@ -30,7 +30,7 @@ impl Rank {
 
 /// The edits that are neither committed nor refused.
 pub fn pending(state: &State) -> Ranks {
-    let pending = state.edits.iter().filter(|(_, edit)| edit.refused.is_none());
+    let pending = state.edits.iter().filter(|(_, edit)| edit.refusal_batch.is_none());
     pending.map(|(key, edit)| (key.clone(), Rank(edit.made_at, state.writer))).collect()
 }
 

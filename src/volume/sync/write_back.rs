@@ -35,11 +35,11 @@ impl WriteBack {
         })
     }
 
-    /// `on_commit` is called as soon as there is a commit, before the journal is synced.
-    pub fn pass(&mut self, input: Input, on_commit: impl FnOnce()) -> Outcome {
+    /// `start_review` is called as soon as there is a commit, before the journal is synced.
+    pub fn pass(&mut self, input: Input, start_review: impl FnOnce()) -> Outcome {
         match self {
-            Self::WithFiles(volume) => volume.pass(input, on_commit),
-            Self::Parked(volume) => volume.pass(input, on_commit),
+            Self::WithFiles(volume) => volume.pass(input, start_review),
+            Self::Parked(volume) => volume.pass(input, start_review),
         }
     }
 

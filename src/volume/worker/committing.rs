@@ -167,7 +167,7 @@ impl CommittingWorker {
         let early_review = self.feed.early_review();
         let work = move || {
             // The inotify watches are renewed before the scan, so that no change falls between the two.
-            let has_inotify = folders.is_none_or(|folders| folders.renew());
+            let has_inotify = if let Some(folders) = folders { folders.renew() } else { true };
             let outcome = volume.pass(input, early_review);
             (volume, outcome, has_inotify)
         };
@@ -256,7 +256,7 @@ impl CommittingWorker {
             file_watch.changed().await
         };
         tokio::select! {
-            // Every branch leads to the same pass, and only the first two do work of their own.
+            // Replies and reviews come first, because they advance only while they are polled.
             biased;
             () = schedule.sender.replied() => {}
             () = self.feed.changed() => {}

@@ -24,7 +24,7 @@ impl MountState {
     pub fn phase(self, now: Instant) -> Phase {
         match self {
             Self::Published => Phase::Mounted,
-            Self::Rebooted => Phase::Waiting,
+            Self::Rebooted => Phase::Rebooted,
             Self::Unpublished { overdue, .. } if now < overdue => Phase::Unmounted,
             Self::Unpublished { .. } => Phase::Overdue,
         }

@@ -70,7 +70,11 @@ impl Worker for OneWayWorker {
         let record = problems.reporter().record().clone();
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         let (mut shown_version, mut cleanup_at, mut was_slow) = (None::<String>, None, false);
-        while !mount_state.borrow_and_update().is_unpublished() {
+        loop {
+            let state = *mount_state.borrow_and_update();
+            if state.is_unpublished() {
+                return volume;
+            }
             let view = feed.view();
             problems.note_access(&feed.access());
             problems.note_view(&view);
@@ -118,7 +122,6 @@ impl Worker for OneWayWorker {
                 () = activity.sleep_until_idle(cleanup_at) => {}
             }
         }
-        volume
     }
 
     fn problems(&mut self) -> &mut Problems {

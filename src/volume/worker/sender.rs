@@ -146,7 +146,7 @@ impl CommitSender {
                 self.note_answer(Answer::Landed { receipt, version, mutations });
                 self.note_success();
             }
-            CommitReply::Refused(cause) => {
+            CommitReply::Rejected(cause) => {
                 self.note_answer(Answer::Rejected { receipt, cause });
                 self.note_success();
             }
@@ -156,7 +156,7 @@ impl CommitSender {
             }
             CommitReply::TurnedAway { cause, is_forbidden } => {
                 self.failure = Some(cause.clone());
-                self.note_answer(Answer::Denied { receipt, cause, was_only_copy, can_become_final: is_forbidden });
+                self.note_answer(Answer::TurnedAway { receipt, cause, was_only_copy, can_become_final: is_forbidden });
             }
             CommitReply::NotAllowed => {
                 self.retry_at = now() + self.after_failure.next_delay();

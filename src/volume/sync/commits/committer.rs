@@ -50,8 +50,8 @@ impl Committer {
         self.liveness = Liveness::Known;
     }
 
-    /// The part of a pass that comes before the files are read. Returns the ranks that the edits have so far, which a
-    /// busy writer keeps: otherwise two such writers would let each other go first for ever.
+    /// The part of a pass that comes before the files are read. Returns the edits' ranks from before the scan, so that
+    /// a file that is saved again keeps its place. Otherwise two busy writers would let each other go first for ever.
     pub fn prepare(&mut self, pass: &mut Pass) -> Result<Ranks, SyncError> {
         if let Some(Answer::Landed { receipt, version, mutations }) = &pass.input.answer {
             self.conclude(pass, *receipt, version, mutations)?;
@@ -109,10 +109,10 @@ impl Committer {
                 let keys = sent.writes.keys().cloned().collect();
                 self.reject(pass, keys, cause)?;
             }
-            (Some(Answer::Denied { receipt, cause, was_only_copy, can_become_final }), _)
+            (Some(Answer::TurnedAway { receipt, cause, was_only_copy, can_become_final }), _)
                 if *receipt == sent.receipt =>
             {
-                let is_refused = |key: &Key| pass.state.edits.get(key).is_some_and(|edit| edit.refused.is_some());
+                let is_refused = |key: &Key| pass.state.edits.get(key).is_some_and(|edit| edit.refusal_batch.is_some());
                 let (refused, new): (Vec<_>, Vec<_>) = sent.writes.iter().partition(|(key, _)| is_refused(key));
                 let new = new.into_iter().filter(|(_, write)| !write.untouched);
                 let mut final_keys =
@@ -187,12 +187,13 @@ impl Committer {
         remote: &Arc<Snapshot>,
         earlier_ranks: Ranks,
     ) -> Result<(), SyncError> {
-        let late = matches!(pass.phase, Phase::Waiting | Phase::Overdue) || self.liveness != Liveness::Known;
+        let pod_may_be_gone =
+            matches!(pass.phase, Phase::Rebooted | Phase::Overdue) || self.liveness != Liveness::Known;
         let mut ranks = ranks_if_others_wait(pass);
         ranks.extend(earlier_ranks.into_iter().filter(|(key, _)| pass.state.edits.contains_key(key)));
         let held = pass.input.turn.held(&ranks);
         pass.outcome.waits_for_turn = !held.is_empty();
-        self.denials.retain(|key| pass.state.edits.get(key).is_some_and(|edit| edit.refused.is_none()));
+        self.denials.retain(|key| pass.state.edits.get(key).is_some_and(|edit| edit.refusal_batch.is_none()));
         let denial_rests_until = self.denials.retry_at().filter(|at| pass.now < *at);
         if let Some(at) = denial_rests_until {
             pass.outcome.wants_to_send = true;
@@ -210,7 +211,7 @@ impl Committer {
                 options: &pass.record.options,
                 policy: pass.policy,
                 due: is_due(pass.policy, pass.phase),
-                late,
+                pod_may_be_gone,
                 retry_refused: self.rejected_at.is_none_or(|at| pass.now >= at + REJECTION_PAUSE),
                 retry_denied: denial_rests_until.is_none(),
                 denials: &self.denials,
@@ -222,13 +223,14 @@ impl Committer {
                 return Ok(());
             }
             if may_send {
-                self.begin_commit(pass, writes, remote, late);
+                self.begin_commit(pass, writes, remote, pod_may_be_gone);
             }
         }
-        // A commit in doubt is repeated as it was. Both copies are conditional on one version, so one lands at most.
+        // A commit in doubt is repeated with the same edits. Both copies are conditional on one version, so at most one
+        // lands.
         match pass.state.sent.as_ref().filter(|sent| may_send && sent.onto == remote.version) {
             Some(sent) => {
-                let writes = sent.writes.iter().filter(|(_, write)| !(late && write.untouched));
+                let writes = sent.writes.iter().filter(|(_, write)| !(pod_may_be_gone && write.untouched));
                 let writes = writes.map(|(key, write)| (key.clone(), write.to.clone())).collect();
                 pass.outcome.commit = Some(Commit::new(remote.clone(), writes, sent.receipt));
             }
@@ -237,9 +239,15 @@ impl Committer {
         Ok(())
     }
 
-    fn begin_commit(&mut self, pass: &mut Pass, mut writes: BTreeMap<Key, Write>, remote: &Snapshot, late: bool) {
+    fn begin_commit(
+        &mut self,
+        pass: &mut Pass,
+        mut writes: BTreeMap<Key, Write>,
+        remote: &Snapshot,
+        pod_may_be_gone: bool,
+    ) {
         for (key, write) in &mut writes {
-            write.replaces = plan::replaced_by(write, key, pass.state, remote, &pass.input.turn, late);
+            write.replaces = plan::replaced_by(write, key, pass.state, remote, &pass.input.turn, pod_may_be_gone);
         }
         let receipt = Receipt { writer: pass.state.writer, commit: fastrand::u32(..) };
         let resolution = if pass.policy.conflict == ConflictPolicy::Merge { "merged" } else { "overridden" };
@@ -268,8 +276,10 @@ fn room_to_decide(pass: &Pass, remote: &Snapshot) -> Result<Charge, SyncError> {
     let is_merged = |key: &Key| pass.policy.conflict == ConflictPolicy::Merge && state.changed_in(remote, key);
     let compared = state.edits.keys().filter(|key| is_merged(key) || state.last_saved.contains_key(*key));
     let versions = |key| [state.base_value(key), state.local(key), remote.values.get(key)].into_iter().flatten();
-    let costliest = compared.max_by_key(|key| merge_cost(versions(key)));
-    pass.room_to_merge(costliest.into_iter().flat_map(versions))
+    match compared.max_by_key(|key| merge_cost(versions(key))) {
+        Some(costliest) => pass.room_to_merge(versions(costliest)),
+        None => pass.room_to_merge([]),
+    }
 }
 
 /// Does all of the plan but its writes, which it returns.
@@ -295,11 +305,12 @@ fn carry_out(pass: &mut Pass, plan: Plan, remote: &Snapshot) -> Result<BTreeMap<
 /// Notes that the ConfigMap holds these writes. An edit that is in it whole no longer needs its rescued copy.
 fn settle(pass: &mut Pass, writes: BTreeMap<Key, Write>) {
     for (key, write) in writes {
-        if let (Some(of), Some(part)) = (write.uncut, &write.to) {
+        if let (Some(of), Some(part)) = (write.original_size, &write.to) {
             pass.emit(Event::Truncated { key: key.clone(), kept: part.size(), of });
         }
-        let refused = pass.state.edits.get(&key).filter(|edit| edit.refused.is_some() && edit.value == write.from);
-        if write.uncut.is_none()
+        let refused =
+            pass.state.edits.get(&key).filter(|edit| edit.refusal_batch.is_some() && edit.value == write.from);
+        if write.original_size.is_none()
             && let Some(id) = refused.and_then(|edit| edit.rescued.as_ref())
         {
             pass.rescue.forget(id);

@@ -32,7 +32,7 @@ impl Denials {
     ) -> Vec<Key> {
         (self.batches, self.last) = (self.batches + 1, Some(now));
         let extended = |denial| can_become_final.then(|| Denial::extend(denial, now));
-        // Batches take turns, and any denial shows that the server still denies.
+        // Only one batch is retried at a time, so any 403 extends the denial of every key.
         for denied in self.keys.values_mut().filter(|denied| can_become_final && denied.denial.is_some()) {
             denied.denial = extended(denied.denial);
         }

@@ -18,7 +18,7 @@ pub struct Rules<'a> {
     /// Edits are committed now. If false, they wait for the unmount.
     pub due: bool,
     /// The pod has been gone for a while. So `override` no longer writes back the keys that the pod did not edit.
-    pub late: bool,
+    pub pod_may_be_gone: bool,
     pub retry_refused: bool,
     pub retry_denied: bool,
     pub denials: &'a Denials,
@@ -69,7 +69,7 @@ pub fn decide(state: &State, remote: &Snapshot, rules: Rules) -> Plan {
         // A refused edit is rescued already, and must not return over a value that was written after it.
         let is_superseded = |key: &Key| {
             let refused_onto =
-                state.edits.get(key).filter(|edit| edit.refused.is_some()).and_then(|edit| edit.refused_onto);
+                state.edits.get(key).filter(|edit| edit.refusal_batch.is_some()).and_then(|edit| edit.refused_onto);
             refused_onto.zip(remote.values.get(key)).is_some_and(|(then, now)| then != now.digest())
         };
         plan.overlapping.extend(plan.writes.extract_if(.., |key, _| is_superseded(key)).map(|(key, _)| key));
@@ -77,7 +77,7 @@ pub fn decide(state: &State, remote: &Snapshot, rules: Rules) -> Plan {
 
     let mut batches: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
     for (key, write) in std::mem::take(&mut plan.writes) {
-        let refused = state.edits.get(&key).and_then(|edit| edit.refused).map(Batch::Refused);
+        let refused = state.edits.get(&key).and_then(|edit| edit.refusal_batch).map(Batch::Refused);
         let denied = rules.denials.batch(&key, write.from.as_ref()).map(Batch::Denied);
         batches.entry(refused.or(denied).unwrap_or(Batch::Fresh)).or_default().insert(key, write);
     }
@@ -98,7 +98,7 @@ pub fn decide(state: &State, remote: &Snapshot, rules: Rules) -> Plan {
 
 /// Leaves in `plan.writes` what can go in, and is not there already.
 fn shape_commit(plan: &mut Plan, state: &State, remote: &Snapshot, rules: Rules, was_refused: bool) {
-    if rules.policy.conflict == ConflictPolicy::Override && !rules.options.follows && !rules.late {
+    if rules.policy.conflict == ConflictPolicy::Override && !rules.options.follows && !rules.pod_may_be_gone {
         plan.writes.extend(untouched_overrides(state, remote));
     }
     let (reason, left_out) = if remote.immutable {
@@ -117,7 +117,14 @@ fn shape_commit(plan: &mut Plan, state: &State, remote: &Snapshot, rules: Rules,
 }
 
 fn plain(value: Option<&Value>) -> Write {
-    Write { from: value.cloned(), to: value.cloned(), merged: false, uncut: None, untouched: false, replaces: None }
+    Write {
+        from: value.cloned(),
+        to: value.cloned(),
+        merged: false,
+        original_size: None,
+        untouched: false,
+        replaces: None,
+    }
 }
 
 /// A key that is only waiting to take the ConfigMap's value is in no conflict.
@@ -125,7 +132,8 @@ fn conflicts(state: &State, remote: &Snapshot, rules: Rules) -> bool {
     let has_changed = |(key, digest): (&Key, &Digest)| remote.values.get(key).map(Value::digest) != Some(*digest);
     state.unedited.iter().any(has_changed)
         || state.keys().into_iter().any(|key| {
-            let catching_up = !state.edits.contains_key(key) && (rules.options.follows || state.behind.contains(key));
+            let catching_up =
+                !state.edits.contains_key(key) && (rules.options.follows || state.needs_update.contains(key));
             !catching_up && state.changed_in(remote, key) && state.local(key) != remote.values.get(key)
         })
 }
@@ -170,7 +178,7 @@ fn fit_writes(plan: &mut Plan, remote: &Snapshot, rules: Rules, was_refused: boo
     for ((key, write), fit) in plan.writes.iter_mut().zip(fits) {
         match fit {
             Fit::Whole => {}
-            Fit::Cut(part) => write.uncut = write.to.replace(part).map(|whole| whole.size()),
+            Fit::Cut(part) => write.original_size = write.to.replace(part).map(|whole| whole.size()),
             Fit::LeftOut => left_out.push(key.clone()),
         }
     }
@@ -178,25 +186,25 @@ fn fit_writes(plan: &mut Plan, remote: &Snapshot, rules: Rules, was_refused: boo
     left_out
 }
 
-/// The ConfigMap's value, if this write takes away something that its pod may not have meant to.
+/// The ConfigMap's value to rescue, if this write overwrites a change that the pod may not have seen.
 pub fn replaced_by(
     write: &Write,
     key: &Key,
     state: &State,
     remote: &Snapshot,
     turn: &Turn,
-    late: bool,
+    pod_may_be_gone: bool,
 ) -> Option<Replaced> {
     let current = remote.values.get(key).filter(|_| !write.untouched)?;
     let is_undone = match (state.last_saved.get(key).map(|saved| &saved.value), &write.to) {
-        (Some(Some(saved)), Some(next)) => write.uncut.is_none() && undoes(key, saved, current, next),
+        (Some(Some(saved)), Some(next)) => write.original_size.is_none() && undoes(key, saved, current, next),
         (Some(None), None) => true,
         _ => false,
     };
     // If it is not known when the pod ended, or the edit was once refused, any value that the pod has not seen may be
     // newer than the edit.
-    let is_undated =
-        (late && state.ending.is_none()) || state.edits.get(key).is_some_and(|edit| edit.refused.is_some());
+    let is_undated = (pod_may_be_gone && state.ending.is_none())
+        || state.edits.get(key).is_some_and(|edit| edit.refusal_batch.is_some());
     let may_be_newer =
         if is_undated { state.changed_in(remote, key) } else { !state.is_from_before_the_end(remote, key) };
     let is_newer = may_be_newer && !turn.is_an_older_edit(state, key, current);

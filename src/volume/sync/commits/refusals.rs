@@ -12,7 +12,7 @@ pub fn give_up(pass: &mut Pass, reason: Reason) -> Result<(), SyncError> {
 }
 
 pub fn refuse_all(pass: &mut Pass, reason: Reason) -> Result<(), SyncError> {
-    let unrefused = pass.state.edits.iter().filter(|(_, edit)| edit.refused.is_none());
+    let unrefused = pass.state.edits.iter().filter(|(_, edit)| edit.refusal_batch.is_none());
     let keys = unrefused.map(|(key, _)| key.clone()).collect();
     refuse(pass, reason, keys)
 }
@@ -28,17 +28,19 @@ pub fn refuse(pass: &mut Pass, reason: Reason, keys: Vec<Key>) -> Result<(), Syn
     for key in keys {
         let Some(mut edit) = pass.state.edits.get(&key).cloned() else { continue };
         let mut superseded = None;
-        if edit.refused.is_none() {
+        if edit.refusal_batch.is_none() {
             let entry = edit.value.as_ref().map(|value| pass.store_rescued(&reason, &key, value));
             let entry = entry.transpose().map_err(SyncError::Disk)?;
             superseded = edit.rescued.filter(|earlier| Some(earlier) != entry.as_ref());
             edit.rescued = entry.clone();
             edit.refused_onto =
                 pass.input.view.snapshot().and_then(|remote| remote.values.get(&key)).map(Value::digest);
-            entries.extend(entry);
+            if let Some(id) = entry {
+                entries.push(id);
+            }
             newly_refused.push(key.clone());
         }
-        edit.refused = batch;
+        edit.refusal_batch = batch;
         pass.state.edits.insert(key, edit);
         if let Some(id) = superseded {
             pass.rescue.forget(&id);
@@ -54,7 +56,7 @@ pub fn refuse(pass: &mut Pass, reason: Reason, keys: Vec<Key>) -> Result<(), Syn
 pub fn forget_expired_refusals(pass: &mut Pass) {
     for edit in pass.state.edits.values_mut() {
         if edit.rescued.as_ref().is_some_and(|id| !pass.rescue.contains(id)) {
-            edit.refused = None;
+            edit.refusal_batch = None;
         }
     }
 }

@@ -53,7 +53,7 @@ impl Scanner {
                 failed
             } else if pass.state.is_key(&key) || pass.state.edits.contains_key(&key) || pass.may_create(&key) {
                 let read = self.read_file(pass, files, &key, &mut usage);
-                pass.contain(&key, read)?.unwrap_or(failed)
+                pass.report_file_error(&key, read)?.unwrap_or(failed)
             } else {
                 state_of_other_file(pass, files, &key)
             };
@@ -165,7 +165,7 @@ impl Scanner {
 
 /// After the unmount, refused edits do not count, so that every file gets its turn to be rescued.
 fn waiting_new_keys(pass: &Pass) -> usize {
-    let waiting = pass.state.edits.iter().filter(|(_, edit)| !pass.phase.is_final() || edit.refused.is_none());
+    let waiting = pass.state.edits.iter().filter(|(_, edit)| !pass.phase.is_final() || edit.refusal_batch.is_none());
     waiting.filter(|(key, _)| !pass.state.base.contains_key(*key)).count()
 }
 

@@ -17,7 +17,7 @@ fn deny_bad_key(rig: &mut Rig, server: &mut Server, seconds: u32) {
         rig.now += SECOND;
         while let Some(commit) = rig.pass(server.view(), Touched::Any).commit {
             rig.answer = if commit.writes.keys().any(|key| key.as_str() == "bad") {
-                Some(Answer::Denied {
+                Some(Answer::TurnedAway {
                     receipt: commit.receipt,
                     cause: "no".into(),
                     was_only_copy: true,
@@ -53,7 +53,7 @@ fn a_denial_of_a_repeat_does_not_make_the_volume_forget_the_first_copy() {
     let (before, commit) = (server.view(), rig.pass(server.view(), Touched::Any).commit.unwrap());
     server.apply(&commit);
     server.set("a", "theirs, made later");
-    rig.answer = Some(Answer::Denied {
+    rig.answer = Some(Answer::TurnedAway {
         receipt: commit.receipt,
         cause: "starting".into(),
         was_only_copy: false,
@@ -212,7 +212,7 @@ fn a_value_that_a_webhook_fails_on_holds_up_neither_its_correction_nor_other_key
             let Some(commit) = rig.pass(server.view(), Touched::Any).commit else { continue };
             let (receipt, cause) = (commit.receipt, "down".into());
             rig.answer = if commit.writes.values().flatten().any(|value| value.bytes() == b"bad") {
-                Some(Answer::Denied { receipt, cause, was_only_copy: true, can_become_final: false })
+                Some(Answer::TurnedAway { receipt, cause, was_only_copy: true, can_become_final: false })
             } else {
                 server.apply(&commit)
             };
@@ -227,14 +227,14 @@ fn a_value_that_a_webhook_fails_on_holds_up_neither_its_correction_nor_other_key
 #[test]
 fn a_pod_that_may_have_ended_while_the_driver_was_away_replaces_nothing_silently() {
     for (attributes, phase) in
-        [(AT_UNMOUNT, Phase::Unmounted), (ON_MODIFY, Phase::Mounted), (ON_MODIFY, Phase::Waiting)]
+        [(AT_UNMOUNT, Phase::Unmounted), (ON_MODIFY, Phase::Mounted), (ON_MODIFY, Phase::Rebooted)]
     {
         let mut server = Server::new(&[("edited", "0"), ("untouched", "0")]);
         let mut rig = Rig::new(&server, attributes);
         rig.write("edited", "ours");
         rig.pass(View::Unknown, Touched::Any);
         ["edited", "untouched"].iter().for_each(|name| server.set(name, "theirs"));
-        if phase == Phase::Waiting {
+        if phase == Phase::Rebooted {
             rig.reboot()
         } else {
             rig.restart()

@@ -58,7 +58,7 @@ impl DisplacedFiles {
                 || (is_settled && replacer.is_out_of_room())
                 || (is_surplus && pass.now >= since + FIRST_CHECK);
             let checked = self.check_slot(pass, files, replacer, (slot, &displaced), Age { is_settled, is_expired });
-            let was_removed = pass.contain(&displaced.key, checked)? == Some(true);
+            let was_removed = pass.report_file_error(&displaced.key, checked)? == Some(true);
             if was_removed {
                 count -= 1;
                 bytes -= footprint(&displaced.held);

@@ -45,8 +45,8 @@ impl Replacer {
 
     /// Gives the files the ConfigMap's values, except those that the pod has edited or is saving.
     pub fn follow(&mut self, pass: &mut Pass, files: &mut PodFiles, remote: &Snapshot) -> Result<(), SyncError> {
-        let behind = std::mem::take(&mut pass.state.behind);
-        pass.state.behind = behind.into_iter().filter(|key| pass.state.is_outdated(remote, key)).collect();
+        let behind = std::mem::take(&mut pass.state.needs_update);
+        pass.state.needs_update = behind.into_iter().filter(|key| pass.state.is_outdated(remote, key)).collect();
 
         // `local_files` is the footprint of the pod's own files that give way to new keys.
         let (mut moves, mut local_files) = (Vec::new(), 0);
@@ -63,7 +63,7 @@ impl Replacer {
             let mut before = pass.state.local(&key).cloned();
             if before.is_none() {
                 let name_use = free_name(pass, files, &key, after.as_ref(), local_files);
-                let Some(NameUse::Replaceable(local_file)) = pass.contain(&key, name_use)? else { continue };
+                let Some(NameUse::Replaceable(local_file)) = pass.report_file_error(&key, name_use)? else { continue };
                 local_files += footprint(&local_file);
                 before = local_file;
             }
@@ -94,7 +94,7 @@ impl Replacer {
             if !is_in_place(pass) {
                 let staged =
                     self.unless_full(pass, files.tree.stage(&slot.to_string(), &step.key, step.after.as_ref()));
-                let Some(Some(inode)) = pass.contain(&step.key, staged)? else { continue };
+                let Some(Some(inode)) = pass.report_file_error(&step.key, staged)? else { continue };
                 step.staged = inode;
             }
             pass.state.moves.insert(slot, step.clone());
@@ -107,7 +107,8 @@ impl Replacer {
         for (slot, step) in slots {
             let key = step.key.clone();
             let moved = self.make_move(pass, files, slot, step);
-            if pass.contain(&key, moved)?.is_none() {
+            let has_failed = pass.report_file_error(&key, moved)?.is_none();
+            if has_failed {
                 // The move stays in the journal, and the next pass finds out how far it came.
                 files.set_state(&key, Some(FileState::Unsettled(Doubt::Failed, pass.now)));
             }
@@ -130,7 +131,7 @@ impl Replacer {
         match self.unless_full(pass, moved)? {
             Some(true) => {
                 files.set_state(&step.key, None);
-                files.tree.still_occupied(footprint(&step.after));
+                files.tree.note_written(footprint(&step.after));
                 pass.outcome.updated |= step.carries.is_none();
                 pass.wake_at(pass.now + FIRST_CHECK);
                 return complete_move(pass, files, slot, step);
@@ -161,7 +162,7 @@ impl Replacer {
             let key = step.key.clone();
             if files.state(&key) != Some(FileState::Abandoned) {
                 let resumed = resume_move(pass, files, slot, step);
-                pass.contain(&key, resumed)?;
+                pass.report_file_error(&key, resumed)?;
             }
         }
         Ok(())
@@ -173,7 +174,7 @@ fn keys_to_follow(state: &State, remote: &Snapshot, options: &Options) -> BTreeS
     let wanted = |key: &&Key| {
         let waits = state.edits.contains_key(*key) || state.is_sent(key);
         let possible = options.shows(key) && (!options.keeps_files() || remote.values.contains_key(*key));
-        (options.follows || state.behind.contains(*key)) && !waits && possible && state.is_outdated(remote, key)
+        (options.follows || state.needs_update.contains(*key)) && !waits && possible && state.is_outdated(remote, key)
     };
     state.base.keys().chain(remote.values.keys()).filter(wanted).cloned().collect()
 }

@@ -37,7 +37,7 @@ impl StrandedFiles {
         for (inode, stranded) in pass.state.stranded.clone() {
             let key = stranded.key.clone();
             let synced = sync_file(pass, files, replacer, displaced, inode, stranded);
-            are_all_in_step &= pass.contain(&key, synced)? == Some(true);
+            are_all_in_step &= pass.report_file_error(&key, synced)? == Some(true);
         }
         if are_all_in_step {
             self.out_of_step_since = None;

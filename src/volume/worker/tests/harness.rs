@@ -68,7 +68,7 @@ impl Harness {
 
     fn start_one_way(&mut self, volume: OneWayVolume) {
         let mut worker = OneWayWorker {
-            feed: Some(Box::new(self.feed.clone())),
+            feed: self.site.record.options.follows.then(|| Box::new(self.feed.clone()) as _),
             problems: Problems::new(self.reporter.clone(), u64::MAX),
             mount_state: self.mount_state.subscribe(),
             tenant: self.site.budget.tenant("n"),
@@ -121,6 +121,11 @@ impl Harness {
     /// The kubelet waits for the last commit for `patience`.
     pub fn unpublish(&self, patience: Duration) {
         self.mount_state.send_replace(MountState::Unpublished { at: self.now(), overdue: self.now() + patience });
+    }
+
+    /// Drops what the node holds of the volume, as the driver's shutdown does.
+    pub fn drop_mount_state(&mut self) {
+        self.mount_state = watch::Sender::new(MountState::Published);
     }
 
     /// Kills the driver and starts it again. Its requests may still arrive.

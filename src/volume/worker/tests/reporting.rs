@@ -73,3 +73,18 @@ fn a_volume_is_parked_when_the_kubelet_stops_waiting_and_ends_only_with_its_edit
     assert_eq!(after(86_000), (false, false, vec![]));
     assert_eq!(after(500), (false, true, vec!["a expired: edited".into()]));
 }
+
+#[test]
+fn a_worker_ends_at_an_unpublish_and_not_at_the_drivers_shutdown() {
+    for attributes in ["", "keepCurrentAlways=true", COMMITS] {
+        let server = Server::new(&[("a", "1")]);
+        let [unpublished, mut stopped] = [(); 2].map(|()| Harness::new(&server, attributes));
+        unpublished.unpublish(Duration::ZERO);
+        stopped.drop_mount_state();
+        let has_ended = [unpublished, stopped].map(|mut volume| {
+            volume.run_for(Duration::from_secs(100));
+            volume.has_ended()
+        });
+        assert_eq!(has_ended, [true, false], "{attributes}");
+    }
+}
