@@ -64,7 +64,11 @@ impl Worker for OneWayWorker {
     async fn sync(&mut self, mut volume: Box<OneWayVolume>) -> Box<OneWayVolume> {
         let Self { feed, problems, mount_state, tenant, activity } = self;
         let Some(feed) = feed else {
-            drop(mount_state.wait_for(|state| state.is_unpublished()).await);
+            let is_unpublished = mount_state.wait_for(|state| state.is_unpublished()).await.is_ok();
+            if !is_unpublished {
+                // The channel closes when the driver shuts down, and the volume must stay for the next process.
+                std::future::pending::<()>().await;
+            }
             return volume;
         };
         let record = problems.reporter().record().clone();
