@@ -72,8 +72,9 @@ impl Process {
                 let pids = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
                 let named: Vec<_> = pids.filter(|pid| *pid != Pid::this() && is_named(*pid, name)).collect();
                 // Workers have their master's name, and are its to tell.
-                let is_worker = |pid: &Pid| named.iter().any(|other| status(*pid, "PPid:") == Some(other.to_string()));
-                let masters: Vec<_> = named.iter().copied().filter(|pid| !is_worker(pid)).collect();
+                let parent = |pid: Pid| Status::of(pid).field("PPid:")?.parse().ok().map(Pid::from_raw);
+                let is_master = |pid: &Pid| parent(*pid).is_some_and(|parent| !named.contains(&parent));
+                let masters: Vec<_> = named.iter().copied().filter(is_master).collect();
                 Some(masters).filter(|masters| !masters.is_empty()).ok_or_else(|| {
                     format!("no process is named {}; from another container, set shareProcessNamespace", quoted(name))
                 })
@@ -82,22 +83,31 @@ impl Process {
     }
 }
 
-fn status(pid: Pid, field: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    String::from_utf8_lossy(&status).lines().find_map(|line| Some(line.strip_prefix(field)?.trim().into()))
+/// One reading of `/proc/PID/status`, so that its fields are of the same moment. It is empty if the process is gone.
+struct Status(String);
+
+impl Status {
+    fn of(pid: Pid) -> Self {
+        Self(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).unwrap_or_default()).into_owned())
+    }
+
+    fn field(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()))
+    }
 }
 
 /// The kernel keeps 15 bytes of a name, so a longer one is looked for in the command line.
 fn is_named(pid: Pid, name: &str) -> bool {
     let command = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let program = command.split(|byte| *byte == 0).next().and_then(|path| path.rsplit(|byte| *byte == b'/').next());
-    !command.is_empty() && (program == Some(name.as_bytes()) || status(pid, "Name:").as_deref() == Some(name))
+    !command.is_empty() && (program == Some(name.as_bytes()) || Status::of(pid).field("Name:") == Some(name))
 }
 
 /// A signal that asks for a reload ends a program that is still starting.
 fn would_end(pid: Pid, signal: Signal) -> bool {
+    let status = Status::of(pid);
     let has = |field, signal: Signal| {
-        let mask = status(pid, field).and_then(|mask| u128::from_str_radix(&mask, 16).ok());
+        let mask = status.field(field).and_then(|mask| u128::from_str_radix(mask, 16).ok());
         mask.is_none_or(|mask| mask >> (signal as u32 - 1) & 1 == 1)
     };
     let below = |folder: &str| {
@@ -134,5 +144,23 @@ async fn call(url: &Uri, method: &Method) -> Result<(), String> {
     match response.map_err(|error| format!("the URL cannot be reached: {}", with_causes(&error)))?.status() {
         status if status.is_success() => Ok(()),
         status => Err(format!("the URL answered {status}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The shell blocks all signals around each command that it starts, so its masks keep changing under the reader.
+    #[test]
+    fn a_busy_shell_without_a_handler_is_never_taken_for_ready() {
+        let script = ["-c", "echo started; while :; do /bin/true; done"];
+        let mut shell =
+            std::process::Command::new("sh").args(script).stdout(std::process::Stdio::piped()).spawn().unwrap();
+        shell.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let pid = Pid::from_raw(shell.id().cast_signed());
+        let misjudged = (0..5000).filter(|_| !would_end(pid, Signal::SIGHUP)).count();
+        shell.kill().and_then(|()| shell.wait()).unwrap();
+        assert_eq!(misjudged, 0);
     }
 }
