@@ -21,6 +21,7 @@ mod nanny;
 mod operating;
 mod prerequisites;
 mod protocol;
+mod proxies;
 mod refusals;
 mod reloading;
 mod rescue;

@@ -18,6 +18,7 @@ use tokio::runtime::Handle;
 use tower::{BoxError, ServiceBuilder};
 
 use super::ApiError;
+use super::proxy::{Dialer, dialer};
 use crate::content::text::with_causes;
 use crate::mutex::lock;
 
@@ -32,7 +33,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_AFTER: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
-type Connection = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Body>;
+type Connection = hyper_util::client::legacy::Client<HttpsConnector<Dialer>, Body>;
 
 /// Where the API server is. By default that is found as kubectl would, or from the pod's service account.
 #[derive(Default)]
@@ -70,9 +71,6 @@ impl Access {
 /// The client never retries: only callers know their deadline, and whether a repeat is safe.
 fn connect(mut config: kube::Config) -> Result<kube::Client, BoxError> {
     config.default_retry = false;
-    if config.proxy_url.is_some() {
-        return Ok(config.try_into()?);
-    }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -81,7 +79,7 @@ fn connect(mut config: kube::Config) -> Result<kube::Client, BoxError> {
     if let Some(name) = config.tls_server_name.clone() {
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
     }
-    let connector = tls.enable_all_versions().wrap_connector(tcp);
+    let connector = tls.enable_all_versions().wrap_connector(dialer(&config, tcp)?);
     let mut builder = hyper_util::client::legacy::Client::builder(Spawner(Handle::current()));
     builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
     builder.http2_keep_alive_interval(PING_AFTER).http2_keep_alive_timeout(PING_TIMEOUT);

@@ -12,6 +12,7 @@ mod json;
 mod payers;
 mod pods;
 mod protobuf;
+mod proxy;
 mod reflector;
 mod shares;
 mod size;
