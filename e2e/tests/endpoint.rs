@@ -153,6 +153,13 @@ fn every_account_reads_the_authorities_and_only_the_controller_writes_them() {
     let by_admin =
         try_run(&["kubectl", "-n", "csi-cm", "patch", "configmap", "csi-cm-ca", "-p", r#"{"data": {"a": "1"}}"#], "");
     assert!(by_admin.unwrap_err().contains("only the controller may write"));
+    let lock = try_run(&["kubectl", "-n", "csi-cm", "patch", "cm/csi-cm-ca", "-p", r#"{"immutable": true}"#], "");
+    assert!(lock.unwrap_err().contains("only the controller may write"));
+    // The two ways in which storage migration rewrites an object.
+    manual::shell("kubectl -n csi-cm get configmap csi-cm-ca -o json | kubectl replace -f -").unwrap();
+    let empty = r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "csi-cm-ca"}}"#;
+    try_run(&["kubectl", "-n", "csi-cm", "apply", "--server-side", "--field-manager=migrator", "-f", "-"], empty)
+        .unwrap();
 }
 
 #[test]

@@ -66,7 +66,13 @@ spec:
         resourceNames: [csi-cm-ca]
         operations: [CREATE, UPDATE]
   validations:
-    - expression: request.namespace != '{{ .Release.Namespace }}' || request.userInfo.username == '{{ $account }}'
+    # Storage migration rewrites every object unchanged.
+    - expression: >-
+        request.namespace != '{{ .Release.Namespace }}' || request.userInfo.username == '{{ $account }}' ||
+        (oldObject != null
+        {{- range list "?data" "?binaryData" "?immutable" "metadata.?labels" "metadata.?annotations" "metadata.?finalizers" "metadata.?ownerReferences" }}
+         && object.{{ . }} == oldObject.{{ . }}
+        {{- end }})
       reason: Forbidden
       message: only the controller may write the authorities that its callers trust
 {{- range list "csi-cm-rollouts" "csi-cm-ca" }}
