@@ -251,7 +251,8 @@ spec:
     - name: annotations
       expression: >-
         (variables.new_annotations.filter(name, !(name in variables.old_annotations) || variables.new_annotations[name] != variables.old_annotations[name]) + variables.old_annotations.filter(name, !(name in variables.new_annotations)))
-        .filter(name, !name.startsWith('csi-cm/') && !false)
+        .filter(name, !(name in ['csi-cm/committed-by', 'csi-cm/committed-from', 'csi-cm/receipts']) &&
+          !false)
   validations:
     - expression: >-
         !request.namespace.matches("^(kube-.*|openshift-.*|cex-device-plugin|csi-cm)$") ||
@@ -264,7 +265,7 @@ spec:
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
         object.metadata.?generateName == oldObject.metadata.?generateName
       reason: Forbidden
-      message: the driver may change only data, binaryData and csi-cm/ annotations
+      message: the driver may change only data, binaryData and the annotations that record a commit
     - expression: size(variables.labels) + size(variables.annotations) == 0
       reason: Forbidden
       messageExpression: >-

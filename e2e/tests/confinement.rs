@@ -19,12 +19,13 @@ fn the_drivers_account_can_change_only_data_and_its_own_annotations() {
         let path = format!("/api/v1/namespaces/{}/configmaps/c", scene.namespace);
         api::patch_as("system:serviceaccount:csi-cm:csi-cm-node", &path, &patch)
     };
-    patch(json!({"data": {"a": "1"}, "binaryData": {"b": "AA=="}, "metadata": {"annotations": {"csi-cm/note": "1"}}}))
-        .unwrap();
+    let own = json!({"csi-cm/committed-by": "1", "csi-cm/committed-from": "1", "csi-cm/receipts": "1"});
+    patch(json!({"data": {"a": "1"}, "binaryData": {"b": "AA=="}, "metadata": {"annotations": own}})).unwrap();
     let owner = json!([{"apiVersion": "v1", "kind": "Pod", "name": "gone", "uid": "0"}]);
     let metadata = [
         json!({"labels": {"csi-cm/writable": "true"}}),
         json!({"annotations": {"new": "1"}}),
+        json!({"annotations": {"csi-cm/other": "1"}}),
         json!({"annotations": {"theirs": "2"}}),
         json!({"annotations": {"theirs": null}}),
         json!({"finalizers": ["example.com/hold"]}),

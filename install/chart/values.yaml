@@ -15,7 +15,7 @@ node:
   authorization: rbac
   # Turn it off to install the driver with no right to write a ConfigMap.
   commits: true
-  # Confines the driver's and the controller's commits to data and csi-cm/ annotations, outside protected namespaces.
+  # Confines the driver's and the controller's commits to data and their own annotations, outside protected namespaces.
   admissionPolicy: true
   # There, only a ConfigMap labelled csi-cm/writable=true takes commits. A * matches anything.
   protectedNamespaces: ["kube-*", "openshift-*", "{{ .Values.cex.namespace }}", "{{ .Release.Namespace }}"]

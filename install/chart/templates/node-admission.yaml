@@ -38,7 +38,8 @@ spec:
     - name: annotations
       expression: >-
         {{ include "csi-cm.changedNames" (dict "now" "variables.new_annotations" "was" "variables.old_annotations") }}
-        .filter(name, !name.startsWith('csi-cm/') && !{{ include "csi-cm.isTolerated" .Values.node.toleratedAnnotations }})
+        .filter(name, !(name in ['csi-cm/committed-by', 'csi-cm/committed-from', 'csi-cm/receipts']) &&
+          !{{ include "csi-cm.isTolerated" .Values.node.toleratedAnnotations }})
   validations:
     - expression: >-
         !request.namespace.matches({{ printf "^(%s)$" (join "|" $globs) | quote }}) ||
@@ -51,7 +52,7 @@ spec:
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
         object.metadata.?generateName == oldObject.metadata.?generateName
       reason: Forbidden
-      message: the driver may change only data, binaryData and csi-cm/ annotations
+      message: the driver may change only data, binaryData and the annotations that record a commit
     {{- include "csi-cm.metadataValidation" "the driver may change only data" | nindent 4 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
