@@ -253,10 +253,12 @@ spec:
         (variables.new_annotations.filter(name, !(name in variables.old_annotations) || variables.new_annotations[name] != variables.old_annotations[name]) + variables.old_annotations.filter(name, !(name in variables.new_annotations)))
         .filter(name, !(name in ['csi-cm/committed-by', 'csi-cm/committed-from', 'csi-cm/receipts']) &&
           !false)
+    - name: is_writable
+      expression: variables.old_labels[?'csi-cm/writable'].orValue('') == 'true'
   validations:
     - expression: >-
         !request.namespace.matches("^(kube-.*|openshift-.*|cex-device-plugin|csi-cm)$") ||
-        oldObject.metadata.?labels[?'csi-cm/writable'].orValue('') == 'true'
+        variables.is_writable
       reason: Forbidden
       message: the namespace is protected; label the ConfigMap csi-cm/writable=true to allow commits
     - expression: >-

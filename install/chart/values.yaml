@@ -19,6 +19,8 @@ node:
   admissionPolicy: true
   # There, only a ConfigMap labelled csi-cm/writable=true takes commits. A * matches anything.
   protectedNamespaces: ["kube-*", "openshift-*", "{{ .Values.cex.namespace }}", "{{ .Release.Namespace }}"]
+  # Lets a node change only ConfigMaps with that label, in every namespace.
+  requireWritableLabel: false
   # Labels and annotations that your own admission policies set when a ConfigMap or a workload is updated. The
   # driver's and the controller's writes may change these too. A * matches anything.
   toleratedLabels: []

@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Also let its pods commit edits
     #[arg(long)]
     write: bool,
+    /// Also label the ConfigMap csi-cm/writable=true, for a cluster or a namespace that takes commits only then
+    #[arg(long, requires = "write", conflicts_with_all = ["all", "list", "dry_run", "revoke"])]
+    label: bool,
     /// Print the Role and RoleBinding, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -58,7 +61,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 }
 
 async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
-    let Arguments { name, namespace, with, write, dry_run, revoke, output, kubeconfig, context, .. } = arguments;
+    let Arguments { name, namespace, with, write, label, dry_run, revoke, output, kubeconfig, context, .. } = arguments;
     // A dry run that names its namespace needs no cluster.
     let shares = Shares::connect(Access { kubeconfig, context, server: None }).await;
     let owner = namespace.map_or_else(|| shares.as_ref().map(|shares| shares.default_namespace().to_owned()), Ok)?;
@@ -90,6 +93,10 @@ async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
         return output.print(&objects, || {
             format!("{subject} is no longer shared with {grantee}; running pods keep their files\n")
         });
+    }
+    if label && let Some(name) = &share.config_map {
+        let labelled = shares.label_writable(owner, name).await;
+        labelled.map_err(|error| format!("{subject} cannot be labelled, so it was not shared: {error}"))?;
     }
     shares.grant(&share).await.map_err(failed)?;
     if let Some(name) = &share.config_map

@@ -10,6 +10,8 @@ use super::{Access, ApiError};
 use crate::content::Share;
 
 const LABEL: &str = "csi-cm/share";
+/// The chart's admission policy looks for it.
+const WRITABLE_LABEL: &str = "csi-cm/writable";
 /// No name of a ConfigMap, namespace or account has a colon, so the objects' name tells all three.
 const NAME_PREFIX: &str = "csi-cm-share:";
 const ALL: &str = "*";
@@ -85,6 +87,12 @@ impl Shares {
         let (roles, bindings) = (timed(roles.list(&ours)).await?, timed(bindings.list_metadata(&ours)).await?);
         let is_bound = |role: &Role| bindings.iter().any(|binding| binding.metadata.name == role.metadata.name);
         Ok(roles.into_iter().filter(is_bound).filter_map(share_of).collect())
+    }
+
+    pub async fn label_writable(&self, namespace: &str, name: &str) -> Result<(), ApiError> {
+        let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
+        let patch = Patch::Merge(serde_json::json!({"metadata": {"labels": {WRITABLE_LABEL: "true"}}}));
+        timed(api.patch_metadata(name, &PatchParams::default(), &patch)).await.map(drop)
     }
 
     pub async fn is_missing(&self, namespace: &str, name: &str) -> bool {

@@ -6,6 +6,7 @@ mod controller;
 mod driver;
 mod injector;
 mod install;
+mod least_privilege;
 mod neighbours;
 mod node;
 mod operating;

@@ -1,3 +1,6 @@
+{{- if and .Values.node.requireWritableLabel (not .Values.node.admissionPolicy) }}
+{{- fail "node.requireWritableLabel is enforced by the admission policy; set node.admissionPolicy=true" }}
+{{- end }}
 {{- if and (or .Values.node.commits .Values.controller.enabled) .Values.node.admissionPolicy -}}
 {{- $globs := list }}
 {{- range .Values.node.protectedNamespaces }}
@@ -40,10 +43,17 @@ spec:
         {{ include "csi-cm.changedNames" (dict "now" "variables.new_annotations" "was" "variables.old_annotations") }}
         .filter(name, !(name in ['csi-cm/committed-by', 'csi-cm/committed-from', 'csi-cm/receipts']) &&
           !{{ include "csi-cm.isTolerated" .Values.node.toleratedAnnotations }})
+    - name: is_writable
+      expression: variables.old_labels[?'csi-cm/writable'].orValue('') == 'true'
   validations:
+    {{- if .Values.node.requireWritableLabel }}
+    - expression: variables.is_writable || !request.userInfo.username.endsWith(':csi-cm-node')
+      reason: Forbidden
+      message: label the ConfigMap csi-cm/writable=true to allow commits, as `csi-cm share --write --label` does
+    {{- end }}
     - expression: >-
         !request.namespace.matches({{ printf "^(%s)$" (join "|" $globs) | quote }}) ||
-        oldObject.metadata.?labels[?'csi-cm/writable'].orValue('') == 'true'
+        variables.is_writable
       reason: Forbidden
       message: the namespace is protected; label the ConfigMap csi-cm/writable=true to allow commits
     - expression: >-
