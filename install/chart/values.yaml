@@ -93,6 +93,8 @@ controller:
   maxWait: 30s
   # The shortest time between two rollouts of one workload.
   minInterval: 30s
+  # Turn it off for rollouts alone, which need no right to write a ConfigMap.
+  updateEndpoint: true
   # What one account may send to each replica: at once, and then in a second.
   callerBurst: 100
   callerRate: 10

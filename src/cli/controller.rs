@@ -1,10 +1,11 @@
 //! `csi-cm controller`.
 
+use std::future::pending;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::{Args, value_parser};
+use clap::{ArgAction, Args, value_parser};
 use prometheus_client::registry::Registry;
 
 use super::daemon::{Logging, connect, serve_then_drain};
@@ -30,6 +31,9 @@ pub struct Arguments {
     /// The shortest time between two rollouts of one workload
     #[arg(long, value_parser = duration, default_value = "30s", value_name = "DURATION")]
     min_interval: Duration,
+    /// Serve /update-config. Without it, the controller needs no right to write a ConfigMap
+    #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
+    update_endpoint: bool,
     /// How many requests to /update-config an account may send at once
     #[arg(long, value_parser = value_parser!(u32).range(1..=100_000), default_value_t = 100, value_name = "COUNT")]
     caller_burst: u32,
@@ -81,8 +85,7 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
     };
 
     let (mut health, measured) = (Health::default(), (rollouts.clone(), endpoint.clone()));
-    let (certificates, certified) =
-        (Arc::<Certificates>::default(), health.require("there is no certificate yet".into()));
+    let certified = arguments.update_endpoint.then(|| health.require("there is no certificate yet".into()));
     let health = health.with_metrics(move || {
         let mut registry = Registry::with_prefix("csi_cm_controller");
         measured.0.register_metrics(&mut registry);
@@ -90,10 +93,17 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
         registry
     });
     let publish = async |bundle: &str| CaBundles::new(&cluster).publish_in_config_map(bundle).await;
+    let serve_updates = async {
+        let Some(certified) = certified else { return pending().await };
+        let (certificates, address) = (Arc::<Certificates>::default(), Address::any(arguments.https_port));
+        tokio::select! {
+            () = certificates.maintain(&supply, &cluster, publish, certified) => Ok(()),
+            served = server.serve(address, Some(certificates.clone()), endpoint.routes()) => served,
+        }
+    };
     let served = tokio::select! {
         () = rollouts.run() => Ok(()),
-        () = certificates.maintain(&supply, &cluster, publish, certified) => Ok(()),
-        served = server.serve(Address::any(arguments.https_port), Some(certificates.clone()), endpoint.routes()) => served,
+        served = serve_updates => served,
         served = serve_plainly(Address::any(arguments.http_port), health.routes()) => served,
     };
     served.map_err(|error| error.to_string())

@@ -24,3 +24,25 @@ fn a_node_can_be_held_to_config_maps_that_share_has_labelled() {
     config.wait_for("a", "2");
     pod.delete();
 }
+
+#[test]
+fn without_the_update_endpoint_the_controller_rolls_and_can_write_no_config_map() {
+    let scene = Scene::alone();
+    let _restored = Undo::with(|| {
+        driver::reinstall();
+        driver::wait_for_rollout();
+    });
+    // As Helm would, since `kubectl apply` removes nothing.
+    run(&["kubectl", "--namespace=csi-cm", "delete", "role,rolebinding", "csi-cm-controller"]);
+    driver::apply_chart("controller.updateEndpoint=false");
+    wait_for_rollout("csi-cm", "deployment/csi-cm-controller");
+    let config = scene.config_map("c", &[("a", "0")]);
+    let as_controller = api::patch_as("system:serviceaccount:csi-cm:csi-cm-controller", &config.path(), &json!({}));
+    assert!(as_controller.unwrap_err().contains("cannot patch"));
+
+    let pod = scene.pod("p").any_volume("v", "configMap", json!({"name": "c"}));
+    let workload = pod.workload("Deployment", 0, json!({"csi-cm/rollout": "true"})).reconciled();
+    config.set("a", "1");
+    workload.wait_for_rollouts(1);
+    assert!(controller::replicas("controller").iter().all(|replica| replica.log_lines(&["WARN"]) == 0));
+}

@@ -64,3 +64,12 @@ false
     (size(variables.labels) > 0 ? ' node.toleratedLabels: ' + variables.labels.join(',') : '') +
     (size(variables.annotations) > 0 ? ' node.toleratedAnnotations: ' + variables.annotations.join(',') : '')
 {{- end }}
+
+{{/* For a switch that is on by default. `helm upgrade --reuse-values` leaves out the values that a chart has gained. */}}
+{{- define "csi-cm.unlessOff" -}}
+{{ if ne (toString .) "false" }}true{{ end }}
+{{- end }}
+
+{{- define "csi-cm.servesUpdates" -}}
+{{ if .Values.controller.enabled }}{{ include "csi-cm.unlessOff" .Values.controller.updateEndpoint }}{{ end }}
+{{- end }}

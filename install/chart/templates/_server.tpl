@@ -1,6 +1,6 @@
 {{/*
-All that a role that serves HTTPS has in common with the other. Takes the root context, the role's name and values,
-its args, its ports, and its rules for the whole cluster.
+All that the controller and the injector have in common. Takes the root context, the role's name and values, its args,
+its ports, and its rules for the whole cluster. Without an HTTPS port, a role gets no certificate and no Service.
 */}}
 {{- define "csi-cm.server" -}}
 {{- $name := printf "csi-cm-%s" .name }}
@@ -27,6 +27,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .root.Release.Namespace | quote }}}
+{{- if .httpsPort }}
 ---
 # The replicas fill it. It is made here, because the right to create Secrets would let them mint any account's token.
 apiVersion: v1
@@ -62,6 +63,7 @@ spec:
     {{- toYaml $labels | nindent 4 }}
   ports:
     - {name: https, port: 443, targetPort: https}
+{{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -118,7 +120,9 @@ spec:
             - --log-level={{ .role.logLevel }}
             - --log-format={{ .role.logFormat }}
           ports:
-            - {name: https, containerPort: {{ .httpsPort }}}
+            {{- with .httpsPort }}
+            - {name: https, containerPort: {{ . }}}
+            {{- end }}
             - {name: http, containerPort: {{ .httpPort }}}
           readinessProbe:
             httpGet: {path: /readyz, port: http}

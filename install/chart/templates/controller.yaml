@@ -1,19 +1,24 @@
 {{- define "csi-cm.controllerRules" -}}
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [list, watch, patch]
+  verbs: [list, watch]
 - apiGroups: [apps]
   resources: [deployments, statefulsets, daemonsets]
   verbs: [list, watch, patch]
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
+{{- if include "csi-cm.servesUpdates" . }}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [patch]
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]
   verbs: [create]
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]
   verbs: [create]
+{{- end }}
 {{- end }}
 
 {{- define "csi-cm.controllerOwnRules" -}}
@@ -31,8 +36,14 @@
   (printf "--min-interval=%v" .minInterval)
   (printf "--caller-burst=%d" (int .callerBurst))
   (printf "--caller-rate=%d" (int .callerRate)) }}
-{{ include "csi-cm.server" (dict "root" $ "name" "controller" "role" . "args" $args "httpsPort" 8443 "httpPort" 9809
+{{- $servesUpdates := include "csi-cm.servesUpdates" $ }}
+{{- if not $servesUpdates }}
+{{- $args = append $args "--update-endpoint=false" }}
+{{- end }}
+{{ include "csi-cm.server" (dict "root" $ "name" "controller" "role" . "args" $args
+  "httpsPort" (and $servesUpdates 8443) "httpPort" 9809
   "rules" (include "csi-cm.controllerRules" $) "ownRules" (include "csi-cm.controllerOwnRules" $)) }}
+{{- if $servesUpdates }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -57,5 +68,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cm-ca}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts"}
+{{- end }}
 {{- end }}
 {{- end }}
