@@ -8,6 +8,23 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
 
 ---
+# Source: csi-cm/templates/quota.yaml
+# GKE admits pods of these classes only where a quota covers them. This one limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: csi-cm-critical-pods
+  namespace: "csi-cm"
+  labels:
+    app.kubernetes.io/name: csi-cm
+spec:
+  hard:
+    pods: 1G
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+
+---
 # Source: csi-cm/templates/node-rbac.yaml
 apiVersion: v1
 kind: ServiceAccount

@@ -137,6 +137,8 @@ injector:
   onMissingConfig: warn
   # Fail or Ignore, for a pod that asks while no replica answers.
   failurePolicy: Fail
+  # The webhook's port in the pod. The control plane of a private GKE cluster reaches 10250 without a firewall rule.
+  port: 9443
   # Of the MutatingWebhookConfiguration, such as cert-manager.io/inject-ca-from.
   webhookAnnotations: {}
   tls:
@@ -164,3 +166,7 @@ injector:
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
+
+# GKE admits pods of the critical priority classes only in a namespace that has a ResourceQuota for them.
+criticalPodsQuota:
+  enabled: true

@@ -7,6 +7,7 @@ mod driver;
 mod injector;
 mod install;
 mod least_privilege;
+mod managed;
 mod neighbours;
 mod node;
 mod operating;

@@ -73,3 +73,8 @@ false
 {{- define "csi-cm.servesUpdates" -}}
 {{ if .Values.controller.enabled }}{{ include "csi-cm.unlessOff" .Values.controller.updateEndpoint }}{{ end }}
 {{- end }}
+
+{{/* Those in which the chart runs pods, as JSON. */}}
+{{- define "csi-cm.namespaces" -}}
+{{ list .Release.Namespace (.Values.cex.enabled | ternary .Values.cex.namespace .Release.Namespace) | uniq | toJson }}
+{{- end }}

@@ -8,12 +8,14 @@
 {{- with .Values.injector }}
 {{- if .enabled }}
 {{- $namespace := default $.Release.Namespace .configMapNamespace }}
+{{- $port := int (default 9443 .port) }}
 {{- $args := list "--service=csi-cm-injector"
+  (printf "--tls-port=%d" $port)
   (printf "--configmap-namespace=%s" $namespace)
   (printf "--configmap-labels=%s" .configMapLabels)
   (printf "--annotation-namespace=%s" .annotationNamespace)
   (printf "--on-missing-config=%s" .onMissingConfig) }}
-{{ include "csi-cm.server" (dict "root" $ "name" "injector" "role" . "args" $args "httpsPort" 9443 "httpPort" 9000
+{{ include "csi-cm.server" (dict "root" $ "name" "injector" "role" . "args" $args "httpsPort" $port "httpPort" 9000
   "rules" (include "csi-cm.injectorRules" $) "ownRules" "") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,53 @@
+//! What managed clusters demand of an install, as far as the local cluster can be made to demand it too.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::kit::*;
+
+/// As GKE's API server has it.
+const CRITICAL_PODS_NEED_A_QUOTA: &str = "
+apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+  - name: ResourceQuota
+    configuration:
+      apiVersion: apiserver.config.k8s.io/v1
+      kind: ResourceQuotaConfiguration
+      limitedResources:
+        - resource: pods
+          matchScopes:
+            - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+";
+
+#[test]
+fn the_daemon_sets_get_their_pods_where_critical_pods_need_a_quota() {
+    let (scene, admission) = (Scene::alone(), tempfile::NamedTempFile::new().unwrap());
+    fs::write(&admission, CRITICAL_PODS_NEED_A_QUOTA).unwrap();
+    let _restored = Undo::with(|| drop(node::stop("kube-apiserver")));
+    node::cluster(&["stop", "kube-apiserver"]);
+    node::cluster(&["start", "kube-apiserver", "--admission-control-config-file", admission.path().to_str().unwrap()]);
+    let critical = json!({"spec": {"priorityClassName": "system-node-critical"}}).to_string();
+    let elsewhere =
+        try_run(&["kubectl", "-n", &scene.namespace, "run", "p", "--image=busybox:1", "--overrides", &critical], "");
+    assert!(elsewhere.unwrap_err().contains("insufficient quota to match these scopes"));
+
+    let before = [cex::plugin(), driver::pod()];
+    before.iter().for_each(Pod::delete);
+    driver::wait_for_rollout();
+    assert!(cex::plugin().uid != before[0].uid && driver::pod().uid != before[1].uid);
+}
+
+#[test]
+fn the_webhook_serves_on_the_port_that_a_private_control_plane_reaches() {
+    let scene = Scene::alone();
+    let _configured = driver::configure("injector.port=10250");
+    let slices = "/apis/discovery.k8s.io/v1/namespaces/csi-cm/endpointslices?labelSelector=app=k8s-sidecar-injector";
+    wait_for(vec![json!(10250)], || {
+        let ports = api::list(slices).into_iter().map(|mut slice| slice["ports"][0]["port"].take());
+        ports.filter(|port| !port.is_null()).collect()
+    });
+    let (_, warnings) = retry(|| injector::admitted(&scene, "no-such-sidecar"));
+    assert!(warnings.contains("no-such-sidecar"), "{warnings}");
+}
