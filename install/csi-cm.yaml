@@ -57,6 +57,10 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
 ---
 # Source: csi-cm/templates/share-rbac.yaml
 # RBAC lets no one grant a right that they lack, and no built-in role has configmaps/commit. Those who may edit

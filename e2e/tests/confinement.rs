@@ -96,3 +96,19 @@ fn a_pod_under_the_restricted_profile_follows_and_commits() {
     let labels = api::get("/apis/storage.k8s.io/v1/csidrivers/csi-cm")["metadata"]["labels"].take();
     assert_eq!(labels["security.openshift.io/csi-ephemeral-volume-profile"], "restricted");
 }
+
+/// This is the question that OpenShift's admission asks.
+#[test]
+fn only_the_daemon_sets_may_use_openshifts_privileged_scc() {
+    let _scene = Scene::new();
+    let may_use = |account: &str, scc: &str| {
+        let asked = json!({"verb": "use", "group": "security.openshift.io", "resource": "securitycontextconstraints",
+            "name": scc, "namespace": account.split(':').next()});
+        let review = json!({"spec": {"user": format!("system:serviceaccount:{account}"), "resourceAttributes": asked}});
+        api::create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)["status"]["allowed"] == true
+    };
+    assert!(may_use("csi-cm:csi-cm-node", "privileged") && may_use("cex-device-plugin:csi-cm-cex", "privileged"));
+    for account in ["csi-cm:csi-cm-controller", "csi-cm:csi-cm-injector"] {
+        assert!(may_use(account, "nonroot-v2") && !may_use(account, "privileged"), "{account}");
+    }
+}

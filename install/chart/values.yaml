@@ -113,7 +113,6 @@ controller:
       memory: 48Mi
     limits:
       memory: 512Mi
-  # On OpenShift, set runAsUser to null.
   podSecurityContext:
     runAsNonRoot: true
     runAsUser: 65532
@@ -156,7 +155,6 @@ injector:
       memory: 32Mi
     limits:
       memory: 512Mi
-  # On OpenShift, set runAsUser to null.
   podSecurityContext:
     runAsNonRoot: true
     runAsUser: 65532

@@ -78,3 +78,11 @@ false
 {{- define "csi-cm.namespaces" -}}
 {{ list .Release.Namespace (.Values.cex.enabled | ternary .Values.cex.namespace .Release.Namespace) | uniq | toJson }}
 {{- end }}
+
+{{/* An RBAC rule that lets an account's pods run under this SCC of OpenShift. Elsewhere it grants nothing. */}}
+{{- define "csi-cm.useScc" -}}
+- apiGroups: [security.openshift.io]
+  resources: [securitycontextconstraints]
+  resourceNames: [{{ . }}]
+  verbs: [use]
+{{- end }}

@@ -19,6 +19,7 @@ metadata:
   {{- $clusterWide | nindent 2 }}
 rules:
   {{- .rules | nindent 2 }}
+  {{- include "csi-cm.useScc" "nonroot-v2" | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

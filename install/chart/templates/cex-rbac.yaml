@@ -28,6 +28,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  {{- include "csi-cm.useScc" "privileged" | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
