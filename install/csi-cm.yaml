@@ -119,8 +119,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: csi-cm
         app.kubernetes.io/component: node
+        app.kubernetes.io/name: csi-cm
     spec:
       serviceAccountName: csi-cm-node
       priorityClassName: "system-node-critical"

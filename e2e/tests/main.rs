@@ -3,6 +3,7 @@
 mod access;
 mod built_in;
 mod cex;
+mod chart;
 mod commands;
 mod committing;
 mod confinement;

@@ -50,6 +50,9 @@ node:
     limits:
       memory: 512Mi
   priorityClassName: system-node-critical
+  podAnnotations: {}
+  podLabels: {}
+  affinity: {}
   nodeSelector:
     kubernetes.io/os: linux
   tolerations:
@@ -79,6 +82,9 @@ cex:
     limits:
       memory: 256Mi
   priorityClassName: system-node-critical
+  podAnnotations: {}
+  podLabels: {}
+  affinity: {}
   nodeSelector:
     kubernetes.io/arch: s390x
   tolerations:
@@ -119,6 +125,9 @@ controller:
     seccompProfile:
       type: RuntimeDefault
   priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  affinity: {}
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
@@ -161,6 +170,9 @@ injector:
     seccompProfile:
       type: RuntimeDefault
   priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  affinity: {}
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []

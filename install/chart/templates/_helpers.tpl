@@ -20,6 +20,10 @@ priorityClassName: {{ .role.priorityClassName | quote }}
 imagePullSecrets:
   {{- toYaml . | nindent 2 }}
 {{- end }}
+{{- with .role.affinity }}
+affinity:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 nodeSelector:
   {{- toYaml .role.nodeSelector | nindent 2 }}
 tolerations:
@@ -85,4 +89,23 @@ false
   resources: [securitycontextconstraints]
   resourceNames: [{{ . }}]
   verbs: [use]
+{{- end }}
+
+{{/* Labels or annotations. `--set` reads true and 9808 as a boolean and a number, and these must be strings. */}}
+{{- define "csi-cm.strings" -}}
+{{- $strings := dict }}
+{{- range $name, $value := . }}
+{{- $_ := set $strings $name (kindIs "float64" $value | ternary (int64 $value) $value | toString) }}
+{{- end }}
+{{- toYaml $strings }}
+{{- end }}
+
+{{/* A pod's metadata. Takes a role's values, and the labels that select its pods, which no value overrides. */}}
+{{- define "csi-cm.podMetadata" -}}
+labels:
+  {{- include "csi-cm.strings" (merge (dict) .labels (default (dict) .role.podLabels)) | nindent 2 }}
+{{- with .role.podAnnotations }}
+annotations:
+  {{- include "csi-cm.strings" . | nindent 2 }}
+{{- end }}
 {{- end }}

@@ -87,8 +87,7 @@ spec:
       {{- toYaml $labels | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- toYaml $labels | nindent 8 }}
+      {{- include "csi-cm.podMetadata" (dict "role" .role "labels" $labels) | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}
       {{- include "csi-cm.placement" . | nindent 6 }}

@@ -18,8 +18,7 @@ spec:
       maxUnavailable: 1
   template:
     metadata:
-      labels:
-        {{- include "csi-cm.cexLabels" . | nindent 8 }}
+      {{- include "csi-cm.podMetadata" (dict "role" .Values.cex "labels" (include "csi-cm.cexLabels" . | fromYaml)) | nindent 6 }}
     spec:
       serviceAccountName: csi-cm-cex
       # Clean-up looks for processes that still have a zcrypt node.

@@ -17,8 +17,7 @@ spec:
       maxUnavailable: 10%
   template:
     metadata:
-      labels:
-        {{- include "csi-cm.nodeLabels" . | nindent 8 }}
+      {{- include "csi-cm.podMetadata" (dict "role" .Values.node "labels" (include "csi-cm.nodeLabels" . | fromYaml)) | nindent 6 }}
     spec:
       serviceAccountName: csi-cm-node
       {{- include "csi-cm.placement" (dict "root" . "role" .Values.node) | nindent 6 }}

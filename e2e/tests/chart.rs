@@ -1,0 +1,47 @@
+//! Chart values that can be judged without installing them.
+
+use serde_json::{Value, json};
+
+use crate::kit::*;
+
+/// The objects of this kind, as the API server would store them.
+fn admitted(values: &str, kind: &str) -> Vec<Value> {
+    let manifests = driver::render(values);
+    let of_kind: Vec<_> =
+        manifests.split("\n---\n").filter(|text| text.contains(&format!("\nkind: {kind}\n"))).collect();
+    let apply = ["kubectl", "apply", "--dry-run=server", "--output=json", "-f", "-"];
+    let reply: Value = serde_json::from_str(&try_run(&apply, &of_kind.join("\n---\n")).unwrap()).unwrap();
+    reply["items"].as_array().cloned().unwrap_or(vec![reply])
+}
+
+#[test]
+fn every_role_takes_pod_annotations_labels_and_affinity() {
+    let _scene = Scene::new();
+    let term = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms[0]";
+    let values = ["node", "cex", "controller", "injector"].map(|role| {
+        format!(
+            "{role}.podAnnotations.scrape=true,{role}.podLabels.cost-centre=20260001,\
+             {role}.podLabels.app\\.kubernetes\\.io/name=theirs,\
+             {role}.{term}.matchExpressions[0].key=pool,{role}.{term}.matchExpressions[0].operator=Exists"
+        )
+    });
+    let workloads = ["DaemonSet", "Deployment"].map(|kind| admitted(&values.join(","), kind)).concat();
+    assert_eq!(workloads.len(), 4);
+    for pod in workloads.iter().map(|workload| &workload["spec"]["template"]) {
+        assert_eq!(pod["metadata"]["annotations"], json!({"scrape": "true"}));
+        assert_eq!(pod["metadata"]["labels"]["cost-centre"], "20260001");
+        assert_eq!(pod["metadata"]["labels"]["app.kubernetes.io/name"], "csi-cm");
+        assert!(pod["spec"]["affinity"].to_string().contains("pool"));
+    }
+}
+
+#[test]
+fn each_deployment_may_lose_one_pod_to_a_drain() {
+    let _scene = Scene::new();
+    for role in ["controller", "injector"] {
+        let budget = format!("/apis/policy/v1/namespaces/csi-cm/poddisruptionbudgets/csi-cm-{role}");
+        wait_for([json!(2), json!(1)], || {
+            ["expectedPods", "disruptionsAllowed"].map(|field| api::get(&budget)["status"][field].take())
+        });
+    }
+}
