@@ -17,6 +17,7 @@ mod kit;
 mod late;
 mod manual;
 mod merging;
+mod monitoring;
 mod mounting;
 mod nanny;
 mod operating;

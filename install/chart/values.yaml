@@ -180,3 +180,17 @@ injector:
 # GKE admits pods of the critical priority classes only in a namespace that has a ResourceQuota for them.
 criticalPodsQuota:
   enabled: true
+
+# For the Prometheus Operator. Add the labels by which your Prometheus selects them.
+podMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# dashboard.json in a ConfigMap, for Grafana's sidecar to find by its labels.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
