@@ -45,3 +45,23 @@ fn each_deployment_may_lose_one_pod_to_a_drain() {
         });
     }
 }
+
+/// The local cluster's network enforces no policy, so this compares the policies with the ports that are in use.
+#[test]
+fn the_network_policies_open_every_port_of_every_pod_and_those_of_the_api_server() {
+    let _scene = Scene::new();
+    let policies = admitted("networkPolicy.enabled=true", "NetworkPolicy");
+    assert_eq!(policies.len(), 2);
+    let each = |list: &Value| list.as_array().unwrap().clone();
+    let api_server = api::get("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes");
+    for policy in policies {
+        let open = |direction: &str| -> Vec<Value> {
+            let ports = each(&policy["spec"][direction]).into_iter().flat_map(|rule| each(&rule["ports"]));
+            ports.map(|mut port| port["port"].take()).collect()
+        };
+        assert!(open("egress").contains(&api_server["ports"][0]["port"]));
+        let pods = Pod::all(&api::text(&policy["metadata"]["namespace"]), "app.kubernetes.io/name=csi-cm");
+        let ports: Vec<_> = pods.iter().flat_map(|pod| each(&pod.object()["spec"]["containers"][0]["ports"])).collect();
+        assert!(!ports.is_empty() && ports.iter().all(|port| open("ingress").contains(&port["name"])), "{ports:?}");
+    }
+}

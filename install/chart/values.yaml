@@ -194,3 +194,11 @@ dashboard:
   enabled: false
   labels:
     grafana_dashboard: "1"
+
+# Lets the chart's pods be reached only on their own ports, and reach only those of the API server.
+networkPolicy:
+  enabled: false
+  # Those of the Service default/kubernetes and of its endpoints.
+  apiServerPorts: [443, 6443]
+  # The peers that may read metrics, such as a namespaceSelector. With none, all may.
+  metricsFrom: []
