@@ -202,3 +202,9 @@ networkPolicy:
   apiServerPorts: [443, 6443]
   # The peers that may read metrics, such as a namespaceSelector. With none, all may.
   metricsFrom: []
+
+# Gives the drivers and the controller their own share of the API server, with separate queues for each namespace.
+flowSchema:
+  enabled: false
+  # Beside 100 for all other service accounts, in a cluster's default set-up.
+  concurrencyShares: 30
