@@ -208,3 +208,7 @@ flowSchema:
   enabled: false
   # Beside 100 for all other service accounts, in a cluster's default set-up.
   concurrencyShares: 30
+
+# Makes `helm uninstall` refuse while pods have volumes. Its Job runs where the controller's pods may.
+uninstallGuard:
+  enabled: false

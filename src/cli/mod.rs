@@ -15,6 +15,7 @@ mod reload;
 mod rescued;
 mod share;
 mod status;
+mod uninstall_guard;
 
 use std::process::ExitCode;
 
@@ -70,6 +71,9 @@ enum Command {
     /// Give back edits that could not be committed, and values that a commit replaced; run it in the driver's pod on their node
     #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list")]
     Rescued(rescued::Arguments),
+    /// Fail while pods have csi-cm volumes, and name them; the chart runs it before `helm uninstall`
+    #[command(after_help = "Example:\n  csi-cm uninstall-guard --driver csi-cm --driver csi-cm.warm-metal.tech")]
+    UninstallGuard(uninstall_guard::Arguments),
     /// Print a script with which a shell completes this command
     #[command(after_help = "Example:\n  source <(csi-cm completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -100,6 +104,7 @@ fn carry_out(command: Command) -> Result<ExitCode, Failure> {
         Command::Controller(arguments) => controller::run(arguments),
         Command::Status(arguments) => status::run(arguments),
         Command::Rescued(arguments) => rescued::run(arguments),
+        Command::UninstallGuard(arguments) => uninstall_guard::run(arguments),
     };
     result.map(|()| ExitCode::SUCCESS)
 }

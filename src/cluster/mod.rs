@@ -29,7 +29,7 @@ pub use commit::{CommitFailure, Landed};
 pub use connection::Cluster;
 pub use error::ApiError;
 pub use events::{Events, Subject};
-pub use pods::{NodePods, PodSpecs};
+pub use pods::{NodePods, PodSpecs, PodVolumes, each_unfinished_pod};
 pub use reflector::{Entries, Name, Reflector, Summarised};
 pub use shares::Shares;
 pub use size::{ClusterSize, Counted};

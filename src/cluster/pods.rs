@@ -7,12 +7,18 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{GetParams, ListParams};
 use kube::core::Request;
+use serde::Deserialize;
 
 use super::error::timed;
+use super::json::{JsonEndpoint, JsonObject};
 use super::protobuf::{Reply, decode, messages};
-use super::{ApiError, Cluster};
+use super::watch::Scope;
+use super::{Access, ApiError, Cluster};
 use crate::budget::Budget;
 use crate::content::{PodRef, is_partial_mount};
+
+/// A field selector.
+pub(super) const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 pub struct PodSpecs {
     client: kube::Client,
@@ -67,7 +73,7 @@ pub struct NodePods {
 
 impl NodePods {
     pub async fn new(node: &str) -> Result<Self, ApiError> {
-        Ok(Self { api: Api::all(super::Access::default().client().await?), node: node.into() })
+        Ok(Self { api: Api::all(Access::default().client().await?), node: node.into() })
     }
 
     /// The node's pods that have not finished, by the UID under which the kubelet knows them.
@@ -80,6 +86,44 @@ impl NodePods {
         let pods = timed(self.api.list(&selection)).await?.items.into_iter().filter(|pod| !finished(pod));
         Ok(pods.filter_map(pod_ref).map(|pod| (pod.uid.clone(), pod)).collect())
     }
+}
+
+/// A pod, with no more than tells whose inline volumes it has.
+pub struct PodVolumes {
+    pub namespace: String,
+    pub name: String,
+    pub account: String,
+    pub csi_drivers: Vec<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SpecWithVolumes {
+    service_account_name: String,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Deserialize)]
+struct Volume {
+    csi: Option<InlineCsi>,
+}
+
+#[derive(Clone, Deserialize)]
+struct InlineCsi {
+    driver: String,
+}
+
+/// Visits every pod of the cluster that has not finished.
+pub async fn each_unfinished_pod(access: Access, mut visit: impl FnMut(PodVolumes) + Send) -> Result<(), ApiError> {
+    let pods = JsonEndpoint::<SpecWithVolumes>::new(access.client().await?, "/api/v1/pods".into());
+    let unfinished = Scope::new(pods, ListParams::default().limit(200).fields(UNFINISHED));
+    let listed = unfinished.list(|JsonObject { metadata, spec }| {
+        let SpecWithVolumes { service_account_name: account, volumes } = spec.unwrap_or_default();
+        let csi_drivers = volumes.into_iter().filter_map(|volume| Some(volume.csi?.driver)).collect();
+        visit(PodVolumes { namespace: metadata.namespace, name: metadata.name, account, csi_drivers });
+        Ok(())
+    });
+    listed.await.map(drop)
 }
 
 fn pod_ref(Pod { metadata, spec, .. }: Pod) -> Option<PodRef> {

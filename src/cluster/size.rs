@@ -10,6 +10,7 @@ use tokio::sync::SetOnce;
 
 use super::error::timed;
 use super::json::{JsonEndpoint, JsonObject};
+use super::pods::UNFINISHED;
 use super::watch::Scope;
 use super::{ApiError, Cluster, Reflector, Summarised};
 
@@ -62,7 +63,7 @@ impl ClusterSize {
                 self.reflector.run(Scope::new(nodes, all), |_| Some(1), listed).await
             }
             Counted::Containers => {
-                let unfinished = all.fields("status.phase!=Succeeded,status.phase!=Failed");
+                let unfinished = all.fields(UNFINISHED);
                 let pods = JsonEndpoint::new(client, "/api/v1/pods".into());
                 self.reflector.run(Scope::new(pods, unfinished), containers, listed).await
             }
