@@ -212,3 +212,8 @@ flowSchema:
 # Makes `helm uninstall` refuse while pods have volumes. Its Job runs where the controller's pods may.
 uninstallGuard:
   enabled: false
+
+# The controller removes this taint from a node once its driver is registered. Have new nodes start with it.
+startupTaint:
+  enabled: false
+  key: csi-cm/not-ready

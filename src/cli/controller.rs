@@ -12,7 +12,7 @@ use super::daemon::{Logging, connect, serve_then_drain};
 use super::flags::{Failure, duration, lifetime};
 use crate::cluster::Access;
 use crate::cluster::CaBundles;
-use crate::controller::{CallerRate, Endpoint, Pacing, Rollouts};
+use crate::controller::{CallerRate, Endpoint, Pacing, Rollouts, remove_startup_taints};
 use crate::https::{Certificates, Server, Supply, serve_plainly};
 use crate::socket::Address;
 use crate::telemetry::Health;
@@ -31,6 +31,9 @@ pub struct Arguments {
     /// The shortest time between two rollouts of one workload
     #[arg(long, value_parser = duration, default_value = "30s", value_name = "DURATION")]
     min_interval: Duration,
+    /// Remove the taint with this key from each node on which the driver is registered
+    #[arg(long, value_name = "KEY")]
+    startup_taint: Option<String>,
     /// Serve /update-config. Without it, the controller needs no right to write a ConfigMap
     #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
     update_endpoint: bool,
@@ -101,8 +104,13 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
             served = server.serve(address, Some(certificates.clone()), endpoint.routes()) => served,
         }
     };
+    let remove_taints = async {
+        let Some(key) = &arguments.startup_taint else { return pending().await };
+        remove_startup_taints(&cluster, key).await
+    };
     let served = tokio::select! {
         () = rollouts.run() => Ok(()),
+        () = remove_taints => Ok(()),
         served = serve_updates => served,
         served = serve_plainly(Address::any(arguments.http_port), health.routes()) => served,
     };

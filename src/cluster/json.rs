@@ -23,6 +23,13 @@ pub struct Metadata {
     pub resource_version: String,
     pub deletion_timestamp: Option<String>,
     pub annotations: std::collections::BTreeMap<String, String>,
+    #[serde(skip_serializing)]
+    pub owner_references: Vec<Owner>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Owner {
+    pub uid: String,
 }
 
 #[derive(Clone, Deserialize)]

@@ -13,7 +13,7 @@ app.kubernetes.io/name: csi-cm
 app.kubernetes.io/component: cex
 {{- end }}
 
-{{/* The part of a pod's spec that says where it runs. Takes the root context and a role's values. */}}
+{{/* The part of a pod's spec that says where it runs. Takes the root context, a role's values, and toleratesStartupTaint. */}}
 {{- define "csi-cm.placement" -}}
 priorityClassName: {{ .role.priorityClassName | quote }}
 {{- with .root.Values.imagePullSecrets }}
@@ -26,8 +26,12 @@ affinity:
 {{- end }}
 nodeSelector:
   {{- toYaml .role.nodeSelector | nindent 2 }}
+{{- $tolerations := default (list) .role.tolerations }}
+{{- with and .toleratesStartupTaint (include "csi-cm.startupTaint" .root) }}
+{{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+{{- end }}
 tolerations:
-  {{- toYaml .role.tolerations | nindent 2 }}
+  {{- toYaml $tolerations | nindent 2 }}
 {{- end }}
 
 {{- define "csi-cm.controllerLabels" -}}
@@ -108,4 +112,16 @@ labels:
 annotations:
   {{- include "csi-cm.strings" . | nindent 2 }}
 {{- end }}
+{{- end }}
+
+{{/* The start-up taint's key, if that is enabled. */}}
+{{- define "csi-cm.startupTaint" -}}
+{{ if (.Values.startupTaint).enabled }}{{ default "csi-cm/not-ready" .Values.startupTaint.key }}{{ end }}
+{{- end }}
+
+{{/* A CEL test of `variables.parts`, each of which is a part of an object, that part as it was, and its free fields. */}}
+{{- define "csi-cm.partsAreUnchanged" -}}
+variables.parts.all(part,
+  part[0].all(field, field in part[2] || field in part[1]) &&
+  part[1].all(field, field in part[2] || (field in part[0] && part[0][field] == part[1][field])))
 {{- end }}

@@ -43,9 +43,7 @@ spec:
         .filter(name, !{{ include "csi-cm.isTolerated" .Values.node.toleratedAnnotations }})
   validations:
     - expression: >-
-        variables.parts.all(part,
-          part[0].all(field, field in part[2] || field in part[1]) &&
-          part[1].all(field, field in part[2] || (field in part[0] && part[0][field] == part[1][field])))
+        {{- include "csi-cm.partsAreUnchanged" . | nindent 8 }}
       reason: Forbidden
       message: the controller may change only its own csi-cm/ annotations
     {{- include "csi-cm.metadataValidation" "the controller may change only its own csi-cm/ annotations" | nindent 4 }}

@@ -36,11 +36,14 @@
   (printf "--min-interval=%v" .minInterval)
   (printf "--caller-burst=%d" (int .callerBurst))
   (printf "--caller-rate=%d" (int .callerRate)) }}
+{{- with include "csi-cm.startupTaint" $ }}
+{{- $args = append $args (printf "--startup-taint=%s" .) }}
+{{- end }}
 {{- $servesUpdates := include "csi-cm.servesUpdates" $ }}
 {{- if not $servesUpdates }}
 {{- $args = append $args "--update-endpoint=false" }}
 {{- end }}
-{{ include "csi-cm.server" (dict "root" $ "name" "controller" "role" . "args" $args
+{{ include "csi-cm.server" (dict "root" $ "name" "controller" "role" . "args" $args "toleratesStartupTaint" true
   "httpsPort" (and $servesUpdates 8443) "httpPort" 9809
   "rules" (include "csi-cm.controllerRules" $) "ownRules" (include "csi-cm.controllerOwnRules" $)) }}
 {{- if $servesUpdates }}

@@ -20,7 +20,7 @@ spec:
       {{- include "csi-cm.podMetadata" (dict "role" .Values.node "labels" (include "csi-cm.nodeLabels" . | fromYaml)) | nindent 6 }}
     spec:
       serviceAccountName: csi-cm-node
-      {{- include "csi-cm.placement" (dict "root" . "role" .Values.node) | nindent 6 }}
+      {{- include "csi-cm.placement" (dict "root" . "role" .Values.node "toleratesStartupTaint" true) | nindent 6 }}
       containers:
         - name: csi-cm
           image: {{ include "csi-cm.image" . | quote }}

@@ -1,0 +1,58 @@
+//! Removes the start-up taint from each node once its kubelet has registered the driver.
+
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use crate::cluster::{Cluster, Nodes, Reflector, Registration, TaintedNode};
+use crate::content::pace::Backoff;
+use crate::volume::Dialect;
+
+/// Runs for ever.
+pub async fn remove_startup_taints(cluster: &Cluster, key: &str) {
+    let (nodes, changed) = (Nodes::new(cluster), Notify::new());
+    let (tainted, registered) = (Reflector::default(), Reflector::default());
+    let reconcile = async {
+        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+        loop {
+            let mut has_failed = false;
+            for (name, node) in ready_nodes(&tainted, &registered) {
+                has_failed |= !remove(&nodes, &name, &node, key).await;
+            }
+            if has_failed {
+                tokio::time::sleep(backoff.next_delay()).await;
+            } else {
+                backoff.reset();
+                changed.notified().await;
+            }
+        }
+    };
+    tokio::join!(
+        nodes.watch_tainted(key, &tainted, || changed.notify_one()),
+        nodes.watch_registered(Dialect::Native.driver_name(), &registered, || changed.notify_one()),
+        reconcile,
+    );
+}
+
+fn ready_nodes(tainted: &Reflector<TaintedNode>, registered: &Reflector<Registration>) -> Vec<(String, TaintedNode)> {
+    let mut nodes = tainted.read(|nodes| nodes.all.clone()).unwrap_or_default();
+    nodes.retain(|name, node| {
+        let is_its = |registration: &Registration| registration.owners.iter().all(|owner| *owner == node.uid);
+        registered.read(|registrations| registrations.all.get(name).is_some_and(is_its)) == Some(true)
+    });
+    nodes.into_iter().map(|((_, name), node)| (name, node)).collect()
+}
+
+/// Returns false if it must be tried again.
+async fn remove(nodes: &Nodes, name: &str, node: &TaintedNode, key: &str) -> bool {
+    match nodes.remove_taint(name, node).await {
+        Ok(()) => tracing::info!(node = name, taint = key, "the driver is registered, so the taint is removed"),
+        // The node has changed or is gone, which the watch is about to tell.
+        Err(error) if matches!(error.code, Some(404 | 409)) => {}
+        Err(error) => {
+            tracing::warn!(node = name, taint = key, %error, "cannot remove the taint; trying again");
+            return false;
+        }
+    }
+    true
+}
