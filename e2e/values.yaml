@@ -11,7 +11,8 @@ cex:
   config: '{"cryptoconfigsets": []}'
   nodeSelector:
     kubernetes.io/arch: null
-    kubernetes.io/os: linux
+    # Further nodes have no simulated cards.
+    kubernetes.io/hostname: node1
   hostPaths: [/run/s390]
   shadowFolder: /run/shadowsysfs
   env:

@@ -1,18 +1,23 @@
 # shellcheck shell=bash
 # What runs inside the cluster's namespaces. The current folder is the cluster's state folder.
 
-node_ip=10.88.0.1
+# The control plane runs on node1.
+control_plane_ip=10.88.0.1
+node_ip=$control_plane_ip
+tmpfs_folders=(/run /var/log/pods /var/log/containers /var/lib/cni)
 
-isolate() {
-  echo node1 >/proc/sys/kernel/hostname
-  # There is no route out, so nothing in the cluster can reach another machine.
-  ip link set lo up
+# There is no route out, so nothing in the cluster can reach another machine.
+create_network() {
   ip link add br0 type bridge
   ip addr add $node_ip/16 dev br0
   ip link set br0 up
   ip route add 10.96.0.0/16 dev br0 # Lets the node itself reach Services.
-  mount -t tmpfs tmpfs /run
-  for folder in /var/log/pods /var/log/containers /var/lib/cni; do mount -o X-mount.mkdir -t tmpfs tmpfs $folder; done
+}
+
+isolate() { # the node's name
+  echo "$1" >/proc/sys/kernel/hostname
+  ip link set lo up
+  for folder in "${tmpfs_folders[@]}"; do mount -o X-mount.mkdir -t tmpfs tmpfs "$folder"; done
   mount -o X-mount.mkdir --bind kubelet /var/lib/kubelet
   # The kubelet rewrites these host-wide settings unless it already reads the values it wants.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
@@ -30,7 +35,7 @@ issue_certificate() { # name, subject
       -extfile <(echo "subjectAltName=IP:127.0.0.1,IP:$node_ip,IP:10.96.0.1")
 }
 
-write_kubeconfig() { # name
+write_kubeconfig() { # name, address of the API server
   cat >"$1.conf" <<END
 apiVersion: v1
 kind: Config
@@ -39,7 +44,7 @@ contexts: [{name: local, context: {cluster: local, user: user}}]
 clusters:
   - name: local
     cluster:
-      server: https://127.0.0.1:6443
+      server: https://$2:6443
       certificate-authority-data: $(base64 -w0 pki/ca.crt)
 users:
   - name: user
@@ -49,18 +54,23 @@ users:
 END
 }
 
-configure() { # folder of the CNI plugins
+create_authority() {
   openssl req -x509 -newkey rsa:2048 -nodes -keyout pki/ca.key -out pki/ca.crt -subj /CN=ca -days 365
   openssl genrsa -out pki/accounts.key 2048
   issue_certificate api /CN=api
   issue_certificate admin /CN=admin/O=system:masters
-  issue_certificate node /CN=system:node:node1/O=system:nodes
-  write_kubeconfig admin
-  write_kubeconfig node
+}
+
+configure_node() { # address of the API server, the pods' subnet, the last address for a pod
+  local tools
+  tools=$(<tools)
+  issue_certificate node "/CN=system:node:$(</proc/sys/kernel/hostname)/O=system:nodes"
+  write_kubeconfig admin "$1"
+  write_kubeconfig node "$1"
   : >resolv.conf
   cat >cni/10-pods.conflist <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "br0", "isGateway": true,
- "ipam": {"type": "host-local", "subnet": "10.88.0.0/16", "routes": [{"dst": "0.0.0.0/0"}]}}]}
+ "ipam": {"type": "host-local", "subnet": "$2", "rangeEnd": "$3", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
   cat >containerd.toml <<END
 version = 2
@@ -73,7 +83,7 @@ root = "$PWD/containerd"
   disable_apparmor = true
   disable_hugetlb_controller = true
 [plugins."io.containerd.grpc.v1.cri".cni]
-  bin_dir = "$1"
+  bin_dir = "${tools%/bin}/cni"
   conf_dir = "$PWD/cni"
 END
   cat >kubelet.yaml <<END
@@ -102,8 +112,10 @@ component_running() { [[ -f pids/$1 ]] && grep -qs '^State:.[^Z]' "/proc/$(<"pid
 
 component_stopped() { ! component_running "$1"; }
 
+ended() { [[ ! -e /proc/$1/ns/pid ]]; }
+
 start_component() { # name, further arguments...
-  local arguments
+  local arguments address=127.0.0.1
   case $1 in
     etcd)
       # Without progress reports, etcd 3.4 makes a watch that names no resourceVersion fail with 504.
@@ -116,7 +128,8 @@ start_component() { # name, further arguments...
       ;;
     s390-simulator) arguments=(/run/s390) ;;
     containerd) arguments=(--config containerd.toml) ;;
-    kube-apiserver)
+    haproxy) arguments=(-f haproxy.cfg) ;;
+    kube-apiserver | kube-apiserver-2)
       arguments=(--etcd-servers http://127.0.0.1:2379 --advertise-address "$node_ip"
         --client-ca-file pki/ca.crt --tls-cert-file pki/api.crt --tls-private-key-file pki/api.key
         --service-account-key-file pki/accounts.key --service-account-signing-key-file pki/accounts.key
@@ -124,6 +137,11 @@ start_component() { # name, further arguments...
         --authorization-mode "Node,RBAC" --allow-privileged --kubelet-preferred-address-types InternalIP
         --kubelet-client-certificate pki/admin.crt --kubelet-client-key pki/admin.key
         --shutdown-watch-termination-grace-period 1s)
+      if [[ -f haproxy.cfg ]]; then
+        # The Service default/kubernetes goes on naming the address that the load balancer has taken over.
+        address=127.0.1.$([[ $1 == *-2 ]] && echo 2 || echo 1)
+        arguments+=(--bind-address "$address" --endpoint-reconciler-type none)
+      fi
       ;;
     kube-controller-manager)
       arguments=(--kubeconfig admin.conf --leader-elect=false --root-ca-file pki/ca.crt
@@ -138,13 +156,16 @@ start_component() { # name, further arguments...
     *) die "$1 is no part of the cluster" ;;
   esac
   if component_stopped "$1"; then
-    env -i PATH="$PWD/bin:$PATH" HOME="$PWD" setsid "$1" "${arguments[@]}" "${@:2}" </dev/null >>"log/$1" 2>&1 &
+    env -i PATH="$PWD/bin:$PATH" HOME="$PWD" setsid "${1%-2}" "${arguments[@]}" "${@:2}" </dev/null >>"log/$1" 2>&1 &
     echo $! >"pids/$1"
   fi
   case $1 in
     containerd) await 60 containerd ctr version ;;
     s390-simulator) await 30 "the simulator; see $PWD/log/$1" test -e /run/s390/sys/class/zcrypt/create ;;
-    kube-apiserver) await 120 "the API server" kubectl get --raw /readyz ;;
+    haproxy) await 30 "the load balancer" kubectl get --raw /readyz ;;
+    kube-apiserver*)
+      await 120 "the API server" kubectl --server "https://$address:6443" --tls-server-name 127.0.0.1 get --raw /readyz
+      ;;
   esac
 }
 
@@ -165,15 +186,21 @@ power_off() {
 
 no_containers() { [[ -z $(ctr -n k8s.io tasks list --quiet) ]]; }
 
-boot() { # folder of the CNI plugins
-  isolate
-  configure "$1"
+boot() {
+  isolate node1
+  create_network
+  create_authority
+  configure_node 127.0.0.1 10.88.0.0/16 10.88.254.255 # Further nodes have the addresses beyond.
   for component in etcd containerd kube-apiserver; do start_component $component; done
   for image in images/*.tar; do ctr -n k8s.io images import "$image"; done
   for component in kube-controller-manager kube-scheduler kubelet kube-proxy; do start_component $component; done
   await 120 "the node" kubectl wait --for=condition=ready node/node1
   await 60 "the default service account" kubectl get serviceaccount default
+  stay_up
+}
+
+# As process 1 of the namespace, this shell collects every orphan.
+stay_up() {
   touch ready
-  # As process 1 of the namespace, this shell collects every orphan.
   while true; do sleep infinity || true; done
 }

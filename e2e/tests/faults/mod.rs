@@ -13,6 +13,7 @@ mod node;
 mod operating;
 mod packages;
 mod soak;
+mod topology;
 mod upgrade;
 
 const BOTH_WAYS: &str = "configMap=c keepCurrentAlways=true commitChangesOn=modify conflictPolicy=override";

@@ -13,7 +13,11 @@ const PODS: &str = "/api/v1/namespaces/csi-cm/pods?labelSelector=app.kubernetes.
 const DAEMON_SET: &str = "/apis/apps/v1/namespaces/csi-cm/daemonsets/csi-cm-node";
 
 pub fn pod() -> Pod {
-    Pod::only_one("csi-cm", "app.kubernetes.io/component=node")
+    pod_on("node1")
+}
+
+pub fn pod_on(node: &str) -> Pod {
+    Pod::only_one("csi-cm", &format!("app.kubernetes.io/component=node&fieldSelector=spec.nodeName={node}"))
 }
 
 /// Asks the process itself, since the pod's status lags behind a restart.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{Undo, run};
+use super::{Undo, run, wait_for_rollout};
 
 pub const VOLUMES: &str = "/var/lib/kubelet/plugins/csi-cm/volumes";
 
@@ -35,4 +35,22 @@ pub fn mounts(containing: &str) -> Vec<String> {
         .filter(|path| path.contains(containing))
         .map(String::from)
         .collect()
+}
+
+/// The node is removed when the result is dropped.
+pub fn add(name: &'static str, kubelet_flags: &[&str]) -> Undo {
+    let removal = Undo::with(move || {
+        cluster(&["remove-node", name]);
+        wait_for_rollout("csi-cm", "daemonset/csi-cm-node");
+    });
+    cluster(&[&["add-node", name], kubelet_flags].concat());
+    removal
+}
+
+/// Where this process sees each node's root folder, beginning with that of node1, on which it runs.
+pub fn roots() -> Vec<String> {
+    let further = fs::read_dir(format!("{}/nodes", std::env::var("CSI_CM_INSIDE").unwrap_or_default()));
+    let first_processes =
+        further.into_iter().flatten().flatten().flat_map(|node| fs::read_to_string(node.path().join("first-process")));
+    [String::new()].into_iter().chain(first_processes.map(|pid| format!("/proc/{}/root", pid.trim()))).collect()
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{api, http_get, retry, try_run, wait_for, wait_until};
+use super::{api, http_get, node, retry, try_run, wait_for, wait_until};
 
 pub struct Pod {
     pub namespace: String,
@@ -78,28 +78,41 @@ impl Pod {
         api::get(&self.api_path())
     }
 
-    /// The first process of its container, if that is running. It is found without the API server.
+    /// The first process of its container, if that is running on node1. It is found without the API server.
     pub fn pid(&self) -> Option<u32> {
-        fs::read_dir("/run/containerd/io.containerd.runtime.v2.task/k8s.io").ok()?.flatten().find_map(|task| {
-            let config = fs::read_to_string(task.path().join("config.json")).ok()?;
-            (config.contains(&self.uid) && config.contains(r#""io.kubernetes.cri.container-type":"container""#))
-                .then_some(())?;
-            let pid = fs::read_to_string(task.path().join("init.pid")).ok()?.parse().ok()?;
-            // Until it has started, the process is still runc.
-            let program = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
-            (program.ends_with("busybox") || program.ends_with("csi-cm")).then_some(pid)
-        })
+        self.pid_below("")
+    }
+
+    /// The root folder of the node on which it runs, and its process as that node numbers it.
+    fn locate(&self) -> Result<(String, u32), String> {
+        let found = node::roots().into_iter().find_map(|root| self.pid_below(&root).map(|pid| (root, pid)));
+        found.ok_or(format!("pod {} does not run", self.name))
+    }
+
+    fn pid_below(&self, root: &str) -> Option<u32> {
+        fs::read_dir(format!("{root}/run/containerd/io.containerd.runtime.v2.task/k8s.io")).ok()?.flatten().find_map(
+            |task| {
+                let config = fs::read_to_string(task.path().join("config.json")).ok()?;
+                (config.contains(&self.uid) && config.contains(r#""io.kubernetes.cri.container-type":"container""#))
+                    .then_some(())?;
+                let pid = fs::read_to_string(task.path().join("init.pid")).ok()?.parse().ok()?;
+                // Until it has started, the process is still runc.
+                let program = fs::read_link(format!("{root}/proc/{pid}/exe")).ok()?;
+                (program.ends_with("busybox") || program.ends_with("csi-cm")).then_some(pid)
+            },
+        )
     }
 
     #[track_caller]
     pub fn wait_until_running(&self) {
-        wait_until(&format!("pod {} runs", self.name), || self.pid().is_some());
+        retry(|| self.locate());
     }
 
     /// The path by which this process sees what the container sees at `path`.
     #[track_caller]
     pub fn path(&self, path: &str) -> PathBuf {
-        format!("/proc/{}/root{path}", retry(|| self.pid().ok_or(format!("pod {} does not run", self.name)))).into()
+        let (root, pid) = retry(|| self.locate());
+        format!("{root}/proc/{pid}/root{path}").into()
     }
 
     #[track_caller]
@@ -129,10 +142,15 @@ impl Pod {
     }
 
     pub fn try_exec(&self, command: &[&str]) -> Result<String, String> {
-        let pid = retry(|| self.pid().ok_or(format!("pod {} does not run", self.name)));
-        let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+        let (root, pid) = retry(|| self.locate());
+        let groups = fs::read_to_string(format!("{root}/proc/{pid}/cgroup")).unwrap();
         let container = groups.lines().find_map(|line| line.split_once("/k8s.io/")).unwrap().1;
-        try_run(&[&["runc", "--root", "/run/containerd/runc/k8s.io", "exec", container], command].concat(), "")
+        let first_process = root.split('/').nth(2);
+        let enter = first_process.map_or(Vec::new(), |first| vec!["nsenter", "--mount", "--pid", "--target", first]);
+        try_run(
+            &[&enter[..], &["runc", "--root", "/run/containerd/runc/k8s.io", "exec", container], command].concat(),
+            "",
+        )
     }
 
     #[track_caller]
@@ -192,7 +210,7 @@ impl Pod {
 
     /// Where the driver keeps the volume's record and journal.
     pub fn state(&self, volume: &str) -> PathBuf {
-        PathBuf::from(super::node::VOLUMES).join(self.volume_id(volume))
+        PathBuf::from(node::VOLUMES).join(self.volume_id(volume))
     }
 
     /// Waits until the driver has seen an edit with these bytes.
