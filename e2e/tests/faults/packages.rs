@@ -75,14 +75,36 @@ fn a_packaged_chart_installs_upgrades_and_uninstalls_under_a_running_pod() {
     wait_until("the driver is replaced", || driver::pod().uid != first);
     assert_syncs(&pod, &config, "upgraded");
 
-    helm("helm uninstall csi-cm -n csi-cm --wait").unwrap();
+    helm(&format!("{upgrade} --set uninstallGuard.enabled=true")).unwrap();
+    let refusal = helm("helm uninstall csi-cm -n csi-cm --wait >&2").unwrap_err();
+    assert!(refusal.contains("1 pod(s) have") && refusal.contains(&format!("{}/p", scene.namespace)), "{refusal}");
+    helm(&format!("{upgrade} --set injector.replicas=1")).unwrap();
+    assert_syncs(&pod, &config, "refused");
+
+    helm("helm uninstall csi-cm -n csi-cm --wait --no-hooks").unwrap();
+    // The Job of a refusal stays for an hour, for its log.
+    shell("kubectl -n csi-cm delete job csi-cm-uninstall-guard").unwrap();
     let kinds = "daemonsets,deployments,pods,services,serviceaccounts,secrets,roles,rolebindings,clusterroles,\
         clusterrolebindings,csidrivers,validatingadmissionpolicies,validatingadmissionpolicybindings,\
-        mutatingwebhookconfigurations,poddisruptionbudgets";
+        mutatingwebhookconfigurations,poddisruptionbudgets,resourcequotas";
     wait_for(String::new(), || shell(&format!("kubectl get {kinds} -A -o name | sed -n /csi-cm/p")).unwrap());
 
     shell(&block("docs/install.md", 1)).unwrap();
     assert_syncs(&pod, &config, "applied");
     assert_eq!((pod.pid(), pod.read("/tmp/background.log")), (process, String::new()));
     pod.delete();
+}
+
+#[test]
+fn the_guard_lets_an_uninstall_pass_beside_the_charts_own_pod_and_one_that_has_finished() {
+    let (scene, folder) = (Scene::alone(), tempfile::tempdir().unwrap());
+    scene.config_map("c", &[]);
+    scene.pod("finished").volume("v", "configMap=c").run_to_its_end("true", "v");
+    // A release of the guard alone, so that the installed driver and its CEX plugin stay.
+    let script =
+        "cp -r install/chart $HOME; find $HOME/chart/templates -name '[a-z]*.yaml' ! -name 'uninstall*' -delete
+        helm install guard $HOME/chart -n csi-cm --values e2e/values.yaml --set uninstallGuard.enabled=true
+        helm uninstall guard -n csi-cm --wait";
+    shell(&format!("export HOME={}; {script}", folder.path().display())).unwrap();
+    assert_eq!(shell("kubectl -n csi-cm get jobs,secrets -o name | sed -n /guard/p").unwrap(), "");
 }
