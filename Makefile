@@ -73,7 +73,7 @@ down:
 # Only the last link is static, so no dependency is built again for it.
 binary:
 	@echo "==> Building csi-cm (a few minutes the first time)" >&2
-	@cargo rustc --locked --example csi-cm-static $(STATIC)
+	@cargo rustc --locked --example csi-cm-static $(STATIC) -C strip=symbols
 	@cargo build --locked --example s390-simulator
 
 installed: $(TARGET)/installed/git/bin/csi-cm

@@ -50,7 +50,7 @@ add_program() { # name, root of the image
 build_driver_image() { # archive to write, Dockerfile, binary
   local context
   context=$(mktemp -d)
-  strip -o "$context/csi-cm" "$3"
+  cp "$3" "$context/csi-cm"
   build_image library/csi-cm:dev "$1" --build-arg TARGETARCH= --build-context "build=$context" --file "$2" "$context"
   rm -rf "$context"
 }
