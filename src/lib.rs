@@ -3,13 +3,15 @@
 //!
 //! The default feature `cli` builds the `csi-cm` command. Set `default-features = false` to compile only the library.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "only the command uses the rest"))]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports, reason = "only Linux has the roles"))]
 
+#[cfg(target_os = "linux")]
 pub mod reload;
 mod task;
 
 #[cfg(feature = "cli")]
 mod budget;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", target_os = "linux"))]
 mod cex;
 #[cfg(feature = "cli")]
 mod check;
@@ -19,29 +21,29 @@ mod cli;
 mod cluster;
 #[cfg(feature = "cli")]
 mod content;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", target_os = "linux"))]
 mod controller;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", target_os = "linux"))]
 mod csi;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", target_os = "linux"))]
 mod feed;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", target_os = "linux"))]
 mod https;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", target_os = "linux"))]
 mod injector;
 #[cfg(feature = "cli")]
 mod mutex;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", target_os = "linux"))]
 mod nanny;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", target_os = "linux"))]
 mod reload_command;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", target_os = "linux"))]
 mod remove;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", target_os = "linux"))]
 mod socket;
 #[cfg(feature = "cli")]
 mod telemetry;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", target_os = "linux"))]
 mod volume;
 #[cfg(feature = "cli")]
 mod weak_map;
@@ -55,6 +57,16 @@ mod content {
 
     pub use names::Key;
     pub use value::{Digest, Value};
+}
+
+/// The part of `volume` that a workstation's commands need.
+#[cfg(all(feature = "cli", not(target_os = "linux")))]
+mod volume {
+    mod attributes;
+    mod options;
+    mod pattern;
+
+    pub use attributes::{Attributes, Context, Dialect, NO_BLOCK_DEVICE, SMALLEST_SIZE_LIMIT};
 }
 
 /// The `csi-cm` command. It is no part of the library's API.

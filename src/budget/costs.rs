@@ -6,6 +6,8 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use crate::content::{Value, Values};
 
+/// What tmpfs reckons for an inode or a link, and so what `sizeLimit` allows one for.
+pub const INODE_COST: u64 = 1024;
 /// A tmpfs counts in the kernel's pages, which have 64 KiB on some arm64 kernels.
 static PAGE: LazyLock<u64> = LazyLock::new(|| {
     sysconf(SysconfVar::PAGE_SIZE).ok().flatten().and_then(|size| size.try_into().ok()).unwrap_or(4096)

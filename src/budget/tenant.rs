@@ -4,8 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
+use nix::time::ClockId;
 use tokio::sync::Semaphore;
 
 use super::memory::{Memory, Share};
@@ -108,6 +107,5 @@ impl Tenant {
 }
 
 fn thread_cpu_time() -> Duration {
-    let usage = getrusage(UsageWho::RUSAGE_THREAD).map(|usage| usage.user_time() + usage.system_time());
-    Duration::from_micros(usage.map_or(0, |time| time.num_microseconds().unsigned_abs()))
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }

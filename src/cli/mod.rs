@@ -1,21 +1,14 @@
 //! Arguments and wiring.
 
-mod cex;
 mod check;
-mod controller;
 mod daemon;
 mod flags;
 mod go_flags;
-mod injector;
+#[cfg(target_os = "linux")]
+mod in_cluster;
 mod input;
-mod nanny;
-mod node;
 mod output;
-mod reload;
-mod rescued;
 mod share;
-mod status;
-mod uninstall_guard;
 
 use std::process::ExitCode;
 
@@ -39,41 +32,9 @@ enum Command {
     /// Find mistakes in the csi-cm volumes of manifests; needs no cluster
     #[command(after_help = "Example:\n  helm template shop ./chart | csi-cm check -")]
     Check(check::Arguments),
-    /// Run the CSI node driver
-    #[command(after_help = "Example:\n  csi-cm node --node-name worker-1")]
-    Node(node::Arguments),
-    /// Run the device plugin for IBM Crypto Express cards, or check its config
-    #[command(
-        after_help = "Examples:\n  NODENAME=worker-1 csi-cm cex --enforce-project\n  csi-cm cex check cex_resources.json"
-    )]
-    Cex(cex::Arguments),
-    /// Roll workloads when their config changes, and serve /update-config
-    #[command(after_help = "Example:\n  csi-cm controller --quiet-period 10s --min-interval 5m")]
-    Controller(controller::Arguments),
-    /// Add sidecars to pods, as k8s-sidecar-injector does, or preview that
-    #[command(
-        after_help = "Examples:\n  csi-cm injector --configmap-labels app=k8s-sidecar-injector\n  csi-cm injector preview pod.yaml --config sidecars.yaml"
-    )]
-    Injector(injector::Arguments),
-    /// Size a Deployment's container by the size of the cluster, as addon-resizer 1.8 does
-    #[command(
-        after_help = "Example:\n  csi-cm nanny --deployment metrics --container server --memory 100Mi --extra-memory 4Mi"
-    )]
-    Nanny(nanny::Arguments),
-    /// Tell a program to reload when its files change
-    #[command(
-        after_help = "Examples:\n  csi-cm reload --watch /etc/nginx --check 'nginx -t' -- nginx -g 'daemon off;'\n  csi-cm reload --watch /config --url http://127.0.0.1:9090/-/reload"
-    )]
-    Reload(reload::Arguments),
-    /// Show what each volume of a node is doing; run it in the driver's pod
-    #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm status")]
-    Status(status::Arguments),
-    /// Give back edits that could not be committed, and values that a commit replaced; run it in the driver's pod on their node
-    #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list")]
-    Rescued(rescued::Arguments),
-    /// Fail while pods have csi-cm volumes, and name them; the chart runs it before `helm uninstall`
-    #[command(after_help = "Example:\n  csi-cm uninstall-guard --driver csi-cm --driver csi-cm.warm-metal.tech")]
-    UninstallGuard(uninstall_guard::Arguments),
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    InCluster(Box<in_cluster::Command>),
     /// Print a script with which a shell completes this command
     #[command(after_help = "Example:\n  source <(csi-cm completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -89,9 +50,8 @@ pub fn run() -> ExitCode {
 
 fn carry_out(command: Command) -> Result<ExitCode, Failure> {
     let result = match command {
-        Command::Reload(arguments) => return reload::run(arguments),
-        Command::Injector(arguments) => injector::run(arguments),
-        Command::Nanny(arguments) => nanny::run(arguments),
+        #[cfg(target_os = "linux")]
+        Command::InCluster(command) => return in_cluster::run(*command),
         Command::Share(arguments) => share::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Completions { shell } => {
@@ -99,12 +59,6 @@ fn carry_out(command: Command) -> Result<ExitCode, Failure> {
             clap_complete::generate(shell, &mut Cli::command(), "csi-cm", &mut script);
             output::print(&mut &script[..])
         }
-        Command::Node(arguments) => node::run(arguments),
-        Command::Cex(arguments) => cex::run(arguments),
-        Command::Controller(arguments) => controller::run(arguments),
-        Command::Status(arguments) => status::run(arguments),
-        Command::Rescued(arguments) => rescued::run(arguments),
-        Command::UninstallGuard(arguments) => uninstall_guard::run(arguments),
     };
     result.map(|()| ExitCode::SUCCESS)
 }

@@ -1,8 +1,7 @@
 //! What a volume was asked to do. `attributes/` parses these types, and `store/format.rs` has their stored form.
 
-use super::files::INODE_COST;
 use super::pattern::Pattern;
-use crate::budget::{PER_FOLDER, PER_KEY, total_pages};
+use crate::budget::{INODE_COST, PER_FOLDER, PER_KEY, total_pages};
 use crate::content::gather::{Clash, gather};
 use crate::content::items::Items;
 use crate::content::oversize::Truncation;

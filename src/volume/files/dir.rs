@@ -13,12 +13,10 @@ use nix::sys::stat::{self, Mode};
 use nix::unistd::{self, UnlinkatFlags};
 
 use super::interruption;
+use crate::budget::INODE_COST;
 use crate::content::items::DEEPEST_PATH;
 
 const GUARDS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
-
-/// What tmpfs reckons for an inode or a link, and so what `sizeLimit` allows one for.
-pub const INODE_COST: u64 = 1024;
 
 pub struct Dir(OwnedFd);
 

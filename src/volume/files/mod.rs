@@ -9,7 +9,7 @@ mod place;
 mod read;
 mod tree;
 
-pub use dir::{Dir, INODE_COST, Kind, Permissions};
+pub use dir::{Dir, Kind, Permissions};
 pub use generations::{Generations, Next, current_generation};
 pub use pins::Pins;
 pub use read::Found;

@@ -2,8 +2,8 @@
 
 use clap::Args;
 
-use super::daemon::runtime;
-use super::flags::Failure;
+use crate::cli::daemon::runtime;
+use crate::cli::flags::Failure;
 use crate::cluster::{Access, PodVolumes, each_unfinished_pod};
 
 const MOST_NAMES: usize = 50;

@@ -10,9 +10,9 @@ use clap::{ArgAction, Args, ValueEnum};
 use futures::future::try_join_all;
 use tokio::runtime::Handle;
 
-use super::daemon::{Logging, SHUTDOWN_PATIENCE, runtime, serve_until_stopped};
-use super::flags::{Failure, KubeletRoot, size};
 use crate::budget::Budget;
+use crate::cli::daemon::{Logging, SHUTDOWN_PATIENCE, runtime, serve_until_stopped};
+use crate::cli::flags::{Failure, KubeletRoot, size};
 use crate::cluster::{Access, Authorization, Cluster};
 use crate::csi::Driver;
 use crate::feed::KubeControlPlane;
@@ -41,7 +41,7 @@ pub struct Arguments {
     #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
     commits: bool,
     /// The largest sizeLimit that a volume may ask for
-    #[arg(long, value_parser = size, default_value = super::flags::DEFAULT_MAX_SIZE_LIMIT, value_name = "SIZE")]
+    #[arg(long, value_parser = size, default_value = crate::cli::flags::DEFAULT_MAX_SIZE_LIMIT, value_name = "SIZE")]
     max_size_limit: u64,
     /// What all volumes may cost the driver; keep it at about half of the container's memory limit
     #[arg(long, value_parser = size, default_value = "256Mi", value_name = "SIZE")]
@@ -50,7 +50,7 @@ pub struct Arguments {
     #[arg(long, value_parser = namespace_limit, value_name = "NAMESPACE=SIZE")]
     namespace_memory_limit: Vec<(String, u64)>,
     /// How long after a pod's end its edits are still delivered; they are rescued then
-    #[arg(long, value_parser = super::flags::lifetime, default_value = "24h", value_name = "DURATION")]
+    #[arg(long, value_parser = crate::cli::flags::lifetime, default_value = "24h", value_name = "DURATION")]
     delivery_timeout: Duration,
     /// How long a rescued edit is kept
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=3650), default_value_t = 14, value_name = "DAYS")]
@@ -75,7 +75,7 @@ enum AuthorizationMode {
 
 fn namespace_limit(text: &str) -> Result<(String, u64), String> {
     let (name, limit) = text.split_once('=').ok_or("write it like shop=64Mi, or *=64Mi for all namespaces")?;
-    Ok((if name.trim() == "*" { "*".into() } else { super::flags::namespace(name.trim())? }, size(limit)?))
+    Ok((if name.trim() == "*" { "*".into() } else { crate::cli::flags::namespace(name.trim())? }, size(limit)?))
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use clap::{ArgAction, Args, value_parser};
 use prometheus_client::registry::Registry;
 
-use super::daemon::{Logging, connect, serve_then_drain};
-use super::flags::{Failure, duration, lifetime};
+use crate::cli::daemon::{Logging, connect, serve_then_drain};
+use crate::cli::flags::{Failure, duration, lifetime};
 use crate::cluster::Access;
 use crate::cluster::CaBundles;
 use crate::controller::{CallerRate, Endpoint, Pacing, Rollouts, remove_startup_taints};

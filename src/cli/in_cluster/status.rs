@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::flags::{Failure, KubeletRoot};
-use super::output::{Format, table};
+use crate::cli::flags::{Failure, KubeletRoot};
+use crate::cli::output::{Format, table};
 use crate::content::text::listed;
 use crate::volume::Status;
 

@@ -7,11 +7,11 @@ use std::time::Duration;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 
-use super::daemon::{connect, serve_then_drain};
-use super::flags::{Failure, lifetime, namespace, object_name};
-use super::go_flags::GoLogging;
-use super::input;
-use super::output::Format;
+use crate::cli::daemon::{connect, serve_then_drain};
+use crate::cli::flags::{Failure, lifetime, namespace, object_name};
+use crate::cli::go_flags::GoLogging;
+use crate::cli::input;
+use crate::cli::output::Format;
 use crate::cluster::Access;
 use crate::cluster::CaBundles;
 use crate::content::document::{LARGEST_MANIFEST, parse_manifests};

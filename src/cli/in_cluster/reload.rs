@@ -10,8 +10,8 @@ use clap::{ArgGroup, Args};
 use hyper::{Method, Uri};
 use nix::sys::signal::Signal;
 
-use super::daemon::{Logging, runtime, serve_until_stopped};
-use super::flags::{Failure, duration};
+use crate::cli::daemon::{Logging, runtime, serve_until_stopped};
+use crate::cli::flags::{Failure, duration};
 use crate::reload_command::{Check, Child, Notifier, Process, Recipient};
 
 #[derive(Args)]

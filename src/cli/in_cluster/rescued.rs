@@ -7,8 +7,8 @@ use clap::{Args, Subcommand};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::flags::{Failure, KubeletRoot};
-use super::output::{Format, print, table};
+use crate::cli::flags::{Failure, KubeletRoot};
+use crate::cli::output::{Format, print, table};
 use crate::content::text::quoted;
 use crate::volume::Rescue;
 

@@ -8,9 +8,9 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use clap::{ArgAction, Args, ValueEnum, value_parser};
 
-use super::daemon::{connect, serve_until_stopped};
-use super::flags::{Failure, duration, object_name};
-use super::go_flags::{GoLogging, boolean};
+use crate::cli::daemon::{connect, serve_until_stopped};
+use crate::cli::flags::{Failure, duration, object_name};
+use crate::cli::go_flags::{GoLogging, boolean};
 use crate::cluster::{Access, ClusterSize, Counted};
 use crate::content::Quantity;
 use crate::https::serve_plainly;
@@ -159,7 +159,7 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     let cluster = connect(Access { kubeconfig: path(arguments.kubeconfig), ..Access::default() }).await?;
     let namespace = if arguments.namespace.is_empty() { cluster.own_namespace() } else { &arguments.namespace };
     let settings = Settings {
-        deployment: (super::flags::namespace(namespace)?, arguments.deployment),
+        deployment: (crate::cli::flags::namespace(namespace)?, arguments.deployment),
         container: arguments.container,
         config_folder: path(arguments.config_dir),
         flags: Formulas {

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 
-use super::daemon::{Logging, serve_until_stopped};
-use super::flags::{Failure, KubeletRoot};
-use super::{input, output};
 use crate::cex::{self, Config, Plugin, Settings};
+use crate::cli::daemon::{Logging, serve_until_stopped};
+use crate::cli::flags::{Failure, KubeletRoot};
+use crate::cli::{input, output};
 use crate::https::serve_plainly;
 use crate::socket::Address;
 use crate::telemetry::Health;

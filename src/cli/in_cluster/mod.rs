@@ -1,0 +1,71 @@
+//! The commands that run in pods. They are built only for Linux.
+
+mod cex;
+mod controller;
+mod injector;
+mod nanny;
+mod node;
+mod reload;
+mod rescued;
+mod status;
+mod uninstall_guard;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+use super::flags::Failure;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the CSI node driver
+    #[command(after_help = "Example:\n  csi-cm node --node-name worker-1")]
+    Node(node::Arguments),
+    /// Run the device plugin for IBM Crypto Express cards, or check its config
+    #[command(
+        after_help = "Examples:\n  NODENAME=worker-1 csi-cm cex --enforce-project\n  csi-cm cex check cex_resources.json"
+    )]
+    Cex(cex::Arguments),
+    /// Roll workloads when their config changes, and serve /update-config
+    #[command(after_help = "Example:\n  csi-cm controller --quiet-period 10s --min-interval 5m")]
+    Controller(controller::Arguments),
+    /// Add sidecars to pods, as k8s-sidecar-injector does, or preview that
+    #[command(
+        after_help = "Examples:\n  csi-cm injector --configmap-labels app=k8s-sidecar-injector\n  csi-cm injector preview pod.yaml --config sidecars.yaml"
+    )]
+    Injector(injector::Arguments),
+    /// Size a Deployment's container by the size of the cluster, as addon-resizer 1.8 does
+    #[command(
+        after_help = "Example:\n  csi-cm nanny --deployment metrics --container server --memory 100Mi --extra-memory 4Mi"
+    )]
+    Nanny(nanny::Arguments),
+    /// Tell a program to reload when its files change
+    #[command(
+        after_help = "Examples:\n  csi-cm reload --watch /etc/nginx --check 'nginx -t' -- nginx -g 'daemon off;'\n  csi-cm reload --watch /config --url http://127.0.0.1:9090/-/reload"
+    )]
+    Reload(reload::Arguments),
+    /// Show what each volume of a node is doing; run it in the driver's pod
+    #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm status")]
+    Status(status::Arguments),
+    /// Give back edits that could not be committed, and values that a commit replaced; run it in the driver's pod on their node
+    #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list")]
+    Rescued(rescued::Arguments),
+    /// Fail while pods have csi-cm volumes, and name them; the chart runs it before `helm uninstall`
+    #[command(after_help = "Example:\n  csi-cm uninstall-guard --driver csi-cm --driver csi-cm.warm-metal.tech")]
+    UninstallGuard(uninstall_guard::Arguments),
+}
+
+pub fn run(command: Command) -> Result<ExitCode, Failure> {
+    let result = match command {
+        Command::Reload(arguments) => return reload::run(arguments),
+        Command::Injector(arguments) => injector::run(arguments),
+        Command::Nanny(arguments) => nanny::run(arguments),
+        Command::Node(arguments) => node::run(arguments),
+        Command::Cex(arguments) => cex::run(arguments),
+        Command::Controller(arguments) => controller::run(arguments),
+        Command::Status(arguments) => status::run(arguments),
+        Command::Rescued(arguments) => rescued::run(arguments),
+        Command::UninstallGuard(arguments) => uninstall_guard::run(arguments),
+    };
+    result.map(|()| ExitCode::SUCCESS)
+}
