@@ -112,3 +112,13 @@ fn the_shell_completes_subcommands() {
         + "\nCOMP_WORDS=(csi-cm sh) COMP_CWORD=1; $(complete -p csi-cm | grep -o '_csi[^ ]*') csi-cm sh csi-cm; echo ${COMPREPLY[@]}";
     assert_eq!(try_run(&["bash"], &script).unwrap(), "share\n");
 }
+
+#[test]
+fn kubectl_runs_the_command_as_a_plugin() {
+    let (scene, folder) = (Scene::new(), tempfile::tempdir().unwrap());
+    let site = scene.foreign("site", &[]);
+    std::os::unix::fs::symlink(CSI_CM, folder.path().join("kubectl-csi_cm")).unwrap();
+    let share = format!("kubectl csi-cm share site -n {} --with {}", site.namespace, scene.namespace);
+    manual::shell(&format!("PATH={}:$PATH {share}", folder.path().display())).unwrap();
+    wait_for(true, || site.allows(&scene.namespace, "get", "configmaps"));
+}
