@@ -1,10 +1,10 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: demo test lint unit e2e soak upgrade bench up down binary installed released manifests prerequisites
+.PHONY: demo test lint unit e2e soak platforms upgrade bench up down binary installed released manifests prerequisites
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-SCRIPTS := .ci/run e2e/cluster e2e/demo e2e/package e2e/prerequisites e2e/released e2e/suite e2e/tools e2e/lib/*.sh
+SCRIPTS := .ci/run e2e/cluster e2e/demo e2e/package e2e/platforms e2e/prerequisites e2e/released e2e/suite e2e/tools e2e/lib/*.sh
 RENDER := helm template csi-cm install/chart --namespace csi-cm --kube-version 1.34.0 --set createNamespace=true
 STATIC := -- -C target-feature=+crt-static
 # Runs the rest of the line with a program on PATH, fetching it first if need be.
@@ -45,6 +45,10 @@ e2e: up $(if $(ONLY),,installed)
 
 soak: up
 	@SOAK=full e2e/suite faults::soak a_seeded_mix many_selectors too_many_keys --nocapture
+
+# ONLY=name runs that part.
+platforms: prerequisites
+	@e2e/platforms $(ONLY)
 
 # Run this whenever stored state changes.
 upgrade: released up

@@ -37,7 +37,7 @@ add_program() { # name, root of the image
     libraries=$(sed -n 's/^export LD_LIBRARY_PATH="\([^"]*\)".*/\1/p' "$program")
     program=$(sed -n 's/^exec "\([^"]*\)".*/\1/p' "$program")
   fi
-  install "$program" "$2/bin/$1"
+  install -D "$program" "$2/bin/$1"
   LD_LIBRARY_PATH=$libraries ldd "$program" 2>/dev/null | { grep -o '\(=> \)\?/[^ ]*' || true; } | while read -r found; do
     case $found in
       /*) install -D "$found" "$2$found" ;; # The loader.

@@ -102,10 +102,12 @@ evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
 # A device plugin's resources show in the node's status sooner.
 nodeStatusUpdateFrequency: 2s
 nodeStatusReportFrequency: 5m
-# The tests kill the driver often, and the usual back-off grows to five minutes.
-featureGates: {KubeletCrashLoopBackOffMax: true}
-crashLoopBackOff: {maxContainerRestartPeriod: 1s}
 END
+  # The tests kill the driver often, and the usual back-off grows to five minutes. Older kubelets have no such setting.
+  if [[ $(kubelet --help) == *KubeletCrashLoopBackOffMax* ]]; then
+    echo 'featureGates: {KubeletCrashLoopBackOffMax: true}' >>kubelet.yaml
+    echo 'crashLoopBackOff: {maxContainerRestartPeriod: 1s}' >>kubelet.yaml
+  fi
 }
 
 component_running() { [[ -f pids/$1 ]] && grep -qs '^State:.[^Z]' "/proc/$(<"pids/$1")/status"; }

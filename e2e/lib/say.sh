@@ -8,8 +8,9 @@ die() {
   exit 1
 }
 
+# SLOWDOWN multiplies the patience, for an emulated machine.
 await() { # seconds, what is awaited, command...
-  local deadline=$((SECONDS + $1)) what=$2
+  local deadline=$((SECONDS + $1 * ${SLOWDOWN:-1})) what=$2
   shift 2
   until "$@" >/dev/null 2>&1; do
     ((SECONDS < deadline)) || die "gave up waiting for $what"
