@@ -51,7 +51,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list")]
     Rescued(rescued::Arguments),
     /// Fail while pods have csi-cm volumes, and name them; the chart runs it before `helm uninstall`
-    #[command(after_help = "Example:\n  csi-cm uninstall-guard --driver csi-cm --driver csi-cm.warm-metal.tech")]
+    #[command(after_help = "Example:\n  csi-cm uninstall-guard --driver=csi-cm.warm-metal.tech")]
     UninstallGuard(uninstall_guard::Arguments),
 }
 
