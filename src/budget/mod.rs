@@ -16,7 +16,7 @@ pub use charge::{Charge, Transfer};
 pub use costs::*;
 pub use heap::tune_allocator;
 pub use memory::USED_UP;
-pub use tenant::Tenant;
+pub use tenant::{Slot, Tenant};
 
 use self::memory::{Memory, Share};
 use crate::weak_map::WeakMap;

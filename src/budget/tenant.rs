@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::memory::{Memory, Share};
 use crate::mutex::lock;
@@ -27,7 +27,7 @@ pub struct Tenant {
     pub(super) memory: Arc<Memory>,
     pub(super) reads: Arc<Semaphore>,
     pub(super) commits: Arc<Semaphore>,
-    threads: Semaphore,
+    threads: Arc<Semaphore>,
     /// When the namespace's work so far would have been done at its steady share of CPU time.
     cpu_paid_until: Mutex<Instant>,
     pub publishes: Semaphore,
@@ -45,7 +45,7 @@ impl Tenant {
             memory,
             reads: Semaphore::new(TRANSFERS).into(),
             commits: Semaphore::new(TRANSFERS).into(),
-            threads: Semaphore::new(THREADS),
+            threads: Semaphore::new(THREADS).into(),
             cpu_paid_until: Instant::now().into(),
             publishes: Semaphore::new(PUBLISHES),
             relists: Semaphore::new(RELISTS),
@@ -63,18 +63,21 @@ impl Tenant {
         (self.cpu_wait(), TRANSFERS - self.reads.available_permits(), THREADS - self.threads.available_permits())
     }
 
-    /// Runs work that may wait for a disk or take long, within the namespace's share of threads and CPU time.
-    pub async fn work<T: Send + 'static>(self: &Arc<Self>, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let (_thread, tenant) = (self.threads.acquire().await, self.clone());
+    /// Waits until the namespace's share of threads and CPU time has room for one piece of work. That can take long,
+    /// so take a snapshot only afterwards: once it is superseded, the budget no longer counts it.
+    pub async fn slot(self: &Arc<Self>) -> Slot {
+        // The semaphore is never closed.
+        let thread = self.threads.clone().acquire_owned().await.ok();
         self.pay_cpu().await;
-        blocking(move || tenant.measured(work)).await
+        Slot { tenant: self.clone(), _thread: thread }
     }
 
-    /// Like `work`, for a closure that borrows. The runtime's other tasks move to another thread meanwhile.
-    pub async fn work_in_place<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _thread = self.threads.acquire().await;
-        self.pay_cpu().await;
-        tokio::task::block_in_place(|| self.measured(work))
+    pub async fn work<T: Send + 'static>(self: &Arc<Self>, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.slot().await.run(work).await
+    }
+
+    pub async fn work_in_place<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+        self.slot().await.run_in_place(work)
     }
 
     fn cpu_wait(&self) -> Duration {
@@ -103,6 +106,24 @@ impl Tenant {
 
     pub fn unpark(&self, bytes: u64) {
         self.parked_bytes.fetch_sub(bytes, Ordering::Relaxed);
+    }
+}
+
+/// The right to run one piece of work that may wait for a disk or take long.
+pub struct Slot {
+    tenant: Arc<Tenant>,
+    _thread: Option<OwnedSemaphorePermit>,
+}
+
+impl Slot {
+    pub async fn run<T: Send + 'static>(self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let tenant = self.tenant.clone();
+        blocking(move || tenant.measured(work)).await
+    }
+
+    /// Like `run`, for a closure that borrows. The runtime's other tasks move to another thread meanwhile.
+    pub fn run_in_place<T>(self, work: impl FnOnce() -> T) -> T {
+        tokio::task::block_in_place(|| self.tenant.measured(work))
     }
 }
 

@@ -10,7 +10,7 @@ use super::problems::Problems;
 use super::queue::QueueMember;
 use super::restart::Worker;
 use super::sender::CommitSender;
-use crate::budget::Tenant;
+use crate::budget::{Slot, Tenant};
 use crate::content::pace::{Backoff, RateLimit, between};
 use crate::feed::{Feed, View};
 use crate::task::{now, sleep_until};
@@ -84,9 +84,10 @@ impl Worker for CommittingWorker {
             due_since: None,
         };
         loop {
+            let slot = self.tenant.slot().await;
             let (input, seen) = self.gather_input(&mut schedule);
             let mut outcome;
-            (volume, outcome) = self.run_pass(&mut schedule, volume, input).await;
+            (volume, outcome) = self.run_pass(slot, &mut schedule, volume, input).await;
             self.report(&outcome, seen);
             let waiting_wake = self.note_waiting(&mut schedule, &volume, &mut outcome, seen);
             if seen.phase.is_final() && !outcome.has_undelivered_edits() {
@@ -161,7 +162,13 @@ impl CommittingWorker {
         (input, seen)
     }
 
-    async fn run_pass(&self, schedule: &mut Schedule, mut volume: WriteBack, input: Input) -> (WriteBack, Outcome) {
+    async fn run_pass(
+        &self,
+        slot: Slot,
+        schedule: &mut Schedule,
+        mut volume: WriteBack,
+        input: Input,
+    ) -> (WriteBack, Outcome) {
         let is_full_scan = input.touched == Touched::Any;
         let folders = self.file_watch.as_ref().and_then(FileWatch::folders).filter(|_| is_full_scan);
         let early_review = self.feed.early_review();
@@ -171,7 +178,7 @@ impl CommittingWorker {
             let outcome = volume.pass(input, early_review);
             (volume, outcome, has_inotify)
         };
-        let (volume, outcome, has_inotify) = self.tenant.work(work).await;
+        let (volume, outcome, has_inotify) = slot.run(work).await;
         if is_full_scan {
             let (shortest, longest) = FULL_SCAN_INTERVAL;
             schedule.full_scan_at =

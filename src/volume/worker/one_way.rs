@@ -74,6 +74,7 @@ impl Worker for OneWayWorker {
         let record = problems.reporter().record().clone();
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         let (mut shown_version, mut cleanup_at, mut was_slow) = (None::<String>, None, false);
+        let mut slot = None;
         loop {
             let state = *mount_state.borrow_and_update();
             if state.is_unpublished() {
@@ -90,14 +91,18 @@ impl Worker for OneWayWorker {
             let is_new = offered_version.is_some() && offered_version != shown_version.as_deref();
             let update = (is_new || (offered_version.is_some() && volume.is_behind())).then_some(&view);
             if update.is_some() || cleanup_at.is_some() || shown_version.is_none() {
+                if slot.is_none() && (was_slow || volume.is_heavy(update.and_then(View::snapshot).map(Arc::as_ref))) {
+                    drop(view);
+                    slot = Some(Box::pin(tenant.slot()).await);
+                    continue;
+                }
                 let (received_at, started) = (feed.received_at(), now());
                 if update.is_some() && shown_version.is_some() {
                     activity.note_update();
                 }
-                let result = if was_slow || volume.is_heavy(update.and_then(View::snapshot).map(Arc::as_ref)) {
-                    Box::pin(tenant.work_in_place(|| pass(&mut volume, update))).await
-                } else {
-                    pass(&mut volume, update)
+                let result = match slot.take() {
+                    Some(slot) => slot.run_in_place(|| pass(&mut volume, update)),
+                    None => pass(&mut volume, update),
                 };
                 was_slow = now() - started > SLOW_PASS;
                 problems.note_error(result.as_ref().err());
@@ -120,6 +125,7 @@ impl Worker for OneWayWorker {
             }
             // The view must not keep a snapshot in memory that the budget no longer counts.
             drop(view);
+            slot = None;
             tokio::select! {
                 () = feed.changed() => {}
                 Ok(()) = mount_state.changed() => {}
