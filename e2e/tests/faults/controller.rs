@@ -17,7 +17,7 @@ fn a_change_made_while_it_was_away_rolls_once_and_its_start_rolls_nothing_else()
     let removed = controller::remove("controller");
     ["2", "3"].iter().for_each(|text| changed.set("a", text));
     let new = workload("new", "same");
-    ConfigMap::existing("csi-cm", "csi-cm-ca").delete();
+    run(&["kubectl", "--namespace=csi-cm", "delete", "configmap/csi-cm-ca", "--cascade=foreground", "--timeout=150s"]);
     drop(removed);
 
     assert_rolled_once(&rolls, "NS/changed (keys \"a\")");

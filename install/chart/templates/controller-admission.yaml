@@ -64,11 +64,11 @@ spec:
         resourceNames: [csi-cm-ca]
         operations: [CREATE, UPDATE]
   validations:
-    # Storage migration rewrites every object unchanged.
+    # Storage migration rewrites every object unchanged, and a deletion may have to remove a finalizer.
     - expression: >-
         request.namespace != '{{ .Release.Namespace }}' || request.userInfo.username == '{{ $account }}' ||
         (oldObject != null
-        {{- range list "?data" "?binaryData" "?immutable" "metadata.?labels" "metadata.?annotations" "metadata.?finalizers" "metadata.?ownerReferences" }}
+        {{- range list "?data" "?binaryData" "?immutable" "metadata.?labels" "metadata.?annotations" "metadata.?ownerReferences" }}
          && object.{{ . }} == oldObject.{{ . }}
         {{- end }})
       reason: Forbidden
