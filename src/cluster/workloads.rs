@@ -1,7 +1,7 @@
 //! Deployments, StatefulSets and DaemonSets, as plain JSON: the roles need only a few of their fields.
 
 use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
@@ -80,6 +80,14 @@ impl Workloads {
     pub async fn patch(&self, name: &Name, manager: &str, patch: Json) -> Result<(), ApiError> {
         let options = PatchParams { field_manager: Some(manager.into()), ..PatchParams::default() };
         timed(self.api(&name.0).patch(&name.1, &options, &Patch::Strategic(patch))).await.map(drop)
+    }
+
+    /// Returns whether it is still there. Asking again does no harm.
+    pub async fn delete_after_its_pods(&self, name: &Name) -> Result<bool, ApiError> {
+        match timed(self.api(&name.0).delete(&name.1, &DeleteParams::foreground())).await {
+            Err(error) if error.code == Some(404) => Ok(false),
+            deleted => deleted.map(|_| true),
+        }
     }
 
     fn api(&self, namespace: &str) -> Api<DynamicObject> {

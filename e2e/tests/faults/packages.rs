@@ -96,15 +96,20 @@ fn a_packaged_chart_installs_upgrades_and_uninstalls_under_a_running_pod() {
 }
 
 #[test]
-fn the_guard_lets_an_uninstall_pass_beside_the_charts_own_pod_and_one_that_has_finished() {
+fn the_guard_passes_over_a_finished_pod_and_ends_the_cex_plugin_before_the_uninstall() {
     let (scene, folder) = (Scene::alone(), tempfile::tempdir().unwrap());
     scene.config_map("c", &[]);
     scene.pod("finished").volume("v", "configMap=c").run_to_its_end("true", "v");
-    // A release of the guard alone, so that the installed driver and its CEX plugin stay.
+    let _restored = Undo::with(|| {
+        driver::reinstall();
+        driver::wait_for_rollout();
+    });
+    // A release of the guard alone, so that the installed driver stays.
     let script =
         "cp -r install/chart $HOME; find $HOME/chart/templates -name '[a-z]*.yaml' ! -name 'uninstall*' -delete
         helm install guard $HOME/chart -n csi-cm --values e2e/values.yaml --set uninstallGuard.enabled=true
         helm uninstall guard -n csi-cm --wait";
     shell(&format!("export HOME={}; {script}", folder.path().display())).unwrap();
     assert_eq!(shell("kubectl -n csi-cm get jobs,secrets -o name | sed -n /guard/p").unwrap(), "");
+    assert_eq!(shell("kubectl -n cex-device-plugin get daemonsets,pods -o name").unwrap(), "");
 }

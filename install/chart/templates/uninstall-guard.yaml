@@ -26,6 +26,28 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- if .Values.cex.enabled }}
+{{- $besideThePlugin := dict "name" (printf "%s-cex" $name) "namespace" .Values.cex.namespace "labels" $labels | toYaml }}
+---
+# Helm deletes both DaemonSets at once, and the CEX plugin's pods cannot end without the driver.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- $besideThePlugin | nindent 2 }}
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [cex-plugin-daemonset]
+    verbs: [delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- $besideThePlugin | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-cex}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
 ---
 # Helm marks the release as uninstalling before it runs the hook, leaves it so after a refusal, and will not upgrade
 # such a release. If it cannot store the mark, it only warns.
@@ -68,6 +90,8 @@ metadata:
     helm.sh/hook-output-log-policy: hook-failed
 spec:
   backoffLimit: 0
+  # Within Helm's five minutes. It also ends a Job whose pod cannot start, so that its time to live begins.
+  activeDeadlineSeconds: 270
   ttlSecondsAfterFinished: 3600
   template:
     metadata:
@@ -91,6 +115,7 @@ spec:
             {{- end }}
             {{- if .Values.cex.enabled }}
             - --ignore-account={{ .Values.cex.namespace }}/csi-cm-cex
+            - --delete-daemonset={{ .Values.cex.namespace }}/cex-plugin-daemonset
             {{- end }}
           resources:
             {{- toYaml .Values.controller.resources | nindent 12 }}

@@ -1,12 +1,16 @@
 //! `csi-cm uninstall-guard`, which the chart runs before Helm removes the driver.
 
+use std::fmt::Display;
+use std::time::Duration;
+
 use clap::Args;
 
-use crate::cli::daemon::runtime;
-use crate::cli::flags::Failure;
-use crate::cluster::{Access, PodVolumes, each_unfinished_pod};
+use crate::cli::daemon::{connect, runtime};
+use crate::cli::flags::{Failure, namespace, object_name};
+use crate::cluster::{Access, Name, PodVolumes, WorkloadKind, Workloads, each_unfinished_pod};
 
 const MOST_NAMES: usize = 50;
+const PODS_END_WITHIN: Duration = Duration::from_secs(180);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -16,6 +20,14 @@ pub struct Arguments {
     /// An account whose pods are removed together with the driver
     #[arg(long = "ignore-account", value_name = "NAMESPACE/ACCOUNT")]
     ignored_accounts: Vec<String>,
+    /// A DaemonSet of such pods. If no other pod is in the way, it is deleted, so that they end before the driver does
+    #[arg(long, value_parser = namespaced_name, value_name = "NAMESPACE/NAME")]
+    delete_daemonset: Option<Name>,
+}
+
+fn namespaced_name(text: &str) -> Result<Name, String> {
+    let (its_namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
+    Ok((namespace(its_namespace)?, object_name(name)?))
 }
 
 impl Arguments {
@@ -26,14 +38,41 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    runtime(1)?.block_on(async {
+        refuse_while_in_use(&arguments).await?;
+        match &arguments.delete_daemonset {
+            Some(name) => delete_daemon_set(name).await,
+            None => Ok(()),
+        }
+    })
+}
+
+async fn refuse_while_in_use(arguments: &Arguments) -> Result<(), Failure> {
     let mut users = Vec::new();
-    let listed = runtime(1)?.block_on(each_unfinished_pod(Access::default(), |pod| {
+    let listed = each_unfinished_pod(Access::default(), |pod| {
         if arguments.is_held_up_by(&pod) {
             users.push(format!("{}/{}", pod.namespace, pod.name));
         }
-    }));
-    listed.map_err(|error| format!("cannot tell whether pods use csi-cm; try again, or pass --no-hooks: {error}"))?;
+    });
+    listed
+        .await
+        .map_err(|error| format!("cannot tell whether pods use csi-cm; try again, or pass --no-hooks: {error}"))?;
     if users.is_empty() { Ok(()) } else { Err(refusal(&users)) }
+}
+
+async fn delete_daemon_set(name: &Name) -> Result<(), Failure> {
+    let cluster = connect(Access::default()).await?;
+    let daemon_sets = Workloads::new(&cluster, WorkloadKind::DaemonSet);
+    let failure = |cause: &dyn Display| {
+        format!("DaemonSet {}/{} must end before the driver; try again, or pass --no-hooks: {cause}", name.0, name.1)
+    };
+    let deletion = async {
+        while daemon_sets.delete_after_its_pods(name).await.map_err(|error| failure(&error))? {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(PODS_END_WITHIN, deletion).await.map_err(|_| failure(&"its pods have not ended"))?
 }
 
 fn refusal(users: &[String]) -> String {
