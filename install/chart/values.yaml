@@ -216,4 +216,5 @@ uninstallGuard:
 # The controller removes this taint from a node once its driver is registered. Have new nodes start with it.
 startupTaint:
   enabled: false
+  # The key alone, without an effect.
   key: csi-cm/not-ready

@@ -2,6 +2,9 @@
 {{- if not $.Values.controller.enabled }}
 {{- fail "startupTaint.enabled needs controller.enabled=true, since the controller removes the taint" }}
 {{- end }}
+{{- if regexMatch "^node(-role|[.]cloudprovider)?[.]kubernetes[.]io/" $key }}
+{{- fail (printf "startupTaint.key: %s belongs to Kubernetes, and the controller would remove it; choose your own key" $key) }}
+{{- end }}
 {{- $name := "csi-cm-startup-taint" -}}
 {{- $metadata := dict "name" $name "labels" (include "csi-cm.controllerLabels" $ | fromYaml) | toYaml -}}
 apiVersion: rbac.authorization.k8s.io/v1
