@@ -104,7 +104,8 @@ async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
     {
         eprintln!("warning: {subject} does not exist yet");
     }
-    output.print(&objects, || format!("{subject} is shared with {grantee} to {}\n", access(&share)))
+    let labelled = if label { ", and labelled csi-cm/writable=true" } else { "" };
+    output.print(&objects, || format!("{subject} is shared with {grantee} to {}{labelled}\n", access(&share)))
 }
 
 async fn list(shares: &Shares, owner: &str, name: Option<String>, output: Format) -> Result<(), Failure> {

@@ -19,7 +19,7 @@ fn a_node_can_be_held_to_config_maps_that_share_has_labelled() {
 
     let share = |name: &str| csi_cm(&format!("share {name} -n {0} --with {0} --write --label", scene.namespace), "");
     assert!(share("missing").unwrap_err().contains("cannot be labelled, so it was not shared"));
-    share("c").unwrap();
+    assert!(share("c").unwrap().contains("labelled csi-cm/writable=true"));
     pod.sh("printf 2 >/v/a");
     config.wait_for("a", "2");
     pod.delete();
