@@ -58,10 +58,12 @@ fn selectors_over_large_config_maps_mount_as_far_as_the_budget_goes() {
 fn many_selectors_over_a_busy_config_map_hold_up_no_one_else_even_after_a_restart() {
     let scene = Scene::alone();
     let (neighbour, mut volumes) = (Neighbour::moves_in(scene.neighbour()), Volumes::of(&scene));
-    let (config, folders) = loads::many_selectors(&scene, &mut volumes, if is_long_form() { 300 } else { 30 });
+    let count = if is_long_form() { 300 } else { 30 };
+    let (config, folders) = loads::many_selectors(&scene, &mut volumes, count);
+    // Either form asks for several times the namespace's share of CPU time, and then has to work off that backlog.
     let churn = || {
         config.set("k0", &fastrand::u32(..).to_string());
-        std::thread::sleep(std::time::Duration::from_millis(100));
+        std::thread::sleep(std::time::Duration::from_millis(count as u64 * 10 / 3));
     };
     loads::during(churn, || {
         driver::kill(&driver::pod());
@@ -69,7 +71,11 @@ fn many_selectors_over_a_busy_config_map_hold_up_no_one_else_even_after_a_restar
         Gauge::of_the_driver().watch(|| neighbour.assert_unharmed());
     });
     config.set("k0", "last");
-    folders.iter().for_each(|folder| wait_for("last".into(), || fs::read_to_string(format!("{folder}/k0")).unwrap()));
+    let is_behind = |folder: &&String| fs::read_to_string(format!("{folder}/k0")).unwrap() != "last";
+    retry_within(4 * PATIENCE, || match folders.iter().filter(is_behind).count() {
+        0 => Ok(()),
+        behind => Err(format!("{behind} volumes are behind")),
+    });
 }
 
 #[test]
