@@ -34,7 +34,8 @@ impl Bench {
 
     fn start(&self, command: &[&str]) -> Process {
         let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
-        Process::spawn(Command::new(command[0]).args(&command[1..]).current_dir(&self.0).stderr(log))
+        // Under nohup, a shell could not trap SIGHUP.
+        Process::spawn(Command::new("env").arg("--default-signal=HUP").args(command).current_dir(&self.0).stderr(log))
     }
 
     fn reload(&self, arguments: &[&str]) -> Process {
