@@ -83,7 +83,7 @@ fn the_command_takes_a_proxy_when_kubectl_does() {
         let text = admin.replace("127.0.0.1:6443", &format!("{server}\n      tls-server-name: 127.0.0.1"));
         fs::write(&kubeconfig, text.replace("PROXY_AT", &proxy.address)).unwrap();
         let environment = format!(
-            "env -i PATH=$PATH KUBECONFIG={} {}",
+            "env -i PATH=$PATH KUBECACHEDIR=$KUBECACHEDIR KUBECONFIG={} {}",
             kubeconfig.path().display(),
             variables.replace("PROXY_AT", &proxy.address)
         );
