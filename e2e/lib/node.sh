@@ -173,7 +173,7 @@ start_component() { # name, further arguments...
 
 stop_component() { # name, and optionally another signal
   if component_running "$1"; then kill "-${2:-KILL}" "$(<"pids/$1")"; fi
-  await 30 "$1 to end" component_stopped "$1"
+  await 90 "$1 to end" component_stopped "$1" # On SIGTERM an API server waits up to 60 s for its watches.
 }
 
 # What a power cut does to a node: containers, mounts and zcrypt nodes go, the disk stays. Starting the kubelet powers it on.
