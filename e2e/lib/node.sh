@@ -8,7 +8,8 @@ tmpfs_folders=(/run /var/log/pods /var/log/containers /var/lib/cni)
 
 # There is no route out, so nothing in the cluster can reach another machine.
 create_network() {
-  ip link add br0 type bridge
+  # Left to itself a bridge takes the lowest address of its ports, and changes it as pods come and go.
+  ip link add br0 address 02:00:00:00:00:01 type bridge
   ip addr add $node_ip/16 dev br0
   ip link set br0 up
   ip route add 10.96.0.0/16 dev br0 # Lets the node itself reach Services.

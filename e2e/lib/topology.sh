@@ -56,7 +56,11 @@ remove_node() { # name
   rm -rf --one-file-system "nodes/$1"
 }
 
-cut_node() { ip link set "to-$1" nomaster; }
+# A bridge that is down drops all frames. A cable that is in no bridge could still deliver the node's packets to node1.
+cut_node() {
+  ip link show nowhere &>/dev/null || ip link add nowhere type bridge
+  ip link set "to-$1" master nowhere
+}
 
 heal_node() { ip link set "to-$1" master br0; }
 
