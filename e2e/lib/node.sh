@@ -121,9 +121,10 @@ start_component() { # name, further arguments...
   local arguments address=127.0.0.1
   case $1 in
     etcd)
-      # Without progress reports, etcd 3.4 makes a watch that names no resourceVersion fail with 504.
+      # Without progress reports, etcd 3.4 makes a watch that names no resourceVersion fail with 504 after 3 s.
+      # Each report costs CPU time for every kind of object, so they come no more often than that needs.
       arguments=(--data-dir etcd "$(etcd --help 2>&1 | grep -om1 -- '--[a-z-]*watch-progress-notify-interval' ||
-        echo --experimental-watch-progress-notify-interval)" 200ms)
+        echo --experimental-watch-progress-notify-interval)" 1s)
       if [[ ${2:-} == --default-progress-interval ]]; then
         arguments=(--data-dir etcd)
         set -- etcd
