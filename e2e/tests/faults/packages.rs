@@ -76,6 +76,10 @@ fn a_packaged_chart_installs_upgrades_and_uninstalls_under_a_running_pod() {
     assert_syncs(&pod, &config, "upgraded");
 
     helm(&format!("{upgrade} --set uninstallGuard.enabled=true")).unwrap();
+    let mark = "kubectl -n csi-cm label secrets -l owner=helm status=uninstalling --overwrite --dry-run=server";
+    wait_until("the API server has loaded the guard's policy", || {
+        shell(mark).is_err_and(|error| error.contains("the release keeps its status"))
+    });
     let refusal = helm("helm uninstall csi-cm -n csi-cm --wait >&2").unwrap_err();
     assert!(refusal.contains("1 pod(s) have") && refusal.contains(&format!("{}/p", scene.namespace)), "{refusal}");
     helm(&format!("{upgrade} --set injector.replicas=1")).unwrap();
