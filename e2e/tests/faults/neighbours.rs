@@ -264,6 +264,7 @@ fn twenty_thousand_keys_mount_within_the_operators_limits_and_a_refusal_names_th
 }
 
 #[test]
+#[ignore = "it takes minutes and leaves etcd large, so `make soak` runs it"]
 fn too_many_keys_or_config_maps_cost_only_their_namespace_its_prompt_rollouts() {
     let (config_maps, heavy_config_maps) = if is_long_form() { (50_000, 150) } else { (2001, 6) };
     let scene = Scene::alone();
