@@ -6,7 +6,7 @@ tests:
       - {series: 'csi_cm_api_silence_seconds{instance="bad"}', values: 0+60x20}
       - {series: 'csi_cm_watching_volumes{instance="bad"}', values: 1x20}
       - {series: 'csi_cm_rescues_total{instance="bad"}', values: 0x10 1x9}
-      - {series: 'csi_cm_stalled_volumes{instance="bad"}', values: 1x20}
+      - {series: 'csi_cm_stale_volumes{instance="bad",reason="HeldBack"}', values: 1x20}
       - {series: 'csi_cm_publishes_total{instance="bad",result="node_error"}', values: 0+1x20}
       - {series: 'csi_cm_memory_budget_used_bytes{instance="bad"}', values: 91x20}
       - {series: 'csi_cm_memory_budget_bytes{instance="bad"}', values: 100x20}
@@ -14,7 +14,7 @@ tests:
       - {series: 'csi_cm_api_silence_seconds{instance="good"}', values: 0+60x20}
       - {series: 'csi_cm_watching_volumes{instance="good"}', values: 0x20}
       - {series: 'csi_cm_rescues_total{instance="good"}', values: 0 1x19}
-      - {series: 'csi_cm_stalled_volumes{instance="good"}', values: 0x12 1x7}
+      - {series: 'csi_cm_stale_volumes{instance="good",reason="HeldBack"}', values: 0x12 1x7}
       - {series: 'csi_cm_publishes_total{instance="good",result="denied"}', values: 0+1x20}
       - {series: 'csi_cm_memory_budget_used_bytes{instance="good"}', values: 90x20}
       - {series: 'csi_cm_memory_budget_bytes{instance="good"}', values: 100x20}
@@ -29,3 +29,19 @@ tests:
           - {labels: '{alertname="CsiCmMountsFailing",instance="bad"}', value: 1}
           - {labels: '{alertname="CsiCmMemoryBudgetNearlyUsed",instance="bad"}', value: 1}
           - {labels: '{alertname="CsiCmConfigNotLoaded",instance="bad"}', value: 1}
+  - interval: 1m
+    input_series:
+      - {series: 'up{instance="never-up",pod="csi-cm-node-x7k2p"}', values: 0x20}
+      - {series: 'up{instance="went-down"}', values: 1x5 0x14}
+      - {series: 'csi_cm_memory_budget_bytes{instance="went-down"}', values: 100x5 stale}
+      - {series: 'up{instance="restarting"}', values: 1x17 0x2}
+      - {series: 'csi_cm_memory_budget_bytes{instance="restarting"}', values: 100x17 stale}
+      - {series: 'up{instance="removed-node"}', values: 1x5 stale}
+      - {series: 'csi_cm_memory_budget_bytes{instance="removed-node"}', values: 100x5 stale}
+      - {series: 'up{instance="other-program",pod="shop-1"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="CsiCmDriverDown",instance="never-up"}', value: 1}
+          - {labels: '{alertname="CsiCmDriverDown",instance="went-down"}', value: 1}

@@ -14,11 +14,20 @@ groups:
         annotations:
           summary: Edits were rescued on {{ $labels.instance }}. Run "csi-cm rescued list" in its pod.
       - alert: CsiCmVolumesStalled
-        expr: csi_cm_stalled_volumes > 0
+        expr: csi_cm_stale_volumes > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Volumes on {{ $labels.instance }} cannot sync. Run "csi-cm status" in its pod.
+          summary: Volumes on {{ $labels.instance }} are stale ({{ $labels.reason }}). Run "csi-cm status" in its pod.
+      # The second half finds a driver's target by its earlier metrics, for scrapes that add no label "pod".
+      - alert: CsiCmDriverDown
+        expr: >-
+          up{pod=~"csi-cm-node-.+"} == 0 or
+          (up == 0 and on (job, instance) last_over_time(csi_cm_memory_budget_bytes[1d]))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The driver {{ $labels.instance }} is down. Its node's volumes get no updates, and new pods do not start.
       - alert: CsiCmMountsFailing
         expr: increase(csi_cm_publishes_total{result=~"node_error|unavailable"}[5m]) > 0
         for: 10m

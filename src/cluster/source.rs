@@ -116,6 +116,10 @@ impl Source {
         self.latest.borrow().observed.clone()
     }
 
+    pub fn version(&self) -> String {
+        self.latest.borrow().version.clone()
+    }
+
     /// The ConfigMap, if it exists and an open watch keeps it current.
     pub fn watched(&self) -> Option<Arc<Snapshot>> {
         match self.observed() {
@@ -157,7 +161,7 @@ impl Source {
 
     /// A list, unlike a get, also tells at which version the ConfigMap was missing.
     async fn list(&self) -> Result<String, ApiError> {
-        let version_before = self.latest.borrow().version.clone();
+        let version_before = self.version();
         let (found, list_version) = match self.origin.choice {
             Choice::Name(_) => self.list_one().await?,
             Choice::Selector(_) => self.list_members().await?,

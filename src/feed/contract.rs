@@ -20,6 +20,10 @@ pub trait Feed: Send + Sync {
     /// The newest that is known. Without a watch, that is what the last `refresh` or commit found.
     fn view(&self) -> View;
 
+    /// The newest `resourceVersion` at which the view was still true. It can be past the snapshot's, as when only a
+    /// label of a selected ConfigMap changes. Take it before the view.
+    fn version(&self) -> String;
+
     fn access(&self) -> Access;
 
     /// When the ConfigMap's latest version reached the node.

@@ -116,6 +116,10 @@ impl Feed for KubeFeed {
         }
     }
 
+    fn version(&self) -> String {
+        self.source.version()
+    }
+
     fn access(&self) -> Access {
         self.grant.as_ref().map_or(Access::GRANTED, Grant::access)
     }

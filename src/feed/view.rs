@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::content::{Mutation, Rights, Snapshot};
+use crate::content::{Mutation, Rights, Snapshot, is_newer};
 
 /// The ConfigMap, as far as the pod may know it.
 #[derive(Clone, Debug)]
@@ -25,6 +25,14 @@ pub enum View {
 impl View {
     pub fn snapshot(&self) -> Option<&Arc<Snapshot>> {
         if let Self::Ready { snapshot, .. } = self { Some(snapshot) } else { None }
+    }
+
+    /// The version that files have reached if they hold this view. `earlier` is the feed's version from before it.
+    pub fn version<'a>(&'a self, earlier: &'a str) -> &'a str {
+        match self.snapshot() {
+            Some(snapshot) if is_newer(&snapshot.version, earlier) => &snapshot.version,
+            _ => earlier,
+        }
     }
 
     pub fn is_known(&self) -> bool {

@@ -9,8 +9,8 @@ use tokio::sync::watch;
 use super::event::{Event, Reason};
 use super::status::{VolumeStatus, Warning};
 use super::store::Record;
-use crate::content::Severity;
 use crate::content::text::listed;
+use crate::content::{Problem, Severity};
 use crate::feed::ControlPlane;
 use crate::mutex::lock;
 use crate::telemetry::METRICS;
@@ -32,7 +32,7 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(control_plane: Arc<dyn ControlPlane>, record: Arc<Record>) -> Self {
-        let status = watch::Sender::new(VolumeStatus { version: record.version.clone(), ..VolumeStatus::default() });
+        let status = watch::Sender::new(VolumeStatus::at_start(&record));
         Self { control_plane, record, status, sharers: None }
     }
 
@@ -50,6 +50,19 @@ impl Reporter {
 
     pub fn update_status(&self, change: impl FnOnce(&mut VolumeStatus)) {
         self.status.send_modify(change);
+    }
+
+    /// `version` is `None` if the files hold no newer one than before.
+    pub fn set_delivery(&self, version: Option<&str>, problem: Option<Problem>, is_unverified: bool) {
+        self.status.send_if_modified(|status| {
+            let new_version = version.filter(|version| *version != status.version);
+            let has_new_problem = status.problem != problem || status.is_unverified != is_unverified;
+            if let Some(version) = new_version {
+                version.clone_into(&mut status.version);
+            }
+            (status.problem, status.is_unverified) = (problem, is_unverified);
+            new_version.is_some() || has_new_problem
+        });
     }
 
     pub fn report(&self, event: &Event) {

@@ -1,22 +1,37 @@
-//! What a volume publishes about itself. `csi-cm status`, the metrics and volumes that would share its files read this.
+//! What a volume publishes about itself. Reports, the pod's condition, `csi-cm status`, the metrics and volumes that
+//! would share its files read this.
 
-use crate::content::Key;
+use std::fmt;
+
+use super::store::Record;
+use crate::content::{Key, Problem};
 
 #[derive(Clone, Debug, Default)]
 pub struct VolumeStatus {
-    /// The `resourceVersion` with which the volume last compared itself.
+    /// For a volume that follows, the newest `resourceVersion` whose content its files are known to hold. For any
+    /// other, the one that it last read.
     pub version: String,
+    pub problem: Option<Problem>,
+    /// The volume may have a problem that it cannot know of yet, as after the driver's start.
+    pub is_unverified: bool,
     /// The keys whose edits are not committed.
     pub waiting_edits: Vec<Key>,
     /// Files that have been open for writing for long.
     pub open_files: Vec<Key>,
-    /// The volume lacks room, or fails to read or write.
-    pub is_stalled: bool,
-    /// The pod's right to read is revoked, so the volume gets no updates.
-    pub is_denied: bool,
     /// The volume has no files any more, and only its edits wait.
     pub is_parked: bool,
     pub last_warning: Option<Warning>,
+}
+
+impl VolumeStatus {
+    /// The status until the volume's worker has looked.
+    pub fn at_start(record: &Record) -> Self {
+        Self { version: record.version.clone(), is_unverified: record.options.watches(), ..Self::default() }
+    }
+
+    pub fn stale_problem(&self) -> Option<&Problem> {
+        self.problem.as_ref().filter(|problem| problem.is_stale())
+    }
 }
 
 /// An event of type `Warning`.
@@ -25,4 +40,30 @@ pub struct Warning {
     pub time: String,
     pub reason: &'static str,
     pub message: String,
+}
+
+/// What holds an update back, although nothing has failed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle {
+    KeyRemoved(Key),
+    FolderInTheWay(Key),
+    Edited(Key),
+    BeingWritten(Key),
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::KeyRemoved(key) => write!(f, "key \"{key}\" was removed, and the volume needs it; add it again"),
+            Self::FolderInTheWay(key) => {
+                write!(f, "a folder or file of the pod is in the way of key \"{key}\"; remove it")
+            }
+            Self::Edited(key) => {
+                write!(f, "\"{key}\" takes no update until the pod's own edit of it is committed; see the pod's events")
+            }
+            Self::BeingWritten(key) => {
+                write!(f, "\"{key}\" takes no update while the pod is writing it; have the program close it")
+            }
+        }
+    }
 }

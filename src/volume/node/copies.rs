@@ -71,7 +71,7 @@ struct SharedCopy {
 impl SharedCopy {
     /// Waits briefly until the copy shows `version` or a newer one, which is what a new pod must find.
     async fn reaches(&self, version: &str) -> bool {
-        let is_stuck = |status: &VolumeStatus| status.is_stalled || status.is_denied;
+        let is_stuck = |status: &VolumeStatus| status.stale_problem().is_some();
         let mut status = self.reporter.status();
         let settled = status.wait_for(|status| is_stuck(status) || !is_newer(version, &status.version));
         let settled = tokio::time::timeout(CATCH_UP, settled).await;

@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::environment::Environment;
 use super::registry::{Registry, Running};
-use crate::content::Key;
+use crate::content::{Key, Problem, ProblemReason};
 use crate::socket::listen;
 use crate::telemetry::METRICS;
 use crate::volume::store::state_folder;
@@ -43,7 +43,10 @@ pub struct Status {
     pub waiting_edits: Vec<Key>,
     #[serde(default)]
     pub open_files: Vec<Key>,
+    /// The volume has a problem that makes it stale.
     pub stalled: bool,
+    #[serde(default)]
+    pub problem: Option<Problem>,
     pub last_error: Option<LastError>,
 }
 
@@ -124,10 +127,11 @@ impl Overview {
             stage: stage.into(),
             copy: record.copy.clone(),
             namespace_memory: Memory { used_bytes, limit_bytes },
+            stalled: status.stale_problem().is_some(),
+            problem: status.problem,
             version: status.version,
             waiting_edits: status.waiting_edits,
             open_files: status.open_files,
-            stalled: status.is_stalled,
             last_error: (status.last_warning).map(|warning| LastError {
                 time: warning.time,
                 reason: warning.reason.into(),
@@ -145,6 +149,14 @@ impl Overview {
                 .set(running.iter().filter(|volume| kind(volume) == name).count() as i64);
         }
         registry.register("volumes", "Volumes on this node", by_kind);
+        let stale_reason = |volume: &Arc<Running>| Some(volume.status.borrow().stale_problem()?.reason);
+        let stale: Vec<_> = running.iter().filter_map(stale_reason).collect();
+        let by_reason = Family::<[(&str, String); 1], Gauge>::default();
+        for reason in ProblemReason::STALE {
+            let count = stale.iter().filter(|its| **its == reason).count();
+            by_reason.get_or_create(&[("reason", reason.to_string())]).set(count as i64);
+        }
+        registry.register("stale_volumes", "Volumes that cannot take updates", by_reason);
         let sum = |measure: &dyn Fn(&Running) -> usize| running.iter().map(|volume| measure(volume) as u64).sum();
         let (used, limit) = self.environment.budget.usage();
         for (name, help, value) in [
@@ -153,11 +165,7 @@ impl Overview {
                 "Volumes that keep a watch open",
                 sum(&|volume| volume.record.options.watches().into()),
             ),
-            (
-                "stalled_volumes",
-                "Volumes that lack room or fail to read or write",
-                sum(&|volume| volume.status.borrow().is_stalled.into()),
-            ),
+            ("stalled_volumes", "Stale volumes, whatever the reason", stale.len() as u64),
             (
                 "waiting_edits",
                 "Edited keys that are not committed",

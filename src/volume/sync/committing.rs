@@ -10,8 +10,8 @@ use super::commits::{self, Committer};
 use super::context::Context;
 use super::edits::{FILE_PATIENCE, OpenFiles, Scanner, abandon_unfinished_files};
 use super::parked::ParkedVolume;
-use super::pass::{Input, Outcome, Pass, Phase, Unread};
-use super::pod_files::{Doubt, PodFiles};
+use super::pass::{Delivery, Input, Outcome, Pass, Phase, Unread};
+use super::pod_files::{Doubt, FileState, PodFiles};
 use super::state::State;
 use super::storage::Storage;
 use super::turn::Ranks;
@@ -22,7 +22,8 @@ use crate::feed::View;
 use crate::volume::event::{Event, Reason};
 use crate::volume::file_watch::Touched;
 use crate::volume::files::{Pins, Tree};
-use crate::volume::options::{CommitPolicy, ConflictPolicy, UpdateMode};
+use crate::volume::options::{CommitPolicy, ConflictPolicy, Options, UpdateMode};
+use crate::volume::status::Obstacle;
 use crate::volume::store::{Journal, Loaded, OpenCopies, Rescue};
 use crate::volume::sync_error::SyncError;
 
@@ -221,7 +222,30 @@ impl Jobs {
             // A save that slipped in must be back in the file before the pod makes its next edit from that file.
             self.displaced.check(pass, &mut self.files, &mut self.replacer)?;
         }
-        self.stranded.sync(pass, &mut self.files, &mut self.replacer, &mut self.displaced)
+        self.stranded.sync(pass, &mut self.files, &mut self.replacer, &mut self.displaced)?;
+        if options.follows {
+            let obstacle = self.obstacle(pass.state, remote, options);
+            pass.outcome.delivery = obstacle.map_or(Delivery::Complete, Delivery::HeldBack);
+        }
+        Ok(())
+    }
+
+    /// An edit that rests on the ConfigMap's current value is no obstacle, since it is newer than that value.
+    fn obstacle(&self, state: &State, remote: &Snapshot, options: &Options) -> Option<Obstacle> {
+        let mut keys = state.base.keys().chain(remote.values.keys());
+        let Some(key) = keys.find(|key| state.is_outdated(remote, key) && options.shows(key)).cloned() else {
+            let stranded = state.stranded.values().next().filter(|_| self.stranded.is_any_out_of_step(state));
+            return stranded.map(|stranded| Obstacle::BeingWritten(stranded.key.clone()));
+        };
+        Some(if options.keeps_files() && !remote.values.contains_key(&key) {
+            Obstacle::KeyRemoved(key)
+        } else if matches!(self.files.state(&key), Some(FileState::Folder { .. })) {
+            Obstacle::FolderInTheWay(key)
+        } else if state.edits.contains_key(&key) || state.is_sent(&key) {
+            Obstacle::Edited(key)
+        } else {
+            Obstacle::BeingWritten(key)
+        })
     }
 
     fn has_unsettled_files(&self, state: &State) -> bool {

@@ -24,7 +24,7 @@ pub mod tests;
 pub use committing::CommittingVolume;
 pub use context::{Context, DeliveryLimits};
 pub use one_way::OneWayVolume;
-pub use pass::{Answer, Input, Outcome, Phase};
+pub use pass::{Answer, Delivery, Input, Outcome, Phase};
 pub use state::State;
 pub use turn::{Rank, Ranks, Turn};
 pub use write_back::WriteBack;

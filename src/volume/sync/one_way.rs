@@ -13,6 +13,7 @@ use crate::volume::files::Pins;
 use crate::volume::files::{Found, Generations, Next, Tree, current_generation, interruption};
 use crate::volume::mounts::resize_tmpfs;
 use crate::volume::options::{Projection, UpdateMode};
+use crate::volume::status::Obstacle;
 use crate::volume::store::{Blobs, Durability, Journal, Journaled, format};
 use crate::volume::sync_error::SyncError;
 
@@ -307,6 +308,14 @@ impl OneWayVolume {
     /// Whether it is worth following the same version again.
     pub fn is_behind(&self) -> bool {
         !self.written.unsure.is_empty()
+    }
+
+    /// What kept the last update from the files.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        match self.standing.first() {
+            Some(Event::KeyRemoved(key)) => Some(Obstacle::KeyRemoved(key.clone())),
+            _ => self.blocked.first().cloned().map(Obstacle::FolderInTheWay),
+        }
     }
 
     /// Drops earlier generations and settles the charge. Returns when to look again.

@@ -16,6 +16,7 @@ use crate::volume::event::{Event, Reason};
 use crate::volume::file_watch::Touched;
 use crate::volume::files::interruption;
 use crate::volume::options::CommitPolicy;
+use crate::volume::status::Obstacle;
 use crate::volume::store::{Journal, Label, Record, Rescue};
 use crate::volume::sync_error::SyncError;
 
@@ -79,6 +80,15 @@ pub struct Input {
     pub wall_time: SystemTime,
 }
 
+/// How the files of a volume that follows stand to the view.
+#[derive(Default)]
+pub enum Delivery {
+    #[default]
+    NotCompared,
+    Complete,
+    HeldBack(Obstacle),
+}
+
 #[derive(Default)]
 pub struct Outcome {
     /// The commit to send. The volume returns it again until it knows whether it landed.
@@ -91,6 +101,7 @@ pub struct Outcome {
     pub due: bool,
     /// Files took values from the ConfigMap.
     pub updated: bool,
+    pub delivery: Delivery,
     pub waiting_edits: Vec<Key>,
     /// An edit waits for an older one of another volume.
     pub waits_for_turn: bool,

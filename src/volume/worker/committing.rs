@@ -17,7 +17,7 @@ use crate::task::{now, sleep_until};
 use crate::telemetry::METRICS;
 use crate::volume::event::Event;
 use crate::volume::file_watch::{FileWatch, Touched};
-use crate::volume::sync::{Input, Outcome, Phase, Ranks, WriteBack};
+use crate::volume::sync::{Delivery, Input, Outcome, Phase, Ranks, WriteBack};
 
 /// Bounds what a busy writer costs in reads and disk syncs.
 const SCAN_BURST: u32 = 40;
@@ -85,10 +85,14 @@ impl Worker for CommittingWorker {
         };
         loop {
             let slot = self.tenant.slot().await;
+            let latest_version = self.feed.version();
             let (input, seen) = self.gather_input(&mut schedule);
+            let read_version = input.view.snapshot().map(|snapshot| snapshot.version.clone());
+            let offered_version = input.view.version(&latest_version).to_owned();
             let mut outcome;
             (volume, outcome) = self.run_pass(slot, &mut schedule, volume, input).await;
             self.report(&outcome, seen);
+            let delivery_wake = self.publish_delivery(&outcome.delivery, &offered_version, read_version);
             let waiting_wake = self.note_waiting(&mut schedule, &volume, &mut outcome, seen);
             if seen.phase.is_final() && !outcome.has_undelivered_edits() {
                 return Exit::Delivered(volume);
@@ -97,7 +101,8 @@ impl Worker for CommittingWorker {
                 return Exit::CanPark(volume);
             }
             let request_wake = self.make_request(&mut schedule, &mut outcome, seen);
-            let wake = [waiting_wake, request_wake, schedule.next_timer(&outcome, seen)].into_iter().flatten().min();
+            let wakes = [delivery_wake, waiting_wake, request_wake, schedule.next_timer(&outcome, seen)];
+            let wake = wakes.into_iter().flatten().min();
             self.wait(&mut schedule, outcome.waits_for_turn, wake).await;
         }
     }
@@ -135,9 +140,6 @@ impl CommittingWorker {
         let (view, access) = (if is_view_current { self.feed.view() } else { View::Unknown }, self.feed.access());
         self.problems.note_access(&access);
         self.problems.note_view(&view);
-        if let Some(snapshot) = view.snapshot() {
-            self.problems.reporter().update_status(|status| status.version.clone_from(&snapshot.version));
-        }
         let seen = Seen {
             mount_state,
             phase,
@@ -198,6 +200,18 @@ impl CommittingWorker {
         if outcome.updated && self.problems.reporter().record().options.follows {
             METRICS.update_seconds.observe((now() - seen.received_at).as_secs_f64());
         }
+    }
+
+    /// Returns when to look again.
+    fn publish_delivery(&mut self, delivery: &Delivery, offered: &str, read: Option<String>) -> Option<Instant> {
+        let follows = self.problems.reporter().record().options.follows;
+        let (version, wake) = match delivery {
+            Delivery::NotCompared => (read.as_deref().filter(|_| !follows), None),
+            Delivery::Complete => (Some(offered), self.problems.note_obstacle(None, now())),
+            Delivery::HeldBack(obstacle) => (None, self.problems.note_obstacle(Some(obstacle.clone()), now())),
+        };
+        self.problems.publish(version);
+        wake
     }
 
     /// Reports edits that wait for the API server, and queues those that are held up. Returns when to look again.

@@ -80,7 +80,7 @@ impl Worker for OneWayWorker {
             if state.is_unpublished() {
                 return volume;
             }
-            let view = feed.view();
+            let (latest_version, view) = (feed.version(), feed.view());
             problems.note_access(&feed.access());
             problems.note_view(&view);
             let offered_version = match &view {
@@ -114,7 +114,6 @@ impl Worker for OneWayWorker {
                             if shown_version.is_some() || version != record.version {
                                 METRICS.update_seconds.observe((now() - received_at).as_secs_f64());
                             }
-                            problems.reporter().update_status(|status| version.clone_into(&mut status.version));
                             shown_version = Some(version.into());
                         }
                         backoff.reset();
@@ -123,6 +122,13 @@ impl Worker for OneWayWorker {
                     Err(_) => cleanup_at = Some(now() + backoff.next_delay()),
                 }
             }
+            let obstacle = volume.obstacle();
+            let is_current = offered_version.is_some()
+                && offered_version == shown_version.as_deref()
+                && obstacle.is_none()
+                && !volume.is_behind();
+            problems.note_obstacle(obstacle, now());
+            problems.publish(is_current.then(|| view.version(&latest_version)));
             // The view must not keep a snapshot in memory that the budget no longer counts.
             drop(view);
             slot = None;

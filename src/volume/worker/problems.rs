@@ -1,15 +1,19 @@
-//! Reports the problems that last: each once when it begins, and again only after it was over.
+//! Keeps the problems that last. Each gets an event when it begins, and again only after it was over. The gravest is
+//! published in the volume's status.
 
 use std::time::{Duration, Instant};
 
-use crate::content::Rights;
+use crate::content::{Problem, ProblemReason, Rights, missing_grant};
 use crate::feed::{Access, View};
 use crate::volume::event::Event;
 use crate::volume::reporter::Reporter;
+use crate::volume::status::Obstacle;
 use crate::volume::sync_error::{SyncError, advice_on_size};
 
 /// A commit that is held up for less time is not worth an event.
 const NOTABLE_DELAY: Duration = Duration::from_secs(5);
+/// Updates often wait for a moment while the pod saves a file, and that is no problem.
+const NOTABLE_WRITE: Duration = Duration::from_secs(1);
 
 pub struct Problems {
     reporter: Reporter,
@@ -18,7 +22,13 @@ pub struct Problems {
     rights: Rights,
     /// Why the ConfigMap, or a key that the volume needs, is not there.
     absence: Option<Event>,
-    error: Option<String>,
+    error: Option<(ProblemReason, String)>,
+    obstacle: Option<Obstacle>,
+    /// Since when there has been some obstacle.
+    held_back_since: Option<Instant>,
+    is_obstacle_notable: bool,
+    has_pending_denial: bool,
+    is_view_unknown: bool,
     delayed_since: Option<Instant>,
     is_delay_reported: bool,
 }
@@ -31,6 +41,11 @@ impl Problems {
             rights: Rights::All,
             absence: None,
             error: None,
+            obstacle: None,
+            held_back_since: None,
+            is_obstacle_notable: false,
+            has_pending_denial: false,
+            is_view_unknown: true,
             delayed_since: None,
             is_delay_reported: false,
         }
@@ -41,14 +56,15 @@ impl Problems {
     }
 
     pub fn note_access(&mut self, access: &Access) {
+        self.has_pending_denial = access.has_pending_denial;
         if access.rights != self.rights {
             self.rights = access.rights;
-            self.reporter.update_status(|status| status.is_denied = access.rights == Rights::Nothing);
             self.reporter.report(&Event::Access(access.rights));
         }
     }
 
     pub fn note_view(&mut self, view: &View) {
+        self.is_view_unknown = matches!(view, View::Unknown);
         let options = &self.reporter.record().options;
         let absence = match view {
             View::Unknown | View::Denied => return,
@@ -72,27 +88,61 @@ impl Problems {
         let record = self.reporter.record();
         let advice = advice_on_size(record.options.size_limit, 0, self.max_size_limit);
         let error = error.map(|error| match error {
-            SyncError::VolumeFull if record.read_only => format!("{error}; {advice}"),
-            SyncError::VolumeFull => format!("{error}; delete files in it, or {advice}"),
-            _ => error.to_string(),
+            SyncError::VolumeFull if record.read_only => (ProblemReason::VolumeFull, format!("{error}; {advice}")),
+            SyncError::VolumeFull => (ProblemReason::VolumeFull, format!("{error}; delete files in it, or {advice}")),
+            _ => (ProblemReason::SyncFailed, error.to_string()),
         });
         if error != self.error {
-            self.reporter.update_status(|status| status.is_stalled = error.is_some());
-            if let Some(cause) = &error {
+            if let Some((_, cause)) = &error {
                 self.reporter.report(&Event::SyncFailed(cause.clone()));
             }
             self.error = error;
         }
     }
 
+    /// Returns when to call this again.
+    pub fn note_obstacle(&mut self, obstacle: Option<Obstacle>, now: Instant) -> Option<Instant> {
+        self.held_back_since = obstacle.as_ref().map(|_| self.held_back_since.unwrap_or(now));
+        let may_pass = matches!(obstacle, Some(Obstacle::Edited(_) | Obstacle::BeingWritten(_)));
+        let notable_at = self.held_back_since.map(|since| since + NOTABLE_WRITE).filter(|at| may_pass && now < *at);
+        self.is_obstacle_notable = notable_at.is_none();
+        self.obstacle = obstacle;
+        notable_at
+    }
+
     pub fn note_panic(&mut self) {
         self.reporter.report(&Event::Restarted);
-        self.reporter.update_status(|status| status.is_stalled = true);
+        let cause = "the volume met a bug in the driver, and starts again; please report the panic in the driver's log";
+        self.reporter.set_delivery(None, Some(Problem::new(ProblemReason::SyncFailed, cause)), false);
     }
 
     pub fn note_restart(&mut self) {
         self.error = None;
-        self.reporter.update_status(|status| status.is_stalled = false);
+    }
+
+    /// Publishes all that was noted, with the version that the files have reached, if they have.
+    pub fn publish(&self, version: Option<&str>) {
+        let is_unverified = self.has_pending_denial
+            || (self.is_view_unknown && self.reporter.record().options.watches())
+            || (self.obstacle.is_some() && !self.is_obstacle_notable);
+        self.reporter.set_delivery(version, self.gravest(), is_unverified);
+    }
+
+    fn gravest(&self) -> Option<Problem> {
+        let (pod, options) = (&self.reporter.record().pod, &self.reporter.record().options);
+        if self.rights == Rights::Nothing {
+            let grant = missing_grant(pod, &options.config_map, self.rights, options.commit.is_some());
+            return Some(Problem::new(ProblemReason::AccessRevoked, &grant));
+        }
+        match (&self.error, &self.absence, self.obstacle.as_ref().filter(|_| self.is_obstacle_notable)) {
+            (Some((reason, cause)), ..) => Some(Problem::new(*reason, cause)),
+            (_, Some(Event::SyncFailed(cause)), _) => Some(Problem::new(ProblemReason::SyncFailed, cause)),
+            (_, _, Some(obstacle)) => Some(Problem::new(ProblemReason::HeldBack, &obstacle.to_string())),
+            (_, Some(Event::ConfigMapDeleted), _) => {
+                Some(Problem::new(ProblemReason::ConfigMapDeleted, "the files stay until the ConfigMap is re-created"))
+            }
+            _ => None,
+        }
     }
 
     /// Takes what holds a commit up, if anything does. Returns when to call this again.

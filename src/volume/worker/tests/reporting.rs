@@ -15,6 +15,75 @@ fn save(volume: &mut Harness, name: &str, text: &str) {
     volume.run_for(MOMENT);
 }
 
+/// The version that the volume says it holds, and its problem.
+fn delivery(volume: &Harness) -> String {
+    let status = volume.status();
+    status.problem.map_or(status.version.clone(), |problem| format!("{} {}", status.version, problem.reason))
+}
+
+fn delivery_after(volume: &mut Harness, server: &Server) -> String {
+    volume.feed.offer(&server.current);
+    volume.run_for(Duration::from_secs(3));
+    delivery(volume)
+}
+
+#[test]
+fn a_volume_that_lacks_a_required_key_keeps_its_version_and_says_why() {
+    for attributes in ["keepCurrentAlways=true", COMMITS] {
+        let mut server = Server::new(&[("a", "1"), ("other", "1")]);
+        let mut volume = Harness::new(&server, &format!("{attributes} subPath=a"));
+        server.set("other", "2");
+        assert_eq!(delivery_after(&mut volume, &server), "2", "its own key is current");
+        server.remove("a");
+        assert_eq!(delivery_after(&mut volume, &server), "2 HeldBack");
+        server.set("other", "3");
+        assert_eq!(delivery_after(&mut volume, &server), "2 HeldBack");
+        server.set("a", "1");
+        assert_eq!(delivery_after(&mut volume, &server), "5");
+    }
+}
+
+#[test]
+fn a_volume_with_a_folder_in_the_way_is_behind_until_the_folder_goes() {
+    for attributes in ["keepCurrentAlways=true", "keepCurrentAlways=true updateMode=rename", COMMITS] {
+        let mut server = Server::new(&[("a", "1")]);
+        let mut volume = Harness::new(&server, attributes);
+        std::fs::create_dir_all(volume.site.path("new").join("inner")).unwrap();
+        server.set("new", "1");
+        assert_eq!(delivery_after(&mut volume, &server), "1 HeldBack", "{attributes}");
+        assert!(volume.status().problem.unwrap().message.contains("in the way of key \"new\""));
+        std::fs::remove_dir_all(volume.site.path("new")).unwrap();
+        volume.inotify.post(Touched::one(key("new")));
+        assert_eq!(delivery_after(&mut volume, &server), "2", "{attributes}");
+    }
+}
+
+#[test]
+fn a_volume_that_an_update_does_not_fit_is_full_and_behind() {
+    let mut server = Server::new(&[("a", "1")]);
+    let mut volume = Harness::new(&server, "keepCurrentAlways=true sizeLimit=256Ki");
+    server.set("a", &"x".repeat(512 << 10));
+    assert_eq!(delivery_after(&mut volume, &server), "1 VolumeFull");
+    server.set("a", "2");
+    assert_eq!(delivery_after(&mut volume, &server), "3");
+}
+
+#[test]
+fn a_waiting_edit_holds_back_only_a_change_to_its_own_key_and_is_a_problem_after_a_second() {
+    let mut server = Server::new(&[("a", "1"), ("b", "1")]);
+    let mut volume = Harness::new(&server, "keepCurrentAlways=true commitChangesOn=unmount conflictPolicy=override");
+    save(&mut volume, "a", "edited");
+    server.set("b", "2");
+    assert_eq!(delivery_after(&mut volume, &server), "2");
+    server.set("a", "2");
+    volume.feed.offer(&server.current);
+    let mut after = |milliseconds| {
+        volume.run_for(Duration::from_millis(milliseconds));
+        delivery(&volume)
+    };
+    assert_eq!([after(900), after(200)], ["2", "2 HeldBack"]);
+}
+
 #[test]
 fn a_volume_follows_only_while_it_may_and_says_so_once() {
     for attributes in ["keepCurrentAlways=true", COMMITS] {
@@ -24,12 +93,12 @@ fn a_volume_follows_only_while_it_may_and_says_so_once() {
         server.set("a", "2");
         volume.feed.offer(&server.current);
         volume.run_for(Duration::from_secs(200));
-        let seen = |volume: &Harness| (volume.site.files(), volume.status().version, volume.status().is_denied);
-        assert_eq!(seen(&volume), (texts(&[("a", "1")]), "1".into(), true));
+        let seen = |volume: &Harness| (volume.site.files(), delivery(volume));
+        assert_eq!(seen(&volume), (texts(&[("a", "1")]), "1 AccessRevoked".into()));
 
         volume.feed.set_revoked(false);
         volume.run_for(MOMENT);
-        assert_eq!(seen(&volume), (texts(&[("a", "2")]), "2".into(), false));
+        assert_eq!(seen(&volume), (texts(&[("a", "2")]), "2".into()));
         assert_eq!(volume.feed.event_reasons(), ["AccessRevoked", "AccessRestored"]);
     }
 }

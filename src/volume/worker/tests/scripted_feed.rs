@@ -83,6 +83,10 @@ impl Feed for ScriptedFeed {
         }
     }
 
+    fn version(&self) -> String {
+        self.script().snapshot.as_ref().map(|snapshot| snapshot.version.clone()).unwrap_or_default()
+    }
+
     fn access(&self) -> Access {
         Access { rights: if self.script().is_revoked { Rights::Nothing } else { Rights::All }, ..Access::GRANTED }
     }
