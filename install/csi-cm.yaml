@@ -35,6 +35,58 @@ metadata:
     app.kubernetes.io/name: csi-cm
     app.kubernetes.io/component: node
 ---
+# Source: csi-cm/templates/node-reports.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodereports.config.csi-cm
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  group: config.csi-cm
+  scope: Namespaced
+  names: {kind: NodeReport, plural: nodereports, singular: nodereport}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: What the node of this name holds of this namespace's ConfigMaps. Read it with `csi-cm status`.
+          properties:
+            status:
+              type: object
+              properties:
+                incomplete: {type: boolean, description: Groups are left out for lack of room.}
+                groups:
+                  type: array
+                  description: Each group has the volumes that are in one state.
+                  items:
+                    type: object
+                    properties:
+                      configMap: {type: string}
+                      selector: {type: string}
+                      follows: {type: boolean}
+                      version: {type: string, description: The files hold this resourceVersion or a newer one.}
+                      problem:
+                        type: object
+                        required: [reason, message]
+                        properties:
+                          reason: {type: string}
+                          message: {type: string}
+                      volumes:
+                        type: array
+                        items:
+                          type: object
+                          required: [namespace, pod, name]
+                          properties:
+                            namespace: {type: string}
+                            pod: {type: string}
+                            name: {type: string}
+                      unlisted: {type: integer, minimum: 0, description: Volumes that are left out for lack of room.}
+---
 # Source: csi-cm/templates/node-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -47,10 +99,17 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch, patch]
-  # Only the pod's spec tells whether a container mounts a key with its own subPath.
+  # Only the pod's spec tells of its readiness gates, and whether a container mounts a key with its own subPath.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
+  # The policy csi-cm-pod-condition narrows this to one condition of the node's own pods.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [config.csi-cm]
+    resources: [nodereports]
+    verbs: [get, list, create, update, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -61,6 +120,19 @@ rules:
     resources: [securitycontextconstraints]
     resourceNames: [privileged]
     verbs: [use]
+---
+# Source: csi-cm/templates/node-reports.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: csi-cm-view
+  labels:
+    app.kubernetes.io/name: csi-cm
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [config.csi-cm]
+    resources: [nodereports]
+    verbs: [get, list, watch]
 ---
 # Source: csi-cm/templates/share-rbac.yaml
 # RBAC lets no one grant a right that they lack, and no built-in role has configmaps/commit. Those who may edit
@@ -296,6 +368,82 @@ spec:
         (size(variables.labels) > 0 ? ' node.toleratedLabels: ' + variables.labels.join(',') : '') +
         (size(variables.annotations) > 0 ? ' node.toleratedAnnotations: ' + variables.annotations.join(',') : '')
 ---
+# Source: csi-cm/templates/node-condition.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: csi-cm-pod-condition
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: by-the-driver
+      expression: request.userInfo.username == 'system:serviceaccount:csi-cm:csi-cm-node'
+  variables:
+    - name: node
+      expression: "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]"
+    # The API server itself keeps the spec from a write to the status.
+    - name: parts
+      expression: >-
+        [[dyn(object.metadata), dyn(oldObject.metadata), dyn(['managedFields'])],
+         [dyn(object.status), dyn(oldObject.status), dyn(['conditions'])]]
+  validations:
+    - expression: variables.node != '' && oldObject.spec.?nodeName.orValue('') == variables.node
+      reason: Forbidden
+      message: the driver may change only the pods of its own node
+    - expression: >-
+        variables.parts.all(part,
+          part[0].all(field, field in part[2] || field in part[1]) &&
+          part[1].all(field, field in part[2] || (field in part[0] && part[0][field] == part[1][field]))) &&
+        object.status.?conditions.orValue([]).filter(condition, condition.type != 'csi-cm/Synced') ==
+        oldObject.status.?conditions.orValue([]).filter(condition, condition.type != 'csi-cm/Synced')
+      reason: Forbidden
+      message: the driver may change only the condition csi-cm/Synced
+---
+# Source: csi-cm/templates/node-reports.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: csi-cm-reports
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [config.csi-cm]
+        apiVersions: ["*"]
+        resources: [nodereports]
+        operations: [CREATE, UPDATE, DELETE]
+  variables:
+    - name: is_driver
+      expression: request.userInfo.username == 'system:serviceaccount:csi-cm:csi-cm-node'
+    - name: node
+      expression: "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]"
+  validations:
+    # The garbage collector and storage migration must get through.
+    - expression: >-
+        variables.is_driver || request.operation == 'DELETE' ||
+        (request.operation == 'UPDATE' && object.?status == oldObject.?status)
+      reason: Forbidden
+      message: only a node's driver writes its report
+    - expression: "!variables.is_driver || (variables.node != '' && request.name == variables.node)"
+      reason: Forbidden
+      message: the driver may write only the reports of its own node
+    # A finalizer would keep the namespace from being deleted.
+    - expression: "!variables.is_driver || request.operation == 'DELETE' || !has(object.metadata.finalizers)"
+      reason: Forbidden
+      message: the driver may not add finalizers
+---
 # Source: csi-cm/templates/node-admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -306,4 +454,30 @@ metadata:
     app.kubernetes.io/component: node
 spec:
   policyName: csi-cm-node
+  validationActions: [Deny]
+
+---
+# Source: csi-cm/templates/node-condition.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: csi-cm-pod-condition
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  policyName: csi-cm-pod-condition
+  validationActions: [Deny]
+
+---
+# Source: csi-cm/templates/node-reports.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: csi-cm-reports
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  policyName: csi-cm-reports
   validationActions: [Deny]

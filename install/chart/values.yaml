@@ -15,7 +15,10 @@ node:
   authorization: rbac
   # Turn it off to install the driver with no right to write a ConfigMap.
   commits: true
-  # Confines the driver's and the controller's commits to data and their own annotations, outside protected namespaces.
+  # Installs the NodeReports that `csi-cm status` and `csi-cm wait` read on a workstation.
+  reports: true
+  # Confines the driver's and the controller's commits to data and their own annotations, outside protected namespaces,
+  # and each node to its own reports and pods. Without it, pods do not get the condition csi-cm/Synced.
   admissionPolicy: true
   # There, only a ConfigMap labelled csi-cm/writable=true takes commits. A * matches anything.
   protectedNamespaces: ["kube-*", "openshift-*", "{{ .Values.cex.namespace }}", "{{ .Release.Namespace }}"]

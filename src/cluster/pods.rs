@@ -53,7 +53,7 @@ impl PodSpecs {
             other => other?,
         };
         let sub_paths = |object| {
-            let messages::Pod { metadata, spec } = decode(object)?;
+            let messages::Pod { metadata, spec, .. } = decode(object)?;
             let containers = spec.into_iter().flat_map(|spec| spec.containers.into_iter().chain(spec.init_containers));
             let mounts = containers.flat_map(|container| container.volume_mounts).filter(|mount| mount.name == volume);
             let paths = mounts.flat_map(|mount| [mount.sub_path, mount.sub_path_expr]);

@@ -1,6 +1,7 @@
 //! Pure values and rules. Nothing here touches a client, a runtime, a file or a clock.
 
 mod commit;
+pub mod condition;
 pub mod document;
 pub mod gather;
 pub mod items;
@@ -12,6 +13,7 @@ pub mod pace;
 mod problem;
 mod quantity;
 mod receipt;
+pub mod report;
 mod rights;
 mod selector;
 mod severity;

@@ -1,11 +1,14 @@
 //! What volumes need from the cluster.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures::future::BoxFuture;
 
-use super::view::{Access, CommitReply, MountError, Unavailable, View};
+use super::view::{Access, CommitReply, MountError, StatusError, Unavailable, View};
+use crate::content::condition::{Condition, PodCondition};
+use crate::content::report::Report;
 use crate::content::{Commit, Origin, PodRef, Severity, Snapshot};
 
 /// One volume's line to its ConfigMap. It has checked the pod's access to all that it shows.
@@ -65,4 +68,29 @@ pub trait ControlPlane: Send + Sync {
     fn emit_event(&self, pod: &PodRef, severity: Severity, reason: &'static str, message: &str);
 
     fn node_name(&self) -> &str;
+}
+
+/// Where the node tells the cluster how its volumes are doing.
+pub trait StatusApi: Send + Sync {
+    /// The `resourceVersion` of each of the node's reports, by namespace. It may be out of date.
+    fn report_versions(&self) -> BoxFuture<'_, Result<BTreeMap<String, String>, StatusError>>;
+
+    /// Takes the `resourceVersion` that the stored report is thought to have, and returns its new one. An empty report
+    /// is deleted, and has none.
+    fn write_report<'a>(
+        &'a self,
+        namespace: &'a str,
+        report: &'a Report,
+        version: Option<String>,
+    ) -> BoxFuture<'a, Result<Option<String>, StatusError>>;
+
+    /// `None` if the pod has no object of its own.
+    fn read_condition<'a>(&'a self, pod: &'a PodRef) -> BoxFuture<'a, Result<Option<PodCondition>, StatusError>>;
+
+    fn write_condition<'a>(
+        &'a self,
+        pod: &'a PodRef,
+        condition: &'a Condition,
+        is_transition: bool,
+    ) -> BoxFuture<'a, Result<(), StatusError>>;
 }

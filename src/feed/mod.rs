@@ -5,9 +5,11 @@
 mod contract;
 mod grant;
 mod kube;
+mod status_api;
 mod view;
 
-pub use contract::{ControlPlane, Feed, Interest};
-pub use view::{Access, CommitReply, MountError, Unavailable, View};
+pub use contract::{ControlPlane, Feed, Interest, StatusApi};
+pub use status_api::KubeStatusApi;
+pub use view::{Access, CommitReply, MountError, StatusError, StatusFailure, Unavailable, View};
 
 pub use self::kube::KubeControlPlane;

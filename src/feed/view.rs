@@ -89,3 +89,21 @@ pub enum CommitReply {
     /// The commit was not sent, because the pod's access could not be reviewed.
     NotReviewed(Unavailable),
 }
+
+/// Why a report or a pod's condition was not read or written.
+#[derive(Clone, Debug)]
+pub struct StatusError {
+    pub failure: StatusFailure,
+    pub cause: String,
+    pub retry_after: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StatusFailure {
+    /// The custom resource is not installed, or the namespace or the pod does not exist.
+    NotFound,
+    /// RBAC, a quota or admission turned the request away.
+    Refused,
+    /// The API server is out of reach, starting or busy.
+    Unavailable,
+}

@@ -2,6 +2,7 @@
 //! through `feed/`.
 
 mod attributes;
+mod cluster_status;
 mod event;
 mod file_watch;
 mod files;
@@ -18,6 +19,7 @@ mod target;
 mod worker;
 
 pub use attributes::{Attributes, Context, Dialect, NO_BLOCK_DEVICE, SMALLEST_SIZE_LIMIT};
+pub use cluster_status::StatusSettings;
 pub use mounts::is_mounted;
 pub use node::{Error, Request, Settings, Status, Volumes};
 pub use store::{Bounds, Rescue, state_folder};

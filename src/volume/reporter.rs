@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::event::{Event, Reason};
-use super::status::{VolumeStatus, Warning};
+use super::status::{Listeners, VolumeStatus, Warning};
 use super::store::Record;
 use crate::content::text::listed;
 use crate::content::{Problem, Severity};
@@ -26,14 +26,15 @@ pub struct Reporter {
     control_plane: Arc<dyn ControlPlane>,
     record: Arc<Record>,
     status: watch::Sender<VolumeStatus>,
+    listeners: Listeners,
     /// For a shared copy, these pods get the events. The record's own pod may be long gone.
     sharers: Option<Sharers>,
 }
 
 impl Reporter {
-    pub fn new(control_plane: Arc<dyn ControlPlane>, record: Arc<Record>) -> Self {
+    pub fn new(control_plane: Arc<dyn ControlPlane>, record: Arc<Record>, listeners: Listeners) -> Self {
         let status = watch::Sender::new(VolumeStatus::at_start(&record));
-        Self { control_plane, record, status, sharers: None }
+        Self { control_plane, record, status, listeners, sharers: None }
     }
 
     pub fn for_sharers(self, sharers: Sharers) -> Self {
@@ -54,15 +55,22 @@ impl Reporter {
 
     /// `version` is `None` if the files hold no newer one than before.
     pub fn set_delivery(&self, version: Option<&str>, problem: Option<Problem>, is_unverified: bool) {
-        self.status.send_if_modified(|status| {
+        let mut has_new_problem = false;
+        let has_changed = self.status.send_if_modified(|status| {
             let new_version = version.filter(|version| *version != status.version);
-            let has_new_problem = status.problem != problem || status.is_unverified != is_unverified;
+            has_new_problem = status.problem != problem || status.is_unverified != is_unverified;
             if let Some(version) = new_version {
                 version.clone_into(&mut status.version);
             }
             (status.problem, status.is_unverified) = (problem, is_unverified);
             new_version.is_some() || has_new_problem
         });
+        if has_changed && let Some(report) = &self.listeners.report {
+            report.notify_one();
+        }
+        if has_new_problem && let Some(conditions) = &self.listeners.conditions {
+            conditions.send_replace(());
+        }
     }
 
     pub fn report(&self, event: &Event) {

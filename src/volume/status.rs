@@ -2,6 +2,9 @@
 //! would share its files read this.
 
 use std::fmt;
+use std::sync::Arc;
+
+use tokio::sync::{Notify, watch};
 
 use super::store::Record;
 use crate::content::{Key, Problem};
@@ -32,6 +35,13 @@ impl VolumeStatus {
     pub fn stale_problem(&self) -> Option<&Problem> {
         self.problem.as_ref().filter(|problem| problem.is_stale())
     }
+}
+
+/// Those who tell the cluster of a volume's status. Each reads many volumes, and so has one channel for them all.
+#[derive(Clone, Default)]
+pub struct Listeners {
+    pub report: Option<Arc<Notify>>,
+    pub conditions: Option<watch::Sender<()>>,
 }
 
 /// An event of type `Warning`.

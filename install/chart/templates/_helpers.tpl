@@ -125,3 +125,21 @@ variables.parts.all(part,
   part[0].all(field, field in part[2] || field in part[1]) &&
   part[1].all(field, field in part[2] || (field in part[0] && part[0][field] == part[1][field])))
 {{- end }}
+
+{{/* CEL: the node to which the request's token is bound, or the empty string. */}}
+{{- define "csi-cm.requestingNode" -}}
+request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+{{- end }}
+
+{{/* Enforces a policy of the driver. Takes its name. */}}
+{{- define "csi-cm.nodePolicyBinding" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels:
+    {{- include "csi-cm.nodeLabels" . | nindent 4 }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+{{- end }}

@@ -65,13 +65,5 @@ spec:
       message: the driver may change only data, binaryData and the annotations that record a commit
     {{- include "csi-cm.metadataValidation" "the driver may change only data" | nindent 4 }}
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: csi-cm-node
-  labels:
-    {{- include "csi-cm.nodeLabels" . | nindent 4 }}
-spec:
-  policyName: csi-cm-node
-  validationActions: [Deny]
+{{ include "csi-cm.nodePolicyBinding" "csi-cm-node" }}
 {{- end }}

@@ -29,6 +29,12 @@ spec:
             - node
             - --authorization={{ .Values.node.authorization }}
             - --commits={{ .Values.node.commits }}
+            {{- if not (include "csi-cm.unlessOff" .Values.node.reports) }}
+            - --reports=false
+            {{- end }}
+            {{- if not .Values.node.admissionPolicy }}
+            - --pod-conditions=false
+            {{- end }}
             - --serve-warm-metal-name={{ .Values.node.serveWarmMetalName }}
             - --max-size-limit={{ .Values.node.maxSizeLimit }}
             - --memory-budget={{ .Values.node.memoryBudget }}

@@ -16,10 +16,21 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch{{ if .Values.node.commits }}, patch{{ end }}]
-  # Only the pod's spec tells whether a container mounts a key with its own subPath.
+  # Only the pod's spec tells of its readiness gates, and whether a container mounts a key with its own subPath.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
+  {{- if .Values.node.admissionPolicy }}
+  # The policy csi-cm-pod-condition narrows this to one condition of the node's own pods.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
+  {{- if include "csi-cm.unlessOff" .Values.node.reports }}
+  - apiGroups: [config.csi-cm]
+    resources: [nodereports]
+    verbs: [get, list, create, update, delete]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

@@ -15,11 +15,11 @@ use crate::cli::daemon::{Logging, SHUTDOWN_PATIENCE, runtime, serve_until_stoppe
 use crate::cli::flags::{Failure, KubeletRoot, size};
 use crate::cluster::{Access, Authorization, Cluster};
 use crate::csi::Driver;
-use crate::feed::KubeControlPlane;
+use crate::feed::{KubeControlPlane, KubeStatusApi};
 use crate::https::serve_plainly;
 use crate::socket::Address;
 use crate::telemetry::Health;
-use crate::volume::{Bounds, DeliveryLimits, Settings, Volumes, state_folder};
+use crate::volume::{Bounds, DeliveryLimits, Settings, StatusSettings, Volumes, state_folder};
 
 /// Enough that a few volumes on which the kernel makes the driver wait leave threads for the rest.
 const ONE_WAY_THREADS: usize = 8;
@@ -40,6 +40,12 @@ pub struct Arguments {
     /// Whether volumes may commit; turn it off if the driver's account may not patch ConfigMaps
     #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
     commits: bool,
+    /// Whether to write the NodeReports that `csi-cm status` and `csi-cm wait` read
+    #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
+    reports: bool,
+    /// Whether to keep the condition csi-cm/Synced of pods; turn it off if the driver's account may not patch their status
+    #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
+    pod_conditions: bool,
     /// The largest sizeLimit that a volume may ask for
     #[arg(long, value_parser = size, default_value = crate::cli::flags::DEFAULT_MAX_SIZE_LIMIT, value_name = "SIZE")]
     max_size_limit: u64,
@@ -106,6 +112,11 @@ async fn serve(arguments: Arguments, one_way_runtime: Handle) -> Result<(), Fail
         kubelet_root: root.clone(),
         max_size_limit: arguments.max_size_limit,
         commits: arguments.commits,
+        status: StatusSettings {
+            api: Arc::new(KubeStatusApi::new(&cluster)),
+            writes_reports: arguments.reports,
+            writes_conditions: arguments.pod_conditions,
+        },
         one_way_runtime,
         delivery: DeliveryLimits { timeout: arguments.delivery_timeout, most_parked_bytes: arguments.rescue_max_size },
         rescue: Bounds {

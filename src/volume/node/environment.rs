@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use super::error::Error;
 use crate::budget::{Budget, Charge, Tenant};
 use crate::feed::{ControlPlane, Feed, Interest};
+use crate::volume::cluster_status::{StatusSettings, StatusWriters};
 use crate::volume::files::SubPathMounts;
 use crate::volume::reporter::Reporter;
 use crate::volume::store::{Bounds, Paths, Record, Rescue};
@@ -23,6 +24,7 @@ pub struct Settings {
     pub max_size_limit: u64,
     /// Whether the driver has the right to write ConfigMaps.
     pub commits: bool,
+    pub status: StatusSettings,
     pub rescue: Bounds,
     pub delivery: DeliveryLimits,
     /// Runs the workers of one-way volumes, which do their file work in line.
@@ -34,13 +36,15 @@ pub struct Environment {
     pub control_plane: Arc<dyn ControlPlane>,
     pub budget: Arc<Budget>,
     pub rescue: Arc<Rescue>,
+    pub status_writers: StatusWriters,
     update_activity: Arc<UpdateActivity>,
 }
 
 impl Environment {
     pub fn new(settings: Settings, control_plane: Arc<dyn ControlPlane>, budget: Arc<Budget>) -> io::Result<Self> {
         let rescue = Rescue::open(&settings.kubelet_root, settings.rescue)?.into();
-        Ok(Self { settings, control_plane, budget, rescue, update_activity: Arc::default() })
+        let status_writers = StatusWriters::new(&settings.status);
+        Ok(Self { settings, control_plane, budget, rescue, status_writers, update_activity: Arc::default() })
     }
 
     pub fn paths(&self, volume_id: &str) -> Paths {
@@ -57,7 +61,7 @@ impl Environment {
     }
 
     pub fn reporter(&self, record: &Arc<Record>) -> Reporter {
-        Reporter::new(self.control_plane.clone(), record.clone())
+        Reporter::new(self.control_plane.clone(), record.clone(), self.status_writers.listeners(record))
     }
 
     /// The context of a volume that has files of its own.

@@ -150,7 +150,8 @@ impl Overview {
         }
         registry.register("volumes", "Volumes on this node", by_kind);
         let stale_reason = |volume: &Arc<Running>| Some(volume.status.borrow().stale_problem()?.reason);
-        let stale: Vec<_> = running.iter().filter_map(stale_reason).collect();
+        let unmanaged = vec![ProblemReason::Unmanaged; self.environment.status_writers.count_unmanaged()];
+        let stale: Vec<_> = running.iter().filter_map(stale_reason).chain(unmanaged).collect();
         let by_reason = Family::<[(&str, String); 1], Gauge>::default();
         for reason in ProblemReason::STALE {
             let count = stale.iter().filter(|its| **its == reason).count();

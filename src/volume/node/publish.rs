@@ -68,6 +68,7 @@ impl Publisher {
             && running.mount_state() != MountState::Published
         {
             state.send_replace(MountState::Published);
+            running.list_in(&self.environment.status_writers);
         }
         Ok(())
     }
@@ -86,15 +87,35 @@ impl Publisher {
         let _turn = tenant.publishes.acquire().await;
         let Admitted { record, files, warnings, feed } =
             admit(environment, request, pod, &target.name, started).await?;
-        let record = if record.read_only {
-            self.publish_shared(target, record, files, started).await?
-        } else {
-            self.publish_private(target, record.into(), files, started).await?
-        };
+        let id = target.id.clone();
+        let mounted = self.announce_and_mount(target, record, files, started).await;
+        match self.registry.get(&id) {
+            Some(running) => running.list_in(&environment.status_writers),
+            None => environment.status_writers.unlist(&id),
+        }
+        let record = mounted?;
         drop(feed);
         tracing::info!(pod = %record.pod, volume = record.name, configmap = %record.options.config_map, "published");
         warnings.iter().for_each(|warning| environment.reporter(&record).report(warning));
         Ok(())
+    }
+
+    async fn announce_and_mount(
+        &self,
+        target: Target,
+        record: Record,
+        files: Values,
+        since: Instant,
+    ) -> Result<Arc<Record>, Error> {
+        let announced = self.environment.status_writers.announce(&target.id, &record).await;
+        let namespace = &record.options.config_map.namespace;
+        announced
+            .map_err(|cause| Error::Api { doing: format!("reporting the mount to namespace {namespace}"), cause })?;
+        if record.read_only {
+            self.publish_shared(target, record, files, since).await
+        } else {
+            self.publish_private(target, record.into(), files, since).await
+        }
     }
 
     async fn publish_private(

@@ -60,13 +60,18 @@ pub async fn recover(
                 }
             }
             Err(cause) => {
-                for (_, record) in sharers {
+                for (target, record) in sharers {
+                    environment.status_writers.list_unmanaged(&target.id, record, &cause);
                     environment.reporter(record).report(&Event::Unmanaged(cause.clone()));
                 }
             }
         }
     }
     unused_copies.iter().for_each(|id| remove_copy(&Paths::of_copy(root, id)));
+    for running in registry.all().iter().filter(|running| !running.mount_state().is_unpublished()) {
+        running.list_in(&environment.status_writers);
+    }
+    environment.status_writers.start();
     supervisor.end_recovery();
     tracing::info!(volumes = registry.all().len(), "took up the recorded volumes");
     Ok(())
@@ -101,6 +106,9 @@ fn recover_volume(
             }
             Ok(None) => Ok(()),
             Err(cause) => {
+                if mounts::is_mounted(&target.path).unwrap_or(true) {
+                    environment.status_writers.list_unmanaged(id, &record, &cause);
+                }
                 environment.reporter(&record).report(&Event::Unmanaged(cause));
                 if target.path.exists() {
                     rescue_journal(environment, &paths, Some(&target))

@@ -38,8 +38,10 @@ impl Unpublisher {
         };
         let guard = self.registry.lock(&target.id).await;
         let Some(running) = self.registry.get(&target.id) else {
-            let environment = self.environment.clone();
-            return blocking(move || unpublish_unknown(&environment, &target)).await;
+            let (environment, id) = (self.environment.clone(), target.id.clone());
+            blocking(move || unpublish_unknown(&environment, &target)).await?;
+            self.environment.status_writers.unlist(&id);
+            return Ok(());
         };
         blocking(move || detach(&target)).await.map_err(Error::mount("unmounting the volume"))?;
         self.release(&running, overdue).await;
@@ -67,6 +69,7 @@ impl Unpublisher {
 
     /// Tells the volume's worker that the pod is gone. The caller holds the volume's lock.
     async fn release(&self, running: &Running, overdue: Instant) {
+        self.environment.status_writers.unlist(&running.target.id);
         let state = match &running.files {
             Files::Own(state) => state,
             Files::Shared(membership) => {

@@ -12,7 +12,7 @@ use crate::task::{BLOCKS_IN_LINE, now};
 use crate::volume::file_watch::FileWatch;
 use crate::volume::files::Tree;
 use crate::volume::reporter::Reporter;
-use crate::volume::status::VolumeStatus;
+use crate::volume::status::{Listeners, VolumeStatus};
 use crate::volume::store::{power_cut, state_folder};
 use crate::volume::sync::tests::rig::{DAY, Server, Site};
 use crate::volume::sync::{CommittingVolume, OneWayVolume, WriteBack};
@@ -48,7 +48,7 @@ impl Harness {
         let mut harness = Self {
             runtime: Builder::new_current_thread().enable_time().start_paused(true).build().unwrap(),
             task: None,
-            reporter: Reporter::new(Arc::new(feed.clone()), site.record.clone()),
+            reporter: Reporter::new(Arc::new(feed.clone()), site.record.clone(), Listeners::default()),
             mount_state: watch::Sender::new(MountState::Published),
             feed,
             inotify: FileWatch::scripted(),

@@ -1,0 +1,68 @@
+//! The real `StatusApi`.
+
+use std::collections::BTreeMap;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::contract::StatusApi;
+use super::view::{StatusError, StatusFailure};
+use crate::cluster::{ApiError, Cluster, NodeReports, PodConditions};
+use crate::content::PodRef;
+use crate::content::condition::{Condition, PodCondition};
+use crate::content::report::Report;
+
+pub struct KubeStatusApi {
+    reports: NodeReports,
+    conditions: PodConditions,
+}
+
+impl KubeStatusApi {
+    pub fn new(cluster: &Cluster) -> Self {
+        Self { reports: NodeReports::new(cluster), conditions: PodConditions::new(cluster) }
+    }
+}
+
+impl StatusApi for KubeStatusApi {
+    fn report_versions(&self) -> BoxFuture<'_, Result<BTreeMap<String, String>, StatusError>> {
+        async move {
+            self.reports.forget_node_uid();
+            Ok(self.reports.versions().await?)
+        }
+        .boxed()
+    }
+
+    fn write_report<'a>(
+        &'a self,
+        namespace: &'a str,
+        report: &'a Report,
+        version: Option<String>,
+    ) -> BoxFuture<'a, Result<Option<String>, StatusError>> {
+        async move { Ok(self.reports.write(namespace, report, version).await?) }.boxed()
+    }
+
+    fn read_condition<'a>(&'a self, pod: &'a PodRef) -> BoxFuture<'a, Result<Option<PodCondition>, StatusError>> {
+        async move { Ok(self.conditions.read(pod).await?) }.boxed()
+    }
+
+    fn write_condition<'a>(
+        &'a self,
+        pod: &'a PodRef,
+        condition: &'a Condition,
+        is_transition: bool,
+    ) -> BoxFuture<'a, Result<(), StatusError>> {
+        async move { Ok(self.conditions.write(pod, condition, is_transition).await?) }.boxed()
+    }
+}
+
+impl From<ApiError> for StatusError {
+    fn from(error: ApiError) -> Self {
+        let failure = match error.code {
+            Some(404) => StatusFailure::NotFound,
+            None | Some(401 | 409 | 429 | 502 | 503) => StatusFailure::Unavailable,
+            // A webhook that is down gives 500, and one that hangs 504.
+            Some(_) => StatusFailure::Refused,
+        };
+        Self { failure, cause: error.to_string(), retry_after: error.retry_after }
+    }
+}

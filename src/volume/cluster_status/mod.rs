@@ -1,0 +1,14 @@
+//! Tells the cluster how the node's volumes are doing: a ConfigMap's namespace by a report, and a pod's namespace by a
+//! condition. No update waits for either.
+
+mod conditions;
+mod listed;
+mod report_state;
+mod report_writer;
+mod reports;
+mod writers;
+
+#[cfg(test)]
+mod tests;
+
+pub use writers::{StatusSettings, StatusWriters};

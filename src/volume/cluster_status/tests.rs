@@ -1,0 +1,257 @@
+//! The writers on a paused clock, against an API that records what it gets.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::{StatusSettings, StatusWriters};
+use crate::content::condition::{Condition, PodCondition};
+use crate::content::report::Report;
+use crate::content::{PodRef, Problem, ProblemReason};
+use crate::feed::{StatusApi, StatusError, StatusFailure};
+use crate::mutex::lock;
+use crate::volume::status::{Listeners, VolumeStatus};
+use crate::volume::store::Record;
+use crate::volume::sync::tests::rig::Site;
+
+const LATENCY: Duration = Duration::from_millis(5);
+
+#[derive(Default)]
+struct Api(Mutex<Script>);
+
+#[derive(Default)]
+struct Script {
+    failure: Option<StatusFailure>,
+    /// Each write, as the version and the size of each group.
+    reports: Vec<String>,
+    versions: BTreeMap<String, String>,
+    pod: PodCondition,
+    conditions: Vec<String>,
+}
+
+impl Api {
+    async fn answer<T>(&self, act: impl FnOnce(&mut Script) -> T) -> Result<T, StatusError> {
+        sleep(LATENCY).await;
+        let mut script = lock(&self.0);
+        match script.failure {
+            Some(failure) => Err(StatusError { failure, cause: "no".into(), retry_after: Duration::ZERO }),
+            None => Ok(act(&mut script)),
+        }
+    }
+}
+
+impl StatusApi for Api {
+    fn report_versions(&self) -> BoxFuture<'_, Result<BTreeMap<String, String>, StatusError>> {
+        self.answer(|script| script.versions.clone()).boxed()
+    }
+
+    fn write_report<'a>(
+        &'a self,
+        namespace: &'a str,
+        report: &'a Report,
+        _: Option<String>,
+    ) -> BoxFuture<'a, Result<Option<String>, StatusError>> {
+        let write = move |script: &mut Script| {
+            let groups = report.groups.iter().map(|group| format!("v{}x{}", group.state.version, group.volumes.len()));
+            script.reports.push(groups.collect::<Vec<_>>().join(" "));
+            script.versions.remove(namespace);
+            let version = (!report.is_empty()).then(|| fastrand::u64(..).to_string());
+            script.versions.extend(version.clone().map(|version| (namespace.into(), version)));
+            version
+        };
+        self.answer(write).boxed()
+    }
+
+    fn read_condition<'a>(&'a self, _: &'a PodRef) -> BoxFuture<'a, Result<Option<PodCondition>, StatusError>> {
+        self.answer(|script| Some(script.pod.clone())).boxed()
+    }
+
+    fn write_condition<'a>(
+        &'a self,
+        _: &'a PodRef,
+        condition: &'a Condition,
+        _: bool,
+    ) -> BoxFuture<'a, Result<(), StatusError>> {
+        let write = |script: &mut Script| {
+            script.conditions.push(if condition.is_synced { "True".into() } else { condition.reason.clone() });
+            script.pod.condition = Some(condition.clone());
+        };
+        self.answer(write).boxed()
+    }
+}
+
+struct Node {
+    api: Arc<Api>,
+    writers: StatusWriters,
+    record: Record,
+}
+
+struct Volume {
+    status: watch::Sender<VolumeStatus>,
+    listeners: Listeners,
+}
+
+impl Node {
+    fn new() -> Self {
+        let api = Arc::new(Api::default());
+        let writers =
+            StatusWriters::new(&StatusSettings { api: api.clone(), writes_reports: true, writes_conditions: true });
+        writers.start();
+        Self { api, writers, record: (*Site::new("keepCurrentAlways=true").record).clone() }
+    }
+
+    fn script(&self) -> MutexGuard<'_, Script> {
+        lock(&self.api.0)
+    }
+
+    async fn mount(&self, name: &str, version: &str) -> Result<Volume, String> {
+        let record = Arc::new(Record { name: name.into(), version: version.into(), ..self.record.clone() });
+        self.writers.announce(name, &record).await?;
+        let status = watch::Sender::new(VolumeStatus { version: version.into(), ..VolumeStatus::default() });
+        self.writers.list(name, &record, status.subscribe());
+        Ok(Volume { status, listeners: self.writers.listeners(&record) })
+    }
+
+    async fn reports_within(&self, seconds: u64) -> Vec<String> {
+        sleep(Duration::from_secs(seconds)).await;
+        std::mem::take(&mut self.script().reports)
+    }
+
+    async fn conditions_within(&self, seconds: u64) -> Vec<String> {
+        sleep(Duration::from_secs(seconds)).await;
+        std::mem::take(&mut self.script().conditions)
+    }
+}
+
+impl Volume {
+    fn change(&self, change: impl FnOnce(&mut VolumeStatus)) {
+        self.status.send_modify(change);
+        self.listeners.report.as_ref().unwrap().notify_one();
+        self.listeners.conditions.as_ref().unwrap().send_replace(());
+    }
+
+    fn reach(&self, version: u32) {
+        self.change(|status| status.version = version.to_string());
+    }
+
+    fn suffer(&self, reason: Option<ProblemReason>) {
+        self.change(|status| status.problem = reason.map(|reason| Problem::new(reason, "")));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_costs_one_write_a_storm_one_a_second_and_rest_none() {
+    let (node, mut volumes) = (Node::new(), Vec::new());
+    for n in 0..100 {
+        volumes.push(node.mount(&n.to_string(), "1").await.unwrap());
+    }
+    assert_eq!(node.reports_within(3600).await, ["v1x1", "v1x100"]);
+    for volume in &volumes {
+        volume.reach(2);
+        sleep(Duration::from_millis(2)).await;
+    }
+    assert_eq!(node.reports_within(3600).await, ["v2x100"]);
+    for version in 3..1003 {
+        volumes.iter().for_each(|volume| volume.reach(version));
+        sleep(Duration::from_millis(10)).await;
+    }
+    let storm = node.reports_within(2).await;
+    assert!((10..=12).contains(&storm.len()) && storm.last().unwrap() == "v1002x100", "{storm:?}");
+    (0..100).for_each(|n| node.writers.unlist(&n.to_string()));
+    assert_eq!(node.reports_within(3600).await, [""]);
+    assert_eq!(node.script().conditions, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_volume_that_does_not_catch_up_delays_the_report_by_a_second_at_most() {
+    let node = Node::new();
+    let (quick, _slow) = (node.mount("quick", "1").await.unwrap(), node.mount("slow", "1").await.unwrap());
+    node.reports_within(10).await;
+    quick.reach(2);
+    assert_eq!(node.reports_within(2).await, ["v1x1 v2x1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mount_waits_for_a_write_only_if_the_stored_report_would_let_a_wait_miss_it() {
+    let node = Node::new();
+    let first = node.mount("first", "5").await.unwrap();
+    assert_eq!(node.script().reports, ["v5x1"]);
+    let started = Instant::now();
+    let second = node.mount("second", "5").await.unwrap();
+    assert_eq!(started.elapsed(), Duration::ZERO);
+
+    node.reports_within(10).await;
+    [first, second].iter().for_each(|volume| volume.reach(6));
+    // The write of version 6 is now under way, and lacks the volume that has read version 5.
+    sleep(Duration::from_millis(6)).await;
+    node.mount("late", "5").await.unwrap();
+    assert_eq!(node.script().reports, ["v6x2", "v5x1 v6x2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mount_goes_unreported_if_reports_are_refused_or_missing_but_not_if_they_get_no_answer() {
+    for (failure, waits, succeeds) in [
+        (StatusFailure::NotFound, 0..1, true),
+        (StatusFailure::Refused, 5..12, true),
+        (StatusFailure::Unavailable, 15..16, false),
+    ] {
+        let node = Node::new();
+        node.reports_within(1).await;
+        node.script().failure = Some(failure);
+        let started = Instant::now();
+        assert_eq!(node.mount("v", "1").await.is_ok(), succeeds, "{failure:?}");
+        assert!(waits.contains(&started.elapsed().as_secs()), "{failure:?} {:?}", started.elapsed());
+        node.script().failure = None;
+        assert_eq!(node.reports_within(100).await, ["v1x1"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_report_that_was_deleted_returns_and_one_without_volumes_goes() {
+    let node = Node::new();
+    node.mount("v", "1").await.unwrap();
+    node.reports_within(10).await;
+    node.script().versions = [("left-over".into(), "7".into())].into();
+    let mut written = node.reports_within(600).await;
+    written.sort();
+    assert_eq!(
+        (written, Vec::from_iter(node.script().versions.keys().cloned())),
+        (vec!["".into(), "v1x1".into()], vec!["n".into()])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_condition_follows_problems_that_last_and_outlives_an_outage() {
+    let node = Node::new();
+    let volume = node.mount("v", "1").await.unwrap();
+    volume.suffer(Some(ProblemReason::ConfigMapDeleted));
+    assert_eq!(node.conditions_within(10).await, [""; 0]);
+    volume.suffer(Some(ProblemReason::VolumeFull));
+    sleep(Duration::from_millis(500)).await;
+    volume.suffer(None);
+    assert_eq!(node.conditions_within(10).await, [""; 0]);
+
+    volume.suffer(Some(ProblemReason::HeldBack));
+    assert_eq!(node.conditions_within(10).await, ["HeldBack"]);
+    node.script().failure = Some(StatusFailure::Unavailable);
+    volume.suffer(None);
+    assert_eq!(node.conditions_within(100).await, [""; 0]);
+    node.script().failure = None;
+    assert_eq!(node.conditions_within(100).await, ["True"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_false_from_before_a_restart_stays_until_the_volume_is_verified() {
+    let node = Node::new();
+    node.script().pod.condition = Some(Condition::default());
+    let volume = node.mount("v", "1").await.unwrap();
+    volume.change(|status| status.is_unverified = true);
+    assert_eq!(node.conditions_within(100).await, [""; 0]);
+    volume.change(|status| status.is_unverified = false);
+    assert_eq!(node.conditions_within(2).await, ["True"]);
+}
