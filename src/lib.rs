@@ -39,6 +39,8 @@ mod nanny;
 mod reload_command;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod remove;
+#[cfg(feature = "cli")]
+mod rollout;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod socket;
 #[cfg(feature = "cli")]

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use super::baseline::Summary;
 use crate::cluster::{Cluster, ConfigMapSummaries, Reflector};
+use crate::rollout::baseline::Summary;
 use crate::telemetry::Tally;
 use crate::weak_map::WeakMap;
 

@@ -1,10 +1,7 @@
 //! Keeps hashes of the cluster's ConfigMaps, and a reconciler for each workload that asks for rollouts.
 
-mod baseline;
 mod context;
 mod reconciler;
-mod uses;
-mod workload;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -15,9 +12,9 @@ use tokio::sync::watch;
 
 use self::context::Context;
 pub use self::context::Pacing;
-use self::workload::Workload;
 use crate::cluster::{Cluster, Name, Reflector, WorkloadKind, Workloads};
 use crate::mutex::lock;
+use crate::rollout::workload::Workload;
 use crate::task::{AbortOnDropHandle, spawn_owned};
 
 pub struct Rollouts {

@@ -10,16 +10,16 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value as Json;
 use tokio::sync::watch;
 
-use super::baseline::{Members, Seen, SourceSize, Sources, Verdict, hash, judge, members};
 use super::context::Context;
-use super::uses::Uses;
-use super::workload::{ASKS, Workload};
 use crate::budget::Tenant;
 use crate::cluster::{ApiError, Entries, Summarised, WorkloadKind, Workloads};
 use crate::content::pace::{Backoff, Burst, between};
 use crate::content::text::listed;
 use crate::content::{Origin, Share};
 use crate::content::{Rights, Severity};
+use crate::rollout::baseline::{Members, Seen, SourceSize, Sources, Verdict, hash, judge, members};
+use crate::rollout::uses::Uses;
+use crate::rollout::workload::{ASKS, Workload};
 use crate::task::sleep_until;
 
 const FIELD_MANAGER: &str = "csi-cm-controller";

@@ -1,0 +1,6 @@
+//! The rules of rollouts: which config a workload uses, and whether that has changed since its pods were given it. The
+//! controller acts on them, and `csi-cm wait` foresees with them what the controller will do.
+
+pub mod baseline;
+pub mod uses;
+pub mod workload;
