@@ -3,7 +3,10 @@
 //!
 //! The default feature `cli` builds the `csi-cm` command. Set `default-features = false` to compile only the library.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "only the command uses the rest"))]
-#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports, reason = "only Linux has the roles"))]
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(dead_code, unused_imports, unused_variables, reason = "only Linux has the roles")
+)]
 
 #[cfg(target_os = "linux")]
 pub mod reload;
@@ -25,6 +28,8 @@ mod content;
 mod controller;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod csi;
+#[cfg(feature = "cli")]
+mod delivery;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod feed;
 #[cfg(all(feature = "cli", target_os = "linux"))]

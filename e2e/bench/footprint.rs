@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -56,7 +56,8 @@ pub fn requests(report: &mut Report) {
     api::create(FLOW_SCHEMAS, &json!({"metadata": {"name": "bench"}, "spec": spec}));
     let _undo = Undo::with(|| api::delete(&format!("{FLOW_SCHEMAS}/bench")));
     let count = || {
-        sleep(Duration::from_millis(200));
+        // The last write of a report can wait for a second.
+        sleep(Duration::from_millis(1200));
         let metrics = run(&["kubectl", "get", "--raw", "/metrics"]);
         let name = "apiserver_flowcontrol_dispatched_requests_total{flow_schema=\"bench\"";
         metrics.lines().find_map(|line| line.strip_prefix(name)?.rsplit(' ').next()?.parse().ok()).unwrap_or(0.0)
@@ -85,7 +86,17 @@ pub fn requests(report: &mut Report) {
     counted("per publish, of a new one in another namespace", 10.0, &mut || {
         publish(10, &|n| format!("configMap=c{n} namespace={other} {FOLLOW}"))
     });
-    counted("per update", 50.0, &mut || own.iter().for_each(|config| config.set(KEY, "changed")));
+    let edit_after = |pause| {
+        sleep(Duration::from_millis(pause));
+        own[0].set(KEY, &text(KIB));
+    };
+    counted("per update", 10.0, &mut || (0..10).for_each(|_| edit_after(1100)));
+    counted("per second of a storm of updates", 20.0, &mut || {
+        let started = Instant::now();
+        while started.elapsed() < Duration::from_secs(20) {
+            edit_after(10);
+        }
+    });
 
     let writer = scene.pod("writer").start();
     let mut committing = Volumes::of(&writer);

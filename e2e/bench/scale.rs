@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::clock::{Floor, KEY, KIB, runtime, text};
+use crate::clock::{Arrivals, Editor, Floor, KEY, KIB, runtime, text};
 use crate::kit::csi::proto::NodePublishVolumeRequest;
 use crate::kit::csi::proto::node_client::NodeClient;
 use crate::kit::*;
@@ -78,6 +78,20 @@ pub fn thousand_private(report: &mut Report) {
     report.ratio("To the last of 1,000 private volumes", &times, 8.0);
     report.figure("Resident memory, 1,000 volumes, after those edits", resident_mib(driver), "MiB", Some(25.0));
     report.bar("csi-cm, 1,000 writable volumes", &times.work);
+
+    let (editor, arrivals) = (Editor::new(), Arrivals::in_all(&volumes.folders()));
+    let wait = |_| {
+        // A node reports at once only after a quiet second.
+        std::thread::sleep(Duration::from_millis(1100));
+        editor.set(&config, KEY, &text(KIB));
+        csi_cm(&format!("wait configmap/c -n {}", scene.namespace), "").unwrap();
+        Instant::now().saturating_duration_since(arrivals.next())
+    };
+    report.times(
+        "From the last of those to `csi-cm wait` returning",
+        &Samples((0..30).map(wait).collect()),
+        Some(250.0),
+    );
 }
 
 pub fn thousand_read_only(report: &mut Report) {

@@ -7,6 +7,7 @@ mod chart;
 mod commands;
 mod committing;
 mod confinement;
+mod delivery;
 mod editing;
 mod endpoint;
 mod examples;

@@ -7,8 +7,12 @@ mod go_flags;
 #[cfg(target_os = "linux")]
 mod in_cluster;
 mod input;
+mod kubeconfig;
+mod object;
 mod output;
 mod share;
+mod status;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -29,6 +33,14 @@ enum Command {
     /// Let the pods of another namespace, or of one account, use a ConfigMap
     #[command(after_help = "Example:\n  csi-cm share site -n platform --with shop/storefront --write")]
     Share(share::Arguments),
+    /// Show which pods have a ConfigMap's content, or why a pod's volume is stale
+    #[command(
+        after_help = "Examples:\n  csi-cm status configmap/site -n platform\n  csi-cm status pod/storefront -n shop\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm status"
+    )]
+    Status(status::Arguments),
+    /// Wait until every pod that follows a ConfigMap, or rolls on it, has its current content
+    #[command(after_help = "Example:\n  csi-cm wait configmap/site -n platform --timeout=2m")]
+    Wait(wait::Arguments),
     /// Find mistakes in the csi-cm volumes of manifests; needs no cluster
     #[command(after_help = "Example:\n  helm template shop ./chart | csi-cm check -")]
     Check(check::Arguments),
@@ -53,6 +65,8 @@ fn carry_out(command: Command) -> Result<ExitCode, Failure> {
         #[cfg(target_os = "linux")]
         Command::InCluster(command) => return in_cluster::run(*command),
         Command::Share(arguments) => share::run(arguments),
+        Command::Status(arguments) => status::run(arguments),
+        Command::Wait(arguments) => wait::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -18,21 +18,29 @@ pub enum Format {
 impl Format {
     /// Prints `value` for a program, or `for_people`.
     pub fn print(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<(), Failure> {
-        let text = match self {
+        print(&mut self.render(value, for_people)?.as_bytes())
+    }
+
+    pub fn render(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<String, Failure> {
+        Ok(match self {
             Self::Table => for_people(),
             Self::Json => serde_json::to_string_pretty(value).map_err(|error| error.to_string())? + "\n",
             Self::Yaml => serde_saphyr::to_string(value).map_err(|error| error.to_string())?,
-        };
-        print(&mut text.as_bytes())
+        })
     }
 }
 
 /// A reader that has seen enough is no failure.
 pub fn print(content: &mut impl io::Read) -> Result<(), Failure> {
+    print_to_reader(content).map(drop)
+}
+
+/// Returns whether the reader is still there.
+pub fn print_to_reader(content: &mut impl io::Read) -> Result<bool, Failure> {
     let mut out = io::stdout().lock();
     match io::copy(content, &mut out).and_then(|_| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(format!("cannot print: {error}")),
-        _ => Ok(()),
+        printed => Ok(printed.is_ok()),
     }
 }
 

@@ -1,13 +1,12 @@
 //! `csi-cm share`.
 
-use std::path::PathBuf;
-
 use clap::Args;
 use serde_json::json;
 
 use super::flags::{Failure, namespace, object_name};
+use super::kubeconfig::Kubeconfig;
 use super::output::{Format, table};
-use crate::cluster::{Access, ApiError, Shares};
+use crate::cluster::{ApiError, Shares};
 use crate::content::Share;
 
 #[derive(Args)]
@@ -41,12 +40,8 @@ pub struct Arguments {
     list: bool,
     #[arg(short, long, value_enum, ignore_case = true, default_value = "table", value_name = "FORMAT")]
     output: Format,
-    /// [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    kubeconfig: Kubeconfig,
 }
 
 fn grantee(text: &str) -> Result<(String, Option<String>), String> {
@@ -61,9 +56,9 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 }
 
 async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
-    let Arguments { name, namespace, with, write, label, dry_run, revoke, output, kubeconfig, context, .. } = arguments;
+    let Arguments { name, namespace, with, write, label, dry_run, revoke, output, kubeconfig, .. } = arguments;
     // A dry run that names its namespace needs no cluster.
-    let shares = Shares::connect(Access { kubeconfig, context, server: None }).await;
+    let shares = Shares::connect(kubeconfig.into()).await;
     let owner = namespace.map_or_else(|| shares.as_ref().map(|shares| shares.default_namespace().to_owned()), Ok)?;
     let Some((namespace, account)) = with else { return list(&shares?, &owner, name, output).await };
     let share = Share { owner, config_map: name, namespace, account, write };

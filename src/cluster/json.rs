@@ -7,7 +7,7 @@ use futures::{Stream, StreamExt};
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::core::{ListMeta, Request};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::ApiError;
 use super::error::timed;
@@ -21,6 +21,7 @@ pub struct Metadata {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
+    pub generation: Option<u64>,
     pub deletion_timestamp: Option<String>,
     pub annotations: std::collections::BTreeMap<String, String>,
     #[serde(skip_serializing)]
@@ -33,12 +34,13 @@ pub struct Owner {
 }
 
 #[derive(Clone, Deserialize)]
-pub struct JsonObject<Spec> {
+pub struct JsonObject<Spec, Status = IgnoredAny> {
     pub metadata: Metadata,
     pub spec: Option<Spec>,
+    pub status: Option<Status>,
 }
 
-impl<Spec> Object for JsonObject<Spec> {
+impl<Spec, Status> Object for JsonObject<Spec, Status> {
     fn name(&self) -> (&str, &str) {
         (&self.metadata.namespace, &self.metadata.name)
     }
@@ -49,21 +51,21 @@ impl<Spec> Object for JsonObject<Spec> {
 }
 
 #[derive(Deserialize)]
-struct List<Spec> {
+struct List<Item> {
     metadata: ListMeta,
-    items: Option<Vec<JsonObject<Spec>>>,
+    items: Option<Vec<Item>>,
 }
 
-pub struct JsonEndpoint<Spec> {
+pub struct JsonEndpoint<Spec, Status = IgnoredAny> {
     client: kube::Client,
     requests: Request,
     is_metadata_only: bool,
-    spec: PhantomData<fn() -> Spec>,
+    parts: PhantomData<fn() -> (Spec, Status)>,
 }
 
-impl<Spec> JsonEndpoint<Spec> {
+impl<Spec, Status> JsonEndpoint<Spec, Status> {
     pub fn new(client: kube::Client, path: String) -> Self {
-        Self { client, requests: Request::new(path), is_metadata_only: false, spec: PhantomData }
+        Self { client, requests: Request::new(path), is_metadata_only: false, parts: PhantomData }
     }
 
     pub fn metadata_only(self) -> Self {
@@ -71,8 +73,12 @@ impl<Spec> JsonEndpoint<Spec> {
     }
 }
 
-impl<Spec: Clone + DeserializeOwned + Send + 'static> Endpoint for JsonEndpoint<Spec> {
-    type Object = JsonObject<Spec>;
+impl<Spec, Status> Endpoint for JsonEndpoint<Spec, Status>
+where
+    Spec: Clone + DeserializeOwned + Send + 'static,
+    Status: Clone + DeserializeOwned + Send + 'static,
+{
+    type Object = JsonObject<Spec, Status>;
     type Watch = Watch<Self::Object>;
 
     fn path(&self) -> &str {
@@ -86,7 +92,7 @@ impl<Spec: Clone + DeserializeOwned + Send + 'static> Endpoint for JsonEndpoint<
     ) -> Result<Page, ApiError> {
         let list = if self.is_metadata_only { Request::list_metadata } else { Request::list };
         let request = list(&self.requests, selection).map_err(kube::Error::BuildRequest)?;
-        let List { metadata, items } = timed(self.client.request(request)).await?;
+        let List::<Self::Object> { metadata, items } = timed(self.client.request(request)).await?;
         items.unwrap_or_default().into_iter().try_for_each(each)?;
         Ok(Page {
             version: metadata.resource_version.unwrap_or_default(),

@@ -65,7 +65,7 @@ impl Nodes {
 
     /// Keeps the nodes that have a taint with this key in the reflector, for ever.
     pub async fn watch_tainted(&self, key: &str, reflector: &Reflector<TaintedNode>, changed: impl Fn() + Sync) {
-        let summary = |JsonObject::<NodeSpec> { metadata, spec }| {
+        let summary = |JsonObject::<NodeSpec> { metadata, spec, .. }| {
             let (ours, other_taints): (Vec<_>, _) = spec?.taints?.into_iter().partition(|taint| taint["key"] == key);
             (!ours.is_empty()).then_some(TaintedNode {
                 uid: metadata.uid,
@@ -78,7 +78,7 @@ impl Nodes {
 
     /// Keeps the nodes on which this driver is registered in the reflector, for ever.
     pub async fn watch_registered(&self, driver: &str, reflector: &Reflector<Registration>, changed: impl Fn() + Sync) {
-        let summary = |JsonObject::<CsiNodeSpec> { metadata, spec }| {
+        let summary = |JsonObject::<CsiNodeSpec> { metadata, spec, .. }| {
             let owners = metadata.owner_references.into_iter().map(|owner| owner.uid).collect();
             spec?.drivers?.iter().any(|listed| listed.name == driver).then_some(Registration { owners })
         };

@@ -117,7 +117,7 @@ struct InlineCsi {
 pub async fn each_unfinished_pod(access: Access, mut visit: impl FnMut(PodVolumes) + Send) -> Result<(), ApiError> {
     let pods = JsonEndpoint::<SpecWithVolumes>::new(access.client().await?, "/api/v1/pods".into());
     let unfinished = Scope::new(pods, ListParams::default().limit(200).fields(UNFINISHED));
-    let listed = unfinished.list(|JsonObject { metadata, spec }| {
+    let listed = unfinished.list(|JsonObject { metadata, spec, .. }| {
         let SpecWithVolumes { service_account_name: account, volumes } = spec.unwrap_or_default();
         let csi_drivers = volumes.into_iter().filter_map(|volume| Some(volume.csi?.driver)).collect();
         visit(PodVolumes { namespace: metadata.namespace, name: metadata.name, account, csi_drivers });

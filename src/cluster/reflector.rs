@@ -3,12 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
+
+use tokio::sync::{Notify, oneshot};
 
 use super::ApiError;
 use super::watch::{Change, Endpoint, Object, Observer, Scope};
 use crate::mutex::lock;
+use crate::task::{AbortOnDropHandle, spawn_owned};
 
 const LARGEST_NAMESPACE: u64 = 32 << 20;
 const LARGEST_TOTAL: u64 = 96 << 20;
@@ -91,6 +94,40 @@ impl<T: Summarised> Reflector<T> {
         changed: impl Fn(Option<&Name>) + Sync,
     ) {
         scope.keep_watching(&Updater { reflector: self, scope: &scope, summarise, changed }, Instant::now()).await
+    }
+}
+
+/// A reflector with a task of its own, for a command, which must say at once if the first list fails.
+pub struct Informer<T> {
+    reflector: Arc<Reflector<T>>,
+    _watch: AbortOnDropHandle<()>,
+}
+
+impl<T: Summarised + 'static> Informer<T> {
+    pub(super) async fn start<E: Endpoint + Send + 'static>(
+        scope: Scope<E>,
+        summarise: impl Fn(E::Object) -> Option<T> + Send + Sync + 'static,
+        changed: Arc<Notify>,
+    ) -> Result<Self, ApiError> {
+        let (reflector, (tell, first_list)) = (Arc::new(Reflector::default()), oneshot::channel());
+        let filled = reflector.clone();
+        let watch = spawn_owned(async move {
+            let changed = move |_: Option<&Name>| changed.notify_one();
+            let updater = Updater { reflector: &*filled, scope: &scope, summarise, changed };
+            let listed = updater.relist(Instant::now()).await;
+            drop(tell.send(listed.clone()));
+            if let Ok(version) = listed {
+                scope.keep_watching_from(&updater, version).await
+            }
+        });
+        first_list.await.map_err(|_| ApiError::unreadable())??;
+        Ok(Self { reflector, _watch: watch })
+    }
+
+    /// Fails rather than show a part of the objects.
+    pub fn read<R>(&self, look: impl FnOnce(&BTreeMap<Name, T>) -> R) -> Result<R, String> {
+        let seen = self.reflector.read(|entries| entries.left_out.is_empty().then(|| look(&entries.all))).flatten();
+        seen.ok_or_else(|| "the namespace's reports, pods or workloads take more than 32 MiB; spread them out".into())
     }
 }
 

@@ -357,11 +357,14 @@ impl std::fmt::Display for Source {
 }
 
 pub(super) fn scope(client: kube::Client, origin: &Origin, tenant: &Arc<Tenant>) -> Scope<ConfigMaps> {
-    let selection = match &origin.choice {
+    Scope::new(ConfigMaps::new(client, Some(&origin.namespace), tenant), selection(&origin.choice))
+}
+
+pub(super) fn selection(choice: &Choice) -> ListParams {
+    match choice {
         Choice::Name(name) => ListParams::default().fields(&format!("metadata.name={name}")),
         Choice::Selector(selector) => ListParams::default().labels(&selector.to_string()).limit(PAGE_SIZE),
-    };
-    Scope::new(ConfigMaps::new(client, Some(&origin.namespace), tenant), selection)
+    }
 }
 
 /// What a member counts as against the largest selection. One without keys is not free.

@@ -103,6 +103,12 @@ struct Position {
     list_again_at: Instant,
 }
 
+impl Position {
+    fn after_list(version: String) -> Self {
+        Self { version, list_again_at: Instant::now() + between(LIST_INTERVAL.0, LIST_INTERVAL.1) }
+    }
+}
+
 pub enum Failure {
     /// The watch can be resumed.
     Interrupted(ApiError),
@@ -159,9 +165,18 @@ impl<E: Endpoint> Scope<E> {
         observer.relist(since).await
     }
 
-    pub async fn keep_watching(&self, observer: &impl Observer<E::Object>, mut since: Instant) {
+    pub fn keep_watching(&self, observer: &impl Observer<E::Object>, since: Instant) -> impl Future<Output = ()> {
+        self.follow(observer, since, None)
+    }
+
+    /// For an observer that has the list of this version already.
+    pub async fn keep_watching_from(&self, observer: &impl Observer<E::Object>, version: String) {
+        self.follow(observer, Instant::now(), Some(Position::after_list(version))).await
+    }
+
+    async fn follow(&self, observer: &impl Observer<E::Object>, mut since: Instant, mut position: Option<Position>) {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
-        let (mut position, mut last_failure) = (None, LastFailure::default());
+        let mut last_failure = LastFailure::default();
         loop {
             let started = Instant::now();
             let outcome = match &mut position {
@@ -173,9 +188,7 @@ impl<E: Endpoint> Scope<E> {
                     } else {
                         Box::pin(observer.relist(since)).await
                     };
-                    let listed = listed.map_err(Failure::NeedsList);
-                    let list_again_at = Instant::now() + between(LIST_INTERVAL.0, LIST_INTERVAL.1);
-                    listed.map(|version| position = Some(Position { version, list_again_at }))
+                    listed.map(|version| position = Some(Position::after_list(version))).map_err(Failure::NeedsList)
                 }
             };
             since = Instant::now();

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use super::error::timed;
-use super::json::{JsonEndpoint, JsonObject};
+use super::json::{JsonEndpoint, JsonObject, Metadata};
 use super::watch::Scope;
 use super::{ApiError, Cluster, Name, Reflector, Summarised};
 use crate::content::document::count_values;
@@ -34,6 +34,10 @@ impl WorkloadKind {
         }
     }
 
+    pub(super) fn plural(self) -> String {
+        self.resource().plural
+    }
+
     fn resource(self) -> ApiResource {
         ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", self.name()))
     }
@@ -58,17 +62,8 @@ impl Workloads {
         summarise: impl Fn(&Json) -> Option<T> + Sync,
         changed: impl Fn(Option<&Name>) + Sync,
     ) {
-        let all = JsonEndpoint::new(self.client.clone(), format!("/apis/apps/v1/{}", self.kind.resource().plural));
-        let summary = |JsonObject::<Box<RawValue>> { mut metadata, spec }| {
-            metadata.annotations.retain(|name, _| name.starts_with("csi-cm/"));
-            if metadata.annotations.is_empty() {
-                return None;
-            }
-            let spec = spec.filter(|spec| count_values(spec.get().as_bytes()) <= MOST_SPEC_VALUES);
-            let mut object = serde_json::json!({"metadata": metadata});
-            object["spec"] = spec.and_then(|spec| serde_json::from_str(spec.get()).ok()).unwrap_or_default();
-            summarise(&object)
-        };
+        let all = JsonEndpoint::new(self.client.clone(), format!("/apis/apps/v1/{}", self.kind.plural()));
+        let summary = |object: JsonObject<_>| summarise(&if_annotated(object.metadata, object.spec)?);
         reflector.run(Scope::new(all, ListParams::default().limit(PAGE_SIZE)), summary, changed).await
     }
 
@@ -93,6 +88,17 @@ impl Workloads {
     fn api(&self, namespace: &str) -> Api<DynamicObject> {
         Api::namespaced_with(self.client.clone(), namespace, &self.kind.resource())
     }
+}
+
+pub(super) fn if_annotated(mut metadata: Metadata, spec: Option<Box<RawValue>>) -> Option<Json> {
+    metadata.annotations.retain(|name, _| name.starts_with("csi-cm/"));
+    if metadata.annotations.is_empty() {
+        return None;
+    }
+    let spec = spec.filter(|spec| count_values(spec.get().as_bytes()) <= MOST_SPEC_VALUES);
+    let mut object = serde_json::json!({"metadata": metadata});
+    object["spec"] = spec.and_then(|spec| serde_json::from_str(spec.get()).ok()).unwrap_or_default();
+    Some(object)
 }
 
 fn as_json(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Json {

@@ -3,6 +3,7 @@
 mod api_server;
 mod cex;
 mod controller;
+mod delivery;
 mod driver;
 mod injector;
 mod install;

@@ -28,10 +28,6 @@ fn memory_of(pod: &Pod) -> u64 {
     its.and_then(|status| status["namespaceMemory"]["usedBytes"].as_u64()).unwrap_or(0)
 }
 
-fn is_long_form() -> bool {
-    std::env::var("SOAK").is_ok_and(|form| form == "full")
-}
-
 #[test]
 fn config_maps_that_are_large_for_a_moment_leave_nothing_behind() {
     beside_a_neighbour(|scene, volumes, _| loads::spikes(scene, volumes, 100));

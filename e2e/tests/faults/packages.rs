@@ -90,7 +90,7 @@ fn a_packaged_chart_installs_upgrades_and_uninstalls_under_a_running_pod() {
     shell("kubectl -n csi-cm delete job csi-cm-uninstall-guard").unwrap();
     let kinds = "daemonsets,deployments,pods,services,serviceaccounts,secrets,roles,rolebindings,clusterroles,\
         clusterrolebindings,csidrivers,validatingadmissionpolicies,validatingadmissionpolicybindings,\
-        mutatingwebhookconfigurations,poddisruptionbudgets,resourcequotas";
+        customresourcedefinitions,mutatingwebhookconfigurations,poddisruptionbudgets,resourcequotas";
     wait_for(String::new(), || shell(&format!("kubectl get {kinds} -A -o name | sed -n /csi-cm/p")).unwrap());
 
     shell(&block("docs/install.md", 1)).unwrap();

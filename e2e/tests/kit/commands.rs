@@ -23,6 +23,11 @@ pub fn try_run(command: &[&str], input: &str) -> Result<String, String> {
     }
 }
 
+/// Whether the long form of a test is asked for.
+pub fn is_long_form() -> bool {
+    std::env::var("SOAK").is_ok_and(|form| form == "full")
+}
+
 #[track_caller]
 pub fn run(command: &[&str]) -> String {
     try_run(command, "").unwrap()

@@ -120,6 +120,25 @@ impl Pod {
         fs::read_to_string(self.path(path)).unwrap()
     }
 
+    /// `None` if its container does not run.
+    pub fn read_if_running(&self, path: &str) -> Option<String> {
+        let (root, pid) = self.locate().ok()?;
+        fs::read_to_string(format!("{root}/proc/{pid}/root{path}")).ok()
+    }
+
+    /// Kills its container on any node, if that runs. The kubelet starts it again.
+    pub fn kill_if_running(&self) {
+        let Ok((root, pid)) = self.locate() else { return };
+        let first_process = root.split('/').nth(2).unwrap_or("1");
+        drop(try_run(&["nsenter", "--pid", "--target", first_process, "busybox", "kill", "-9", &pid.to_string()], ""));
+    }
+
+    /// `Null` if it has none of this type.
+    pub fn condition(&self, kind: &str) -> Value {
+        let all = self.object()["status"]["conditions"].as_array().cloned().unwrap_or_default();
+        all.into_iter().find(|condition| condition["type"] == kind).unwrap_or_default()
+    }
+
     #[track_caller]
     pub fn wait_for(&self, path: &str, content: &str) {
         let path = self.path(path);

@@ -5,9 +5,9 @@ mod controller;
 mod injector;
 mod nanny;
 mod node;
+pub mod node_status;
 mod reload;
 mod rescued;
-mod status;
 mod uninstall_guard;
 
 use std::process::ExitCode;
@@ -44,9 +44,6 @@ pub enum Command {
         after_help = "Examples:\n  csi-cm reload --watch /etc/nginx --check 'nginx -t' -- nginx -g 'daemon off;'\n  csi-cm reload --watch /config --url http://127.0.0.1:9090/-/reload"
     )]
     Reload(reload::Arguments),
-    /// Show what each volume of a node is doing; run it in the driver's pod
-    #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm status")]
-    Status(status::Arguments),
     /// Give back edits that could not be committed, and values that a commit replaced; run it in the driver's pod on their node
     #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list")]
     Rescued(rescued::Arguments),
@@ -63,7 +60,6 @@ pub fn run(command: Command) -> Result<ExitCode, Failure> {
         Command::Node(arguments) => node::run(arguments),
         Command::Cex(arguments) => cex::run(arguments),
         Command::Controller(arguments) => controller::run(arguments),
-        Command::Status(arguments) => status::run(arguments),
         Command::Rescued(arguments) => rescued::run(arguments),
         Command::UninstallGuard(arguments) => uninstall_guard::run(arguments),
     };

@@ -1,11 +1,9 @@
-//! `csi-cm status`.
+//! `csi-cm status` in the driver's pod.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
-
-use clap::Args;
 
 use crate::cli::flags::{Failure, KubeletRoot};
 use crate::cli::output::{Format, table};
@@ -14,15 +12,7 @@ use crate::volume::Status;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-#[derive(Args)]
-pub struct Arguments {
-    #[command(flatten)]
-    kubelet_root: KubeletRoot,
-    #[arg(short, long, value_enum, ignore_case = true, default_value = "table", value_name = "FORMAT")]
-    output: Format,
-}
-
-pub fn run(Arguments { kubelet_root, output }: Arguments) -> Result<(), Failure> {
+pub fn run(kubelet_root: &KubeletRoot, output: Format) -> Result<(), Failure> {
     let path = Status::socket(&kubelet_root.path);
     let ask = || -> io::Result<Vec<Status>> {
         let driver = UnixStream::connect(&path)?;
@@ -30,7 +20,7 @@ pub fn run(Arguments { kubelet_root, output }: Arguments) -> Result<(), Failure>
         Ok(serde_json::from_reader(BufReader::new(driver))?)
     };
     let all = ask().map_err(|error| {
-        format!("cannot ask the driver at {}: {error}; run this in the driver's pod", path.display())
+        format!("cannot ask the driver at {}: {error}; name an object, as in `csi-cm status configmap/site`, or run this in the driver's pod", path.display())
     })?;
     let cells = |Status {
                      pod,

@@ -1,0 +1,64 @@
+//! Someone at a workstation who has only the built-in role `view`, in one namespace.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use super::{CSI_CM, api, wait_until};
+
+pub struct Viewer {
+    kubeconfig: NamedTempFile,
+}
+
+impl Viewer {
+    pub fn of(namespace: &str) -> Self {
+        let accounts = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
+        api::create(&accounts, &json!({"metadata": {"name": "viewer"}}));
+        let subjects = [json!({"kind": "ServiceAccount", "name": "viewer", "namespace": namespace})];
+        api::create(
+            &format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/rolebindings"),
+            &json!({"metadata": {"name": "viewer"}, "roleRef": {"kind": "ClusterRole", "name": "view"}, "subjects": subjects}),
+        );
+        let token = api::create(&format!("{accounts}/viewer/token"), &json!({"spec": {}}))["status"]["token"].take();
+        let authority = format!("{}/pki/ca.crt", std::env::var("CSI_CM_INSIDE").unwrap());
+        let config = json!({
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u", "namespace": namespace}}],
+            "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:6443", "certificate-authority": authority}}],
+            "users": [{"name": "u", "user": {"token": token}}],
+        });
+        let viewer = Self { kubeconfig: NamedTempFile::new().unwrap() };
+        std::fs::write(&viewer.kubeconfig, config.to_string()).unwrap();
+        wait_until("RBAC knows the viewer", || {
+            viewer.csi_cm("status pod/none").is_err_and(|said| said.contains("does not exist"))
+        });
+        viewer
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(CSI_CM);
+        command.args(arguments.split_whitespace()).env("KUBECONFIG", self.kubeconfig.path());
+        command
+    }
+
+    /// The standard output, or all that was printed if the exit code is 1.
+    #[track_caller]
+    pub fn csi_cm(&self, arguments: &str) -> Result<String, String> {
+        let output = self.command(arguments).output().unwrap();
+        let [out, error] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        match output.status.code() {
+            Some(0) => Ok(out),
+            Some(1) => Err(out + &error),
+            other => panic!("csi-cm {arguments} ended with {other:?}: {error}"),
+        }
+    }
+
+    /// Each row as its volume, whether it is delivered, and the reason of its problem.
+    pub fn status(&self, object: &str) -> Value {
+        let rows: Vec<Value> =
+            serde_json::from_str(&self.csi_cm(&format!("status {object} -o json")).unwrap()).unwrap();
+        let short = |row: &Value| (api::text(&row["volume"]), json!([row["delivered"], row["problem"]["reason"]]));
+        Value::Object(rows.iter().map(short).collect())
+    }
+}

@@ -1,0 +1,39 @@
+//! An object on the command line, as kubectl takes it.
+
+use super::flags::object_name;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Object {
+    ConfigMap(String),
+    Pod(String),
+}
+
+pub fn object(text: &str) -> Result<Object, String> {
+    let (kind, name) = text.trim().split_once('/').unwrap_or_default();
+    match kind.to_ascii_lowercase().as_str() {
+        "configmap" | "configmaps" | "cm" => object_name(name).map(Object::ConfigMap),
+        "pod" | "pods" | "po" => object_name(name).map(Object::Pod),
+        _ => Err("write configmap/NAME or pod/NAME, and give the namespace with -n".into()),
+    }
+}
+
+pub fn config_map(text: &str) -> Result<String, String> {
+    match object(text) {
+        Ok(Object::ConfigMap(name)) => Ok(name),
+        _ => Err("write configmap/NAME, with a name in lower case, and give the namespace with -n".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kubectls_spellings_are_taken_and_a_namespace_in_their_place_is_not() {
+        assert_eq!(["cm/a", "ConfigMap/a", " configmaps/a "].map(config_map), [(); 3].map(|()| Ok("a".into())));
+        assert_eq!(object("po/a"), Ok(Object::Pod("a".into())));
+        for wrong in ["a", "platform/a", "cm/", "cm/platform/a", "cm/a?watch=1", "pod/a"] {
+            assert!(config_map(wrong).is_err(), "{wrong}");
+        }
+    }
+}

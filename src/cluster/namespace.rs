@@ -1,0 +1,157 @@
+//! One namespace, as a user's kubeconfig reaches it. All of this needs only the built-in role `view`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::{GetParams, ListParams, LogParams};
+use kube::core::Request;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value as Json;
+use tokio::sync::Notify;
+
+use super::config_maps::ConfigMap;
+use super::csi_pods::{self, CsiPod};
+use super::error::timed;
+use super::json::{JsonEndpoint, JsonObject};
+use super::pods::UNFINISHED;
+use super::watch::{Object, Scope};
+use super::{Access, ApiError, Informer, Summarised, WorkloadKind, reports, source, workloads};
+use crate::budget::Budget;
+use crate::content::report::Report;
+use crate::content::{Choice, Digest, Key, Origin, is_newer};
+
+const PAGE_SIZE: u32 = 250;
+/// An API server that cannot reach a kubelet keeps trying for far longer.
+const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Namespace {
+    client: kube::Client,
+    name: String,
+    changed: Arc<Notify>,
+}
+
+impl Summarised for Arc<Report> {
+    fn weight(&self) -> u64 {
+        self.groups.iter().map(|group| 256 + 160 * group.volumes.len() as u64).sum()
+    }
+}
+
+impl Namespace {
+    /// By default this is the namespace of the kubeconfig's context.
+    pub async fn connect(access: Access, name: Option<String>) -> Result<Self, ApiError> {
+        let client = access.client().await?;
+        Ok(Self { name: name.unwrap_or_else(|| client.default_namespace().into()), client, changed: Arc::default() })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn other(&self, name: &str) -> Self {
+        Self { name: name.into(), ..self.clone() }
+    }
+
+    /// Waits until one of the informers has changed since the last call.
+    pub async fn changed(&self) {
+        self.changed.notified().await
+    }
+
+    /// `summarise` takes the ConfigMap's version, its labels, and the digest of each value.
+    pub async fn config_map<T, S>(&self, name: &str, summarise: S) -> Result<Informer<T>, ApiError>
+    where
+        T: Summarised + 'static,
+        S: Fn(&str, BTreeMap<String, String>, &mut dyn Iterator<Item = (Key, Digest)>) -> T + Send + Sync + 'static,
+    {
+        let scope = source::scope(self.client.clone(), &Origin::named(&self.name, name), &Budget::fixed().tenant(""));
+        let summary = move |config_map: ConfigMap| {
+            let mut digests = config_map.entries().map(|(key, bytes, _)| (key, Digest::of(&bytes)));
+            Some(summarise(config_map.version(), config_map.labels(), &mut digests))
+        };
+        Informer::start(scope, summary, self.changed.clone()).await
+    }
+
+    /// The nodes' reports, without the groups that name another ConfigMap.
+    pub async fn reports(&self, config_map: &str) -> Result<Informer<Arc<Report>>, ApiError> {
+        let all = JsonEndpoint::<IgnoredAny, Report>::new(self.client.clone(), reports::path(&self.name));
+        let config_map = config_map.to_owned();
+        let summary = move |object: JsonObject<IgnoredAny, Report>| {
+            let mut report = object.status?;
+            report.groups.retain(|group| group.state.config_map.as_ref().is_none_or(|name| *name == config_map));
+            Some(Arc::new(report))
+        };
+        Informer::start(Scope::new(all, ListParams::default().limit(PAGE_SIZE)), summary, self.changed.clone()).await
+    }
+
+    /// The unfinished pods that have an inline CSI volume.
+    pub async fn pods(&self) -> Result<Informer<Arc<CsiPod>>, ApiError> {
+        let all = JsonEndpoint::<csi_pods::Spec, csi_pods::Status>::new(self.client.clone(), self.path("pods"));
+        let scope = Scope::new(all, ListParams::default().limit(PAGE_SIZE).fields(UNFINISHED));
+        let summary = |object| Some(Arc::new(CsiPod::from(object))).filter(|pod| !pod.volumes.is_empty());
+        Informer::start(scope, summary, self.changed.clone()).await
+    }
+
+    /// Only workloads with a `csi-cm/` annotation are summarised.
+    pub async fn workloads<T: Summarised + 'static>(
+        &self,
+        kind: WorkloadKind,
+        summarise: fn(WorkloadKind, &Json) -> Option<T>,
+    ) -> Result<Informer<T>, ApiError> {
+        let path = format!("/apis/apps/v1/namespaces/{}/{}", self.name, kind.plural());
+        let scope = Scope::new(JsonEndpoint::new(self.client.clone(), path), ListParams::default().limit(PAGE_SIZE));
+        let summary = move |object: JsonObject<_, Json>| {
+            let mut annotated = workloads::if_annotated(object.metadata, object.spec)?;
+            annotated["status"] = object.status.unwrap_or_default();
+            summarise(kind, &annotated)
+        };
+        Informer::start(scope, summary, self.changed.clone()).await
+    }
+
+    pub async fn pod(&self, name: &str) -> Result<CsiPod, ApiError> {
+        self.get::<JsonObject<_, _>>(self.path("pods"), name).await.map(CsiPod::from)
+    }
+
+    /// A node that has no report here has an empty one.
+    pub async fn report(&self, node: &str) -> Result<Report, ApiError> {
+        if node.is_empty() {
+            return Ok(Report::default());
+        }
+        match self.get::<JsonObject<IgnoredAny, Report>>(reports::path(&self.name), node).await {
+            Err(error) if error.code == Some(404) => Ok(Report::default()),
+            read => Ok(read?.status.unwrap_or_default()),
+        }
+    }
+
+    /// The `resourceVersion` of the ConfigMap that changed last. `None` if there is none.
+    pub async fn newest_version(&self, choice: &Choice) -> Result<Option<String>, ApiError> {
+        let all = JsonEndpoint::<IgnoredAny>::new(self.client.clone(), self.path("configmaps")).metadata_only();
+        let (scope, mut newest) = (Scope::new(all, source::selection(choice)), None::<String>);
+        let listed = scope.list(|config_map| {
+            if newest.as_ref().is_none_or(|newest| is_newer(config_map.version(), newest)) {
+                newest = Some(config_map.version().into());
+            }
+            Ok(())
+        });
+        listed.await.map(|_| newest)
+    }
+
+    /// The role `view` cannot read nodes. But asking for none of the pod's log makes the API server look its node up,
+    /// and gets 404 if that is deleted.
+    pub async fn has_lost_its_node(&self, pod: &CsiPod) -> bool {
+        let nothing =
+            LogParams { container: Some(pod.first_container.clone()), tail_lines: Some(0), ..Default::default() };
+        let Ok(request) = Request::new(self.path("pods")).logs(&pod.name, &nothing) else { return false };
+        let reply = tokio::time::timeout(PROBE_PATIENCE, timed(self.client.request_text(request))).await;
+        matches!(reply, Ok(Err(error)) if error.code == Some(404) && error.to_string().contains(&format!("\"{}\"", pod.node)))
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: String, name: &str) -> Result<T, ApiError> {
+        let request = Request::new(path).get(name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
+        timed(self.client.request(request)).await
+    }
+
+    fn path(&self, resource: &str) -> String {
+        format!("/api/v1/namespaces/{}/{resource}", self.name)
+    }
+}

@@ -1,0 +1,65 @@
+//! One pod's volumes. The report on a volume is in its ConfigMap's namespace, which the pod's team may be unable to
+//! read. The pod's condition then still tells whether the volume is stale.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use super::consumers::{Consumer, origin_of};
+use super::survey::explain;
+use crate::cluster::{ApiError, CsiPod, Namespace};
+use crate::content::report::{Report, VolumeName, VolumeState};
+use crate::content::{Origin, Problem, ProblemReason};
+
+pub async fn survey_pod(namespace: &Namespace, name: &str) -> Result<Vec<Consumer>, String> {
+    let pod = namespace.pod(name).await.map_err(|error| match error.code {
+        Some(404) => {
+            format!("pod {}/{name} does not exist; check the name, and the namespace with -n", namespace.name())
+        }
+        _ => explain("pods", namespace.name(), &error),
+    })?;
+    let (mut versions, mut reports, mut all) = (BTreeMap::<Origin, _>::new(), BTreeMap::new(), Vec::new());
+    for volume in &pod.volumes {
+        let Some((origin, state)) = origin_of(&pod, volume) else { continue };
+        let owner = namespace.other(&origin.namespace);
+        if let Entry::Vacant(entry) = versions.entry(origin.clone()) {
+            entry.insert(unless_forbidden(owner.newest_version(&origin.choice).await, "ConfigMaps", &owner)?.flatten());
+        }
+        if let Entry::Vacant(entry) = reports.entry(origin.namespace.clone()) {
+            entry.insert(unless_forbidden(owner.report(&pod.node).await, "NodeReports", &owner)?);
+        }
+        let (report, version) = (reports[&origin.namespace].as_ref(), versions[&origin].as_deref());
+        all.push(judge(&pod, &volume.name, (&origin, &state), report, version));
+    }
+    Ok(all)
+}
+
+fn unless_forbidden<T>(read: Result<T, ApiError>, kind: &str, namespace: &Namespace) -> Result<Option<T>, String> {
+    match read {
+        Err(error) if error.code == Some(403) => Ok(None),
+        read => read.map(Some).map_err(|error| explain(kind, namespace.name(), &error)),
+    }
+}
+
+/// `report` is `None` if it may not be read, and `version` also if there is no ConfigMap.
+fn judge(
+    pod: &CsiPod,
+    volume: &str,
+    (origin, asked): (&Origin, &VolumeState),
+    report: Option<&Report>,
+    version: Option<&str>,
+) -> Consumer {
+    let mut row = Consumer::unreported(pod, volume, asked, &origin.namespace);
+    let name = VolumeName { namespace: pod.namespace.clone(), pod: pod.name.clone(), name: volume.into() };
+    let group = report.and_then(|report| report.groups.iter().find(|group| group.volumes.contains(&name)));
+    let in_condition = pod.condition.as_ref().and_then(|condition| condition.problem_of(volume));
+    if let Some(group) = group {
+        row.version.clone_from(&group.state.version);
+        row.delivered = version.map(|version| group.state.holds(version));
+        row.problem.clone_from(&group.state.problem);
+    } else if in_condition.is_some() || (report.is_none() && pod.is_running) {
+        row.problem = in_condition;
+    } else if !pod.is_running {
+        row.problem = Some(Problem::new(ProblemReason::NotReported, "the pod is not running; see its events"));
+    }
+    row
+}
