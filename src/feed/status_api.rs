@@ -58,6 +58,8 @@ impl StatusApi for KubeStatusApi {
 impl From<ApiError> for StatusError {
     fn from(error: ApiError) -> Self {
         let failure = match error.code {
+            // A webhook can give its denial any code.
+            Some(_) if error.to_string().contains("admission webhook") => StatusFailure::Refused,
             Some(404) => StatusFailure::NotFound,
             None | Some(401 | 409 | 429 | 502 | 503) => StatusFailure::Unavailable,
             // A webhook that is down gives 500, and one that hangs 504.
