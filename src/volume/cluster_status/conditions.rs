@@ -19,6 +19,8 @@ use crate::weak_map::WeakMap;
 
 /// The condition can take a pod out of its Service, so a state that is over within this time is not written.
 const GRACE: Duration = Duration::from_secs(1);
+/// Any volume's problem wakes every pod's task, so one that comes and goes must not do that without a pause.
+const PAUSE_AFTER_CHANGE: Duration = Duration::from_millis(100);
 const REQUESTS_PER_NAMESPACE: usize = 4;
 
 pub struct Conditions {
@@ -91,6 +93,7 @@ impl Conditions {
                 Some(stored) => {
                     let Some(next) = self.next_lasting(&pod, stored).await else {
                         _ = changes.changed().await;
+                        sleep(PAUSE_AFTER_CHANGE).await;
                         continue;
                     };
                     let is_transition = stored.condition.as_ref().map(|was| was.is_synced) != Some(next.is_synced);

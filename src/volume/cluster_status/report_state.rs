@@ -52,6 +52,10 @@ impl ReportState {
         self.is_urgent |= !self.admits(volume) && !self.in_flight.as_ref().is_some_and(|next| next.covers(volume));
     }
 
+    pub fn count(&self) -> usize {
+        self.volumes.len()
+    }
+
     pub fn is_urgent(&self) -> bool {
         self.is_urgent
     }

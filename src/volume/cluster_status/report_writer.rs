@@ -17,6 +17,8 @@ use crate::task::now;
 const BURST: u32 = 2;
 const INTERVAL: Duration = Duration::from_secs(1);
 const SETTLE_CHECK: Duration = Duration::from_millis(3);
+/// A check looks at every volume, on a thread that serves the network, so a namespace with thousands gets fewer checks.
+const SETTLE_CHECK_PER_VOLUME: Duration = Duration::from_micros(10);
 /// One edit reaches a selector's volumes by another watch, a moment sooner or later.
 const SELECTOR_DELAY: Duration = Duration::from_millis(20);
 /// An API server that is starting refuses everyone, so only a refusal that lasts this long lets mounts go unreported.
@@ -65,7 +67,8 @@ impl ReportWriter {
         let shortest = if self.state.borrow().has_selectors() { SELECTOR_DELAY } else { SETTLE_CHECK };
         sleep(limit.wait(now()).max(shortest)).await;
         while now() < latest && !self.state.borrow().is_settled() {
-            sleep(SETTLE_CHECK).await;
+            let volumes = self.state.borrow().count() as u32;
+            sleep(SETTLE_CHECK + SETTLE_CHECK_PER_VOLUME * volumes).await;
         }
     }
 
