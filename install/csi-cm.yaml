@@ -59,7 +59,7 @@ spec:
             status:
               type: object
               properties:
-                incomplete: {type: boolean, description: Groups are left out for lack of room.}
+                incomplete: {type: boolean, description: Groups may be missing.}
                 groups:
                   type: array
                   description: Each group has the volumes that are in one state.

@@ -15,7 +15,7 @@ const HALF_OF_LARGEST: usize = 384 << 10;
 #[serde(default)]
 pub struct Report {
     pub groups: Vec<Group>,
-    /// Groups are left out for lack of room, so nothing of this node can be taken for current.
+    /// Groups may be missing, for lack of room or while many are mounted, so nothing of this node can be taken for current.
     #[serde(skip_serializing_if = "is_default")]
     pub incomplete: bool,
 }

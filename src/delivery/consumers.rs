@@ -96,7 +96,7 @@ pub fn consumers<'r, 'p>(
     let (mut all, mut nodes_with_unlisted) = (Vec::new(), HashSet::new());
     for (node, report) in reports {
         if report.incomplete {
-            let cause = "the node has too many different volumes of this namespace to report them all; use fewer";
+            let cause = "the node is mounting many of this namespace's ConfigMaps, or has too many to report; if that lasts, use fewer";
             let problem = Some(Problem::new(ProblemReason::NotReported, cause));
             all.push(Consumer { node: node.clone(), follows: true, problem, ..Consumer::default() });
         }

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use super::listed::Listed;
 use crate::content::report::{Report, VolumeState};
 
+/// The API server's time for a write grows with the report, so from this size on not every first mount gets its own.
+const MANY_GROUPS: usize = 32;
+
 #[derive(Default)]
 pub struct ReportState {
     /// By volume id.
@@ -87,8 +90,11 @@ impl ReportState {
 
     /// Returns the report to write and the version to replace, unless that very report is stored.
     pub fn begin_write(&mut self) -> Option<(Arc<Report>, Option<String>)> {
+        let mut report = Report::of(self.volumes.values().map(|volume| (volume.state(), volume.name())));
+        // An incomplete report holds up every wait, and so admits all further mounts until the next ordinary write.
+        report.incomplete |= self.is_urgent && report.groups.len() > MANY_GROUPS;
         self.is_urgent = false;
-        let report = Arc::new(Report::of(self.volumes.values().map(|volume| (volume.state(), volume.name()))));
+        let report = Arc::new(report);
         self.in_flight = (self.stored != Stored::Known(report.clone())).then_some(report);
         Some((self.in_flight.clone()?, self.version.clone()))
     }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::{StatusSettings, StatusWriters};
 use crate::content::condition::{Condition, PodCondition};
 use crate::content::report::Report;
-use crate::content::{PodRef, Problem, ProblemReason};
+use crate::content::{Origin, PodRef, Problem, ProblemReason};
 use crate::feed::{StatusApi, StatusError, StatusFailure};
 use crate::mutex::lock;
 use crate::volume::status::{Listeners, VolumeStatus};
@@ -58,7 +58,8 @@ impl StatusApi for Api {
     ) -> BoxFuture<'a, Result<Option<String>, StatusError>> {
         let write = move |script: &mut Script| {
             let groups = report.groups.iter().map(|group| format!("v{}x{}", group.state.version, group.volumes.len()));
-            script.reports.push(groups.collect::<Vec<_>>().join(" "));
+            let words = groups.chain(report.incomplete.then(|| "incomplete".into()));
+            script.reports.push(words.collect::<Vec<_>>().join(" "));
             script.versions.remove(namespace);
             let version = (!report.is_empty()).then(|| fastrand::u64(..).to_string());
             script.versions.extend(version.clone().map(|version| (namespace.into(), version)));
@@ -191,6 +192,21 @@ async fn a_mount_waits_for_a_write_only_if_the_stored_report_would_let_a_wait_mi
     sleep(Duration::from_millis(6)).await;
     node.mount("late", "5").await.unwrap();
     assert_eq!(node.script().reports, ["v6x2", "v5x1 v6x2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_first_mounts_take_few_writes_and_each_is_covered_by_the_stored_report() {
+    let mut node = Node::new();
+    for number in 1..=300 {
+        node.record.options.config_map = Origin::named("n", &format!("c{number}"));
+        node.mount(&number.to_string(), "1").await.unwrap();
+        let stored = node.script().reports.last().cloned().unwrap();
+        assert!(stored.ends_with("incomplete") || stored.matches("v1x1").count() == number, "{number}: {stored}");
+        sleep(Duration::from_millis(10)).await;
+    }
+    let writes = node.reports_within(10).await;
+    assert!(writes.len() < 60, "{}", writes.len());
+    assert_eq!(writes.last().unwrap(), &["v1x1"; 300].join(" "));
 }
 
 #[tokio::test(start_paused = true)]
