@@ -70,6 +70,8 @@ spec:
                       selector: {type: string}
                       follows: {type: boolean}
                       version: {type: string, description: The files hold this resourceVersion or a newer one.}
+                      loaded: {type: string, description: What the pods' programs have made of that content.}
+                      loadedVersion: {type: string, description: They have loaded this resourceVersion or a newer one.}
                       problem:
                         type: object
                         required: [reason, message]

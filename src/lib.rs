@@ -58,6 +58,7 @@ mod weak_map;
 /// The part of `content` that the library needs.
 #[cfg(not(feature = "cli"))]
 mod content {
+    pub mod acknowledgement;
     mod names;
     pub mod pace;
     mod value;

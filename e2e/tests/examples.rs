@@ -69,6 +69,7 @@ fn the_demo_shows_both_directions_and_the_device_plugin() {
     let _applied = Undo::with(|| drop(run(&["kubectl", "delete", "-f", "examples/shared-and-writable.yaml"])));
     let expected = ["Welcome", "Sale today", "Sold out", "card04", "CEX8P"];
     assert_eq!(shown.lines().filter(|line| expected.contains(line)).collect::<Vec<_>>(), expected, "{shown}");
+    assert!(shown.lines().any(|line| line.contains("rejected by pod") && line.contains("ep12")), "{shown}");
 }
 
 #[test]
@@ -149,21 +150,32 @@ fn changing_base_memory_resizes_the_watched_pod_while_the_nanny_keeps_running() 
 fn nginx_and_prometheus_serve_an_edit_without_a_restart_and_ignore_a_broken_one() {
     let scene = Scene::new();
     let _applied = ["reload-nginx.yaml", "reload-prometheus.yaml"].map(|file| apply(&scene, file));
-    for (name, key, (port, path), [first, second], refusal) in [
-        ("nginx", "nginx.conf", (8080, "/"), ["Welcome", "Sale"], "the check failed"),
-        ("prometheus", "prometheus.yml", (9090, "/api/v1/status/config"), ["30s", "45s"], "the URL answered 500"),
+    let viewer = Viewer::of(&scene.namespace);
+    for (name, key, (port, path), [first, second], [refusal, words]) in [
+        ("nginx", "nginx.conf", (8080, "/"), ["Welcome", "Sale"], ["the check failed", "unexpected \"}\""]),
+        (
+            "prometheus",
+            "prometheus.yml",
+            (9090, "/api/v1/status/config"),
+            ["30s", "45s"],
+            ["the URL answered 500", "yaml:"],
+        ),
     ] {
         let (pod, config) = (Pod::existing(&scene.namespace, name), ConfigMap::existing(&scene.namespace, name));
         let serves = |text: &str| pod.http_get(port, path).is_ok_and(|page| page.contains(text));
         wait_until(first, || serves(first));
-        pod.wait_for_log(&["loaded", "sha256"]);
+        let wait = || viewer.csi_cm(&format!("wait cm/{name} --for=loaded --timeout=150s"));
+        wait().unwrap();
         let good = config.get(key).replace(first, second);
         config.set(key, &format!("{good}}}"));
+        let said = wait().unwrap_err();
+        assert!(said.contains("was rejected") && said.contains(words), "{said}");
         pod.wait_for_log(&[refusal]);
         assert!(serves(first));
         config.set(key, &good);
+        wait().unwrap();
         wait_until(second, || serves(second));
-        pod.wait_for_log(&["told the program"]);
+        assert_eq!(pod.log_lines(&["reload", " loaded"]), 0);
         assert_eq!((pod.restarts(), pod.log_lines(&["told the program"])), (0, 1));
     }
 }

@@ -1,6 +1,7 @@
 //! End-to-end tests: real pods, a real kubelet and the shipped manifests. Run them with `make e2e`.
 
 mod access;
+mod acknowledging;
 mod built_in;
 mod cex;
 mod chart;

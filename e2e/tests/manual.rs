@@ -176,7 +176,7 @@ fn the_reload_commands_tell_nginx_and_prometheus() {
         let (pod, config) = (Pod::existing(&scene.namespace, &name), ConfigMap::existing(&scene.namespace, &name));
         let serves = |text: &str| pod.http_get(port, path).is_ok_and(|page| page.contains(text));
         wait_until(first, || serves(first));
-        pod.wait_for_log(&["loaded", "sha256"]);
+        pod.wait_for_log(&["read the files", "sha256"]);
         config.set(key, &config.get(key).replace(first, second));
         wait_until(second, || serves(second));
     }

@@ -40,7 +40,7 @@ impl Bench {
 
     fn reload(&self, arguments: &[&str]) -> Process {
         let reload = self.start(&[&[CSI_CM, "reload", "--watch", "config"], arguments].concat());
-        self.wait_for_log("loaded", 1);
+        self.wait_for_log("read the files", 1);
         reload
     }
 
@@ -64,7 +64,7 @@ fn a_wrapped_program_gets_one_notice_per_good_change_and_its_signals_and_status_
     bench.write("a", "bad");
     bench.wait_for_log("the check failed", 1);
     bench.write("a", "second");
-    bench.wait_for_log("loaded", 4);
+    bench.wait_for_log("read the files", 4);
     fs::write(bench.path("config/.a.swp"), "an editor's").unwrap();
     bench.write("b", "-added");
     bench.wait_until_told("second\nsecond-added\n");
@@ -134,7 +134,7 @@ fn an_https_url_is_called_only_if_its_certificate_is_trusted() {
     let server = serve_tls(listener, &certified, routes);
     fs::write(bench.path("trusted"), stranger.cert.pem()).unwrap();
     let _reload = bench.start(&["env", "SSL_CERT_FILE=trusted", CSI_CM, "reload", "--watch=config", &url]);
-    bench.wait_for_log("loaded", 1);
+    bench.wait_for_log("read the files", 1);
     bench.write("a", "second");
     bench.wait_for_log("invalid peer certificate", 1);
     fs::write(bench.path("trusted"), certified.cert.pem()).unwrap();

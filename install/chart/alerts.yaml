@@ -14,7 +14,7 @@ groups:
         annotations:
           summary: Edits were rescued on {{ $labels.instance }}. Run "csi-cm rescued list" in its pod.
       - alert: CsiCmVolumesStalled
-        expr: csi_cm_stale_volumes > 0
+        expr: csi_cm_stale_volumes{reason!="Rejected"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -41,8 +41,8 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} will soon refuse mounts. Raise node.memoryBudget and the memory limit."
       - alert: CsiCmConfigNotLoaded
-        expr: csi_cm_reload_failing > 0
+        expr: csi_cm_reload_failing > 0 or csi_cm_stale_volumes{reason="Rejected"} > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The config of {{ $labels.instance }} is invalid, and an earlier one is in force. See its log.
+          summary: A config was rejected on {{ $labels.instance }}, and an earlier one is in force. See its log, and the ConfigRejected events.

@@ -19,8 +19,8 @@ pub const PER_FILE: u64 = 2048;
 pub const PER_FOLDER: u64 = 1024;
 /// The mounts, the task and the first small edits.
 const PER_VOLUME: u64 = 64 << 10;
-/// The mount and the record of a volume whose files are shared.
-pub const PER_SHARER: u64 = 8 << 10;
+/// The mounts, the socket and the record of a volume whose files are shared.
+pub const PER_SHARER: u64 = 12 << 10;
 /// The task and the record of a volume that has only its edits left, on disk.
 pub const PER_PARKED_VOLUME: u64 = 16 << 10;
 /// A key or a label in a map, beside its bytes.

@@ -39,7 +39,7 @@ enum Command {
     )]
     Status(status::Arguments),
     /// Wait until every pod that follows a ConfigMap, or rolls on it, has its current content
-    #[command(after_help = "Example:\n  csi-cm wait configmap/site -n platform --timeout=2m")]
+    #[command(after_help = "Example:\n  csi-cm wait configmap/site -n platform --for=loaded --timeout=2m")]
     Wait(wait::Arguments),
     /// Find mistakes in the csi-cm volumes of manifests; needs no cluster
     #[command(after_help = "Example:\n  helm template shop ./chart | csi-cm check -")]

@@ -10,6 +10,7 @@ use super::kubeconfig::InNamespace;
 use super::object::{Object, object};
 use super::output::{Format, print_to_reader, table};
 use crate::cluster::Namespace;
+use crate::content::report::LoadState;
 use crate::delivery::{Consumer, Survey, survey_pod};
 
 /// A ConfigMap's consumers are watched. A pod's volumes can be of many namespaces, and are read again this often.
@@ -100,18 +101,19 @@ impl Printer<'_> {
 
     fn table<'c>(&self, rows: impl Iterator<Item = (&'c Consumer, &'static str)>) -> String {
         let problem = |consumer: &Consumer| consumer.problem.as_ref().map(ToString::to_string).unwrap_or_default();
+        let loaded = |consumer: &Consumer| consumer.loaded.map_or("", LoadState::word);
         match self.object {
             Object::ConfigMap(name) => table(
-                ["POD", "VOLUME", "NODE", "VERSION", "DELIVERED", "PROBLEM"],
+                ["POD", "VOLUME", "NODE", "VERSION", "DELIVERED", "LOADED", "PROBLEM"],
                 rows.map(|(row, word)| {
-                    [&*row.pod, &row.volume, &row.node, &row.version, word, &problem(row)].map(Into::into)
+                    [&*row.pod, &row.volume, &row.node, &row.version, word, loaded(row), &problem(row)].map(Into::into)
                 }),
                 &format!("No pod has a csi-cm volume of ConfigMap {name}."),
             ),
             Object::Pod(name) => table(
-                ["VOLUME", "CONFIGMAP", "VERSION", "DELIVERED", "PROBLEM"],
+                ["VOLUME", "CONFIGMAP", "VERSION", "DELIVERED", "LOADED", "PROBLEM"],
                 rows.map(|(row, word)| {
-                    [&*row.volume, &row.config_map, &row.version, word, &problem(row)].map(Into::into)
+                    [&*row.volume, &row.config_map, &row.version, word, loaded(row), &problem(row)].map(Into::into)
                 }),
                 &format!("Pod {name} mounts no valid csi-cm volume."),
             ),

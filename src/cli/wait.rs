@@ -9,7 +9,9 @@ use super::flags::{Failure, duration};
 use super::kubeconfig::InNamespace;
 use super::object::config_map;
 use super::output::{Format, table};
-use crate::delivery::{Consumer, Progress, wait};
+use crate::content::report::LoadState;
+use crate::content::{Problem, ProblemReason};
+use crate::delivery::{Consumer, Goal, Progress, wait};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 const SILENT: &str = "its node has not reported this version; the node may be cut off, or its driver down";
@@ -20,7 +22,7 @@ pub struct Arguments {
     #[arg(value_parser = config_map, value_name = "OBJECT")]
     name: String,
     #[arg(long = "for", value_enum, ignore_case = true, default_value = "delivered", value_name = "STATE")]
-    goal: Goal,
+    goal: For,
     /// How long to wait; 0 looks once
     #[arg(long, value_parser = duration, default_value = "60s", value_name = "DURATION")]
     timeout: Duration,
@@ -31,54 +33,89 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Goal {
+enum For {
     /// The files hold the content
     Delivered,
+    /// The programs have accepted it too
+    Loaded,
 }
 
-pub fn run(Arguments { name, goal: Goal::Delivered, timeout, output, namespace }: Arguments) -> Result<(), Failure> {
+pub fn run(Arguments { name, goal, timeout, output, namespace }: Arguments) -> Result<(), Failure> {
+    let (goal, word) = match goal {
+        For::Delivered => (Goal::Delivered, "delivered"),
+        For::Loaded => (Goal::Loaded, "loaded"),
+    };
     let mut shown = None::<(Instant, String)>;
     let show = |progress: &Progress| {
-        let line = tally(progress);
+        let line = tally(progress, goal);
         if shown.as_ref().is_none_or(|(at, earlier)| *earlier != line && at.elapsed() >= PROGRESS_INTERVAL) {
             eprintln!("Waiting for configmap/{name}: {line}");
             shown = Some((Instant::now(), line));
         }
     };
     namespace.run(async |namespace| {
-        let progress = wait(&namespace, &name, timeout, show).await?;
-        if progress.delivered {
-            return output.print(&progress, || format!("configmap/{name} is delivered: {}\n", tally(&progress)));
+        let progress = wait(&namespace, &name, goal, timeout, show).await?;
+        let (config_map, tally) = (&progress.config_map, tally(&progress, goal));
+        if progress.has_reached(goal) {
+            if progress.is_rejected() {
+                eprintln!("Warning: a program has rejected the content; see `csi-cm status`, or wait --for=loaded");
+            }
+            return output.print(&progress, || format!("configmap/{name} is {word}: {tally}\n"));
         }
-        output.print(&progress, || those_behind(&progress))?;
-        Err(format!("ConfigMap {} was not delivered within {timeout:?}: {}", progress.config_map, tally(&progress)))
+        output.print(&progress, || those_behind(&progress, goal))?;
+        match progress.consumers.iter().find(|consumer| goal == Goal::Loaded && consumer.has_rejected()) {
+            Some(row) => {
+                Err(format!("ConfigMap {config_map} was rejected by pod {}: {}", row.pod.escape_debug(), words(row)))
+            }
+            None => Err(format!("ConfigMap {config_map} was not {word} within {timeout:?}: {tally}")),
+        }
     })
 }
 
-fn tally(Progress { version, consumers, rollouts, .. }: &Progress) -> String {
-    let pods = |counts: fn(&Consumer) -> bool| {
+fn words(consumer: &Consumer) -> String {
+    consumer.problem.as_ref().map(|problem| problem.message.replace(char::is_control, " ")).unwrap_or_default()
+}
+
+fn tally(Progress { version, consumers, rollouts, .. }: &Progress, goal: Goal) -> String {
+    let pods = |counts: &dyn Fn(&Consumer) -> bool| {
         let counted = consumers.iter().filter(|consumer| counts(consumer));
         counted.map(|consumer| (&consumer.pod, &consumer.node)).collect::<BTreeSet<_>>().len()
     };
-    let (following, behind) = (pods(|consumer| consumer.follows), pods(Consumer::is_waited_for));
-    let mut line = format!("{} of {following} following pod(s) have version {version}", following - behind);
+    let (following, behind) = (pods(&|consumer| consumer.follows), pods(&|consumer| consumer.is_behind(goal)));
+    let have = if goal == Goal::Loaded { "have loaded" } else { "have" };
+    let mut line = format!("{} of {following} following pod(s) {have} version {version}", following - behind);
     if !rollouts.is_empty() {
         let done = rollouts.iter().filter(|rollout| rollout.pending.is_none()).count();
         line += &format!("; {done} of {} workload(s) are rolled out", rollouts.len());
     }
-    match pods(|consumer| !consumer.follows) {
+    match pods(&|consumer| !consumer.follows) {
         0 => line,
         snapshots => format!("{line}; {snapshots} pod(s) have a snapshot, which is not waited for"),
     }
 }
 
-fn those_behind(Progress { consumers, rollouts, .. }: &Progress) -> String {
-    let pods = consumers.iter().filter(|consumer| consumer.is_waited_for()).map(|row| {
-        let why = row.problem.as_ref().map_or(SILENT.into(), ToString::to_string);
-        [&row.pod, &row.volume, &row.node, &row.version, &why].map(String::clone)
-    });
+fn those_behind(Progress { consumers, rollouts, .. }: &Progress, goal: Goal) -> String {
+    let pods = consumers.iter().filter(|consumer| consumer.is_behind(goal));
+    let pods = pods.map(|row| [&row.pod, &row.volume, &row.node, &row.version, &why(row)].map(String::clone));
     let workloads = rollouts.iter().filter_map(|rollout| {
         Some([rollout.workload.as_str(), "", "", "", rollout.pending.as_ref()?].map(String::from))
     });
     table(["BEHIND", "VOLUME", "NODE", "VERSION", "WHY"], pods.chain(workloads), "")
+}
+
+fn why(consumer: &Consumer) -> String {
+    // A rejection of earlier content does not explain why this content is late.
+    let explains = |problem: &&Problem| problem.reason != ProblemReason::Rejected || consumer.has_rejected();
+    let sentence = match (consumer.problem.as_ref().filter(explains), consumer.delivered, consumer.loaded) {
+        (Some(problem), ..) => return problem.to_string(),
+        (None, Some(true), None) => {
+            "no program says what it has loaded; use csi-cm reload or the library, on a mount of the whole volume"
+        }
+        (None, Some(true), Some(LoadState::Notified)) => {
+            "the program was only notified; give csi-cm reload a --check, or a --url"
+        }
+        (None, Some(true), Some(_)) => "the files have it, and a program has not answered yet; see the pod's log",
+        (None, ..) => SILENT,
+    };
+    sentence.into()
 }

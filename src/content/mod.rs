@@ -1,5 +1,6 @@
 //! Pure values and rules. Nothing here touches a client, a runtime, a file or a clock.
 
+pub mod acknowledgement;
 mod commit;
 pub mod condition;
 pub mod document;

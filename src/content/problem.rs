@@ -21,6 +21,8 @@ pub enum ProblemReason {
     VolumeFull,
     SyncFailed,
     Unmanaged,
+    /// The files are current, and a program in the pod has refused them.
+    Rejected,
     ConfigMapDeleted,
     /// Only the commands say this, of a volume that its node's report lacks.
     NotReported,
@@ -31,8 +33,8 @@ pub enum ProblemReason {
 
 impl ProblemReason {
     /// A deleted ConfigMap is not among these, because there is nothing newer that the volume could hold.
-    pub const STALE: [Self; 5] =
-        [Self::AccessRevoked, Self::HeldBack, Self::VolumeFull, Self::SyncFailed, Self::Unmanaged];
+    pub const STALE: [Self; 6] =
+        [Self::AccessRevoked, Self::HeldBack, Self::VolumeFull, Self::SyncFailed, Self::Unmanaged, Self::Rejected];
 }
 
 impl Problem {

@@ -2,14 +2,16 @@
 //!
 //! The fields' stored names never change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Choice, Origin, Problem, is_newer};
+use super::{Choice, Origin, Problem, ProblemReason, is_newer};
 
 /// Groups may take this much JSON, and the names of their volumes as much again. etcd takes 1.5 MiB.
 const HALF_OF_LARGEST: usize = 384 << 10;
+/// Pods write these texts, and must not crowd other volumes' groups out with them.
+const ROOM_FOR_ERRORS: usize = 32 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -45,6 +47,37 @@ pub struct VolumeState {
     pub version: String,
     #[serde(skip_serializing_if = "is_default")]
     pub problem: Option<Problem>,
+    /// `None` if no program has spoken.
+    #[serde(skip_serializing_if = "is_default")]
+    pub loaded: Option<LoadState>,
+    /// Every program that has spoken has loaded the content of this `resourceVersion`, or of a newer one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub loaded_version: String,
+}
+
+/// What a volume's programs have made of the content that its files hold, from worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LoadState {
+    Rejected,
+    /// A program has spoken only of other content.
+    Pending,
+    Notified,
+    #[serde(rename = "notified+checked")]
+    Checked,
+    Loaded,
+}
+
+impl LoadState {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Rejected => "rejected",
+            Self::Pending => "pending",
+            Self::Notified => "notified",
+            Self::Checked => "notified+checked",
+            Self::Loaded => "loaded",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -64,7 +97,7 @@ impl VolumeState {
             Choice::Name(name) => (Some(name.clone()), None),
             Choice::Selector(selector) => (None, Some(selector.to_string())),
         };
-        Self { config_map, selector, follows, version, problem }
+        Self { config_map, selector, follows, version, problem, ..Self::default() }
     }
 
     pub fn has_same_origin(&self, other: &Self) -> bool {
@@ -74,12 +107,26 @@ impl VolumeState {
     pub fn holds(&self, version: &str) -> bool {
         !is_newer(version, &self.version)
     }
+
+    pub fn has_loaded(&self, version: &str) -> bool {
+        !self.loaded_version.is_empty() && !is_newer(version, &self.loaded_version)
+    }
 }
 
 impl Report {
     pub fn of(volumes: impl IntoIterator<Item = (VolumeState, VolumeName)>) -> Self {
         let mut by_state = BTreeMap::<_, Vec<_>>::new();
-        for (state, name) in volumes {
+        let (mut told, mut room_for_errors) = (BTreeSet::new(), Room(HALF_OF_LARGEST - ROOM_FOR_ERRORS));
+        for (mut state, name) in volumes {
+            let rejection = state.problem.as_mut().filter(|problem| problem.reason == ProblemReason::Rejected);
+            if let Some(Problem { message, .. }) = rejection.filter(|problem| !told.contains(&problem.message)) {
+                let fits = room_for_errors.take(message);
+                if fits {
+                    told.insert(message.clone());
+                } else {
+                    *message = "the report has no room for the error; see the pod's events".into();
+                }
+            }
             by_state.entry(state).or_default().push(name);
         }
         let (mut report, mut room_for_groups, mut room_for_names) = (Self::default(), Room::default(), Room::default());
@@ -126,7 +173,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::content::ProblemReason;
 
     fn follower(config_map: &str, version: &str) -> VolumeState {
         VolumeState::new(&Origin::named("platform", config_map), true, version.into(), None)
@@ -163,6 +209,13 @@ mod tests {
         assert_eq!([follower("c", "10"), follower("c", "9")].map(covers), [true; 2]);
         let snapshot = VolumeState { follows: false, ..follower("c", "9") };
         assert_eq!([follower("c", "11"), follower("other", "9"), snapshot].map(covers), [false; 3]);
+    }
+
+    #[test]
+    fn programs_errors_cannot_make_a_report_incomplete() {
+        let problem = |n: usize| Some(Problem::new(ProblemReason::Rejected, &format!("{n:0>1000}")));
+        let report = Report::of((0..2000).map(|n| (VolumeState { problem: problem(n), ..follower("c", "1") }, pod(n))));
+        assert_eq!((report.incomplete, report.groups.len()), (false, 33));
     }
 
     #[test]

@@ -31,6 +31,10 @@ impl Digest {
         Ok(Self(sum.finalize().into()))
     }
 
+    pub fn from_hex(text: &str) -> Option<Self> {
+        hex::FromHex::from_hex(text).map(Self).ok()
+    }
+
     /// The first 8 bytes.
     pub fn head(&self) -> u64 {
         self.0[..8].iter().fold(0, |head, &byte| head << 8 | u64::from(byte))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Serialize;
 
 use crate::cluster::{CsiPod, CsiVolume};
-use crate::content::report::{Group, Report, VolumeName, VolumeState};
+use crate::content::report::{Group, LoadState, Report, VolumeName, VolumeState};
 use crate::content::{Origin, Problem, ProblemReason, Selector};
 use crate::volume::{Attributes, Context, Dialect};
 
@@ -22,12 +22,38 @@ pub struct Consumer {
     pub version: String,
     /// Whether the files hold the ConfigMap's content. `None` if that is not known.
     pub delivered: Option<bool>,
+    /// What the pod's programs have made of that content. `None` if none has spoken.
+    pub loaded: Option<LoadState>,
     pub problem: Option<Problem>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Delivered,
+    Loaded,
+}
+
 impl Consumer {
-    pub fn is_waited_for(&self) -> bool {
-        self.follows && self.delivered != Some(true)
+    pub fn is_behind(&self, goal: Goal) -> bool {
+        self.follows
+            && (self.delivered != Some(true) || (goal == Goal::Loaded && self.loaded < Some(LoadState::Checked)))
+    }
+
+    pub fn has_rejected(&self) -> bool {
+        self.loaded == Some(LoadState::Rejected)
+    }
+
+    /// Takes what a report says of the volume. `version` is the ConfigMap's, if that is known.
+    pub fn note_state(&mut self, state: &VolumeState, version: Option<&str>) {
+        self.version.clone_from(&state.version);
+        self.delivered = version.map(|version| state.holds(version));
+        self.loaded = state.loaded.map(|loaded| match version {
+            Some(version) if !state.holds(version) => LoadState::Pending,
+            // The programs have had that version, and are yet to take a later one.
+            Some(version) if loaded < LoadState::Checked && state.has_loaded(version) => LoadState::Loaded,
+            _ => loaded,
+        });
+        self.problem.clone_from(&state.problem);
     }
 
     pub fn is_unreported(&self) -> bool {
@@ -125,16 +151,10 @@ pub fn consumers<'r, 'p>(
 }
 
 fn rows(target: &Target, node: &str, Group { state, volumes, unlisted }: &Group) -> Vec<Consumer> {
-    let row = |pod, volume| Consumer {
-        pod,
-        volume,
-        node: node.into(),
-        config_map: origin_name(state, &target.namespace),
-        follows: state.follows,
-        version: state.version.clone(),
-        delivered: Some(state.holds(&target.version)),
-        problem: state.problem.clone(),
-    };
+    let (config_map, follows) = (origin_name(state, &target.namespace), state.follows);
+    let mut common = Consumer { node: node.into(), config_map, follows, ..Consumer::default() };
+    common.note_state(state, Some(&target.version));
+    let row = |pod, volume| Consumer { pod, volume, ..common.clone() };
     let named =
         volumes.iter().map(|VolumeName { namespace, pod, name }| row(format!("{namespace}/{pod}"), name.clone()));
     named.chain((*unlisted > 0).then(|| row(String::new(), format!("({unlisted} more)")))).collect()
@@ -161,11 +181,15 @@ mod tests {
 
     /// The pods that a wait for version 10 of `n/c` is held up by.
     fn waited_for(report: Json, pods: &[CsiPod]) -> Vec<String> {
+        pods_that(|consumer| consumer.is_behind(Goal::Delivered), report, pods)
+    }
+
+    fn pods_that(counts: fn(&Consumer) -> bool, report: Json, pods: &[CsiPod]) -> Vec<String> {
         let labels = [("app".into(), "shop".into())].into();
         let target = Target { namespace: "n".into(), name: "c".into(), version: "10".into(), labels };
         let (node, report) = ("a".to_owned(), serde_json::from_value(report).unwrap());
         let all = consumers(&target, [(&node, &report)].into_iter(), pods.iter());
-        all.into_iter().filter(Consumer::is_waited_for).map(|consumer| consumer.pod).collect()
+        all.into_iter().filter(counts).map(|consumer| consumer.pod).collect()
     }
 
     fn group(pod: &str, origin: (&str, &str), follows: bool, version: &str) -> Json {
@@ -186,6 +210,29 @@ mod tests {
             group("selects-others", ("selector", "app!=shop"), true, "9"),
         ];
         assert_eq!(waited_for(json!({"groups": groups}), &[]), ["n/before-it-existed", "n/behind", "n/selects"]);
+    }
+
+    #[test]
+    fn only_a_word_on_the_content_as_of_the_call_or_later_ends_a_wait_for_loading() {
+        let groups = [
+            ("loaded", "10", Some("loaded"), "10"),
+            ("checked", "11", Some("notified+checked"), "11"),
+            ("moving-on", "11", Some("pending"), "10"),
+            ("notified", "10", Some("notified"), "9"),
+            ("old-loaded", "9", Some("loaded"), "9"),
+            ("old-rejected", "9", Some("rejected"), ""),
+            ("pending", "10", Some("pending"), "9"),
+            ("rejected", "10", Some("rejected"), ""),
+            ("silent", "10", None, ""),
+        ]
+        .map(|(pod, version, loaded, loaded_version)| {
+            let mut group = group(pod, ("configMap", "c"), true, version);
+            (group["loaded"], group["loadedVersion"]) = (json!(loaded), json!(loaded_version));
+            group
+        });
+        let behind = pods_that(|consumer| consumer.is_behind(Goal::Loaded), json!({"groups": groups}), &[]);
+        assert_eq!(behind, ["n/notified", "n/old-loaded", "n/old-rejected", "n/pending", "n/rejected", "n/silent"]);
+        assert_eq!(pods_that(Consumer::has_rejected, json!({"groups": groups}), &[]), ["n/rejected"]);
     }
 
     #[test]

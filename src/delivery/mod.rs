@@ -7,7 +7,7 @@ mod rollouts;
 mod survey;
 mod wait;
 
-pub use consumers::Consumer;
+pub use consumers::{Consumer, Goal};
 pub use pod_survey::survey_pod;
 pub use survey::Survey;
 pub use wait::{Progress, wait};

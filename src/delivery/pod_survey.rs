@@ -7,7 +7,7 @@ use std::collections::btree_map::Entry;
 use super::consumers::{Consumer, origin_of};
 use super::survey::explain;
 use crate::cluster::{ApiError, CsiPod, Namespace};
-use crate::content::report::{Report, VolumeName, VolumeState};
+use crate::content::report::{LoadState, Report, VolumeName, VolumeState};
 use crate::content::{Origin, Problem, ProblemReason};
 
 pub async fn survey_pod(namespace: &Namespace, name: &str) -> Result<Vec<Consumer>, String> {
@@ -53,11 +53,10 @@ fn judge(
     let group = report.and_then(|report| report.groups.iter().find(|group| group.volumes.contains(&name)));
     let in_condition = pod.condition.as_ref().and_then(|condition| condition.problem_of(volume));
     if let Some(group) = group {
-        row.version.clone_from(&group.state.version);
-        row.delivered = version.map(|version| group.state.holds(version));
-        row.problem.clone_from(&group.state.problem);
+        row.note_state(&group.state, version);
     } else if in_condition.is_some() || (report.is_none() && pod.is_running) {
-        row.problem = in_condition;
+        let is_rejected = in_condition.as_ref().is_some_and(|problem| problem.reason == ProblemReason::Rejected);
+        (row.loaded, row.problem) = (is_rejected.then_some(LoadState::Rejected), in_condition);
     } else if !pod.is_running {
         row.problem = Some(Problem::new(ProblemReason::NotReported, "the pod is not running; see its events"));
     }

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
-use super::consumers::Consumer;
+use super::consumers::{Consumer, Goal};
 use super::rollouts::{Rolling, Rollout};
 use super::survey::{Survey, explain};
 use crate::cluster::{CsiPod, Informer, Namespace, WorkloadKind};
@@ -29,8 +29,19 @@ pub struct Progress {
     /// The `resourceVersion` as of the call.
     pub version: String,
     pub delivered: bool,
+    pub loaded: bool,
     pub consumers: Vec<Consumer>,
     pub rollouts: Vec<Rollout>,
+}
+
+impl Progress {
+    pub fn has_reached(&self, goal: Goal) -> bool {
+        if goal == Goal::Loaded { self.loaded } else { self.delivered }
+    }
+
+    pub fn is_rejected(&self) -> bool {
+        self.consumers.iter().any(Consumer::has_rejected)
+    }
 }
 
 struct Waiter {
@@ -41,10 +52,11 @@ struct Waiter {
     gone: HashSet<String>,
 }
 
-/// Returns when the content is delivered, or after `timeout`. `show` gets each state before that.
+/// Returns when the goal is reached or out of reach, or after `timeout`. `show` gets each state before that.
 pub async fn wait(
     namespace: &Namespace,
     name: &str,
+    goal: Goal,
     timeout: Duration,
     mut show: impl FnMut(&Progress),
 ) -> Result<Progress, String> {
@@ -56,7 +68,7 @@ pub async fn wait(
     let (mut probe, mut probe_at) = (None, Instant::now() + PROBE_INTERVAL);
     loop {
         let (started, progress) = (Instant::now(), waiter.progress()?);
-        if progress.delivered || started >= deadline {
+        if progress.has_reached(goal) || (goal == Goal::Loaded && progress.is_rejected()) || started >= deadline {
             return Ok(progress);
         }
         show(&progress);
@@ -93,11 +105,13 @@ impl Waiter {
         for of_kind in &self.workloads {
             of_kind.read(|all| rollouts.extend(all.values().filter_map(|one| one.rollout(&name, &self.versions))))?;
         }
+        let is_rolled_out = rollouts.iter().all(|rollout| rollout.pending.is_none());
+        let has_reached = |goal| is_rolled_out && !consumers.iter().any(|consumer| consumer.is_behind(goal));
         Ok(Progress {
             config_map: format!("{}/{}", target.namespace, target.name),
             version: target.version.clone(),
-            delivered: !consumers.iter().any(Consumer::is_waited_for)
-                && rollouts.iter().all(|rollout| rollout.pending.is_none()),
+            delivered: has_reached(Goal::Delivered),
+            loaded: has_reached(Goal::Loaded),
             consumers,
             rollouts,
         })

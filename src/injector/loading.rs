@@ -49,8 +49,7 @@ pub async fn keep_current(
     library: &watch::Sender<Option<Arc<Library>>>,
     ready: Condition,
 ) {
-    let watch =
-        |folder: PathBuf| files(&folder).watch_named(move |contents| Ok::<_, String>(file_texts(&folder, contents)));
+    let watch = |folder: PathBuf| files(&folder).watch_named(move |contents| file_texts(&folder, contents));
     let (mut folder, source) =
         (sources.folder.map(watch), cluster.source(&sources.config_maps, &sources.config_maps.namespace));
     let mut config_maps = source.subscribe(Instant::now());

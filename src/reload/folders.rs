@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::content::acknowledgement::is_incidental;
+
 const DEEPEST: usize = 16;
 const MOST_NAMES: usize = 10_000;
 
@@ -22,7 +24,7 @@ pub fn files_below(top: &Path, mut entering: impl FnMut(&Path)) -> io::Result<Ve
                 return Err(io::Error::other(format!("it has more than {MOST_NAMES} files or {DEEPEST} levels")));
             }
             match entry?.path() {
-                path if is_incidental(&path) => {}
+                path if is_incidental(&path.file_name().unwrap_or_default().to_string_lossy()) => {}
                 path if path.is_dir() => waiting.push((path, depth + 1)),
                 path if path.is_file() => files.push(path),
                 _ => {}
@@ -31,11 +33,4 @@ pub fn files_below(top: &Path, mut entering: impl FnMut(&Path)) -> io::Result<Ve
     }
     files.sort();
     Ok(files)
-}
-
-/// The `..data` layout's own names, and editors' swap, lock and backup files.
-fn is_incidental(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_swap = name.starts_with('.') && name.rsplit_once(".sw").is_some_and(|(_, end)| end.len() == 1);
-    name.starts_with("..") || name.starts_with(".#") || name.ends_with('~') || is_swap
 }

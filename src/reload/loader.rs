@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
+use super::acknowledge::Acknowledger;
 use super::file_set::{Contents, FileSet, Fingerprint, fingerprint, read};
 use super::triggers::Triggers;
+use crate::content::acknowledgement::Verdict;
 use crate::task::blocking;
 
 /// How often files that keep changing are read in one check.
@@ -37,19 +39,25 @@ type Reading = Result<Fingerprint, String>;
 struct Loader<T, P> {
     files: FileSet,
     parse: P,
+    /// `None` if `parse` only reads, and the verdict is someone else's.
+    acknowledger: Option<Acknowledger>,
     latest: watch::Sender<Latest<T>>,
     last: Option<Reading>,
     in_force: Option<Reading>,
 }
 
-pub async fn run<T, E, P>(files: FileSet, parse: P, latest: watch::Sender<Latest<T>>)
-where
+pub async fn run<T, E, P>(
+    files: FileSet,
+    parse: P,
+    acknowledger: Option<Acknowledger>,
+    latest: watch::Sender<Latest<T>>,
+) where
     T: Send + Sync + 'static,
     E: Display,
     P: FnMut(&Contents) -> Result<T, E> + Send + 'static,
 {
     let mut triggers = Triggers::new(files.clone());
-    let mut loader = Loader { files, parse, latest, last: None, in_force: None };
+    let mut loader = Loader { files, parse, acknowledger, latest, last: None, in_force: None };
     loop {
         (triggers, loader) = blocking(move || {
             // Watching first means that no change falls between the two.
@@ -70,6 +78,7 @@ impl<T, E: Display, P: FnMut(&Contents) -> Result<T, E>> Loader<T, P> {
         let files = &self.files.paths;
         if reading == self.in_force {
             tracing::info!(?files, "the files are as they were when last valid");
+            self.acknowledge(Verdict::Loaded, "");
             return self.latest.send_modify(|latest| latest.status.error = None);
         }
         let sha256 = contents
@@ -85,7 +94,9 @@ impl<T, E: Display, P: FnMut(&Contents) -> Result<T, E>> Loader<T, P> {
         });
         match parsed {
             Ok(value) => {
-                tracing::info!(?files, sha256, "loaded");
+                let done = if self.acknowledger.is_some() { "loaded" } else { "read the files" };
+                tracing::info!(?files, sha256, "{done}");
+                self.acknowledge(Verdict::Loaded, "");
                 self.in_force = reading;
                 self.latest.send_modify(|latest| {
                     latest.value = Some(Arc::new(value));
@@ -100,11 +111,19 @@ impl<T, E: Display, P: FnMut(&Contents) -> Result<T, E>> Loader<T, P> {
                     "waiting for a good one"
                 };
                 tracing::error!(?files, sha256, error, "not loaded; {outcome}");
+                self.acknowledge(Verdict::Rejected, &error);
                 self.latest.send_modify(|latest| {
                     latest.status.failures += 1;
                     latest.status.error = Some(error);
                 });
             }
+        }
+    }
+
+    /// This comes before the program hears of the outcome, on which it may end.
+    fn acknowledge(&self, verdict: Verdict, error: &str) {
+        if let Some(acknowledger) = &self.acknowledger {
+            acknowledger.say(verdict, self.last.as_ref().and_then(|reading| reading.as_ref().ok()), error);
         }
     }
 

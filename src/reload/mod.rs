@@ -24,10 +24,12 @@
 //! - A burst of changes gets five checks at once and then ten a second. The last change is never dropped.
 //! - A file that is unreadable or invalid is logged through `tracing`, once per content, and shows in [`Status`].
 //!   The last good value stays in force.
+//! - For files in a csi-cm volume, the driver is told what was accepted or rejected, for `csi-cm wait --for=loaded`.
 //!
 //! A writer gets a second to close its file, but a check can still meet one that has just begun, and read half of it.
 //! If half a file could parse, replace it by rename.
 
+mod acknowledge;
 mod file_set;
 mod folders;
 mod loader;
@@ -43,6 +45,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
+pub(crate) use self::acknowledge::Acknowledger;
 use self::file_set::FileSet;
 pub(crate) use self::file_set::{Contents, Fingerprint, fingerprint};
 pub use self::loader::Status;
@@ -83,7 +86,8 @@ impl Files {
     /// Starts watching, until the last clone of the receiver is dropped.
     ///
     /// `parse` gets the files' contents in the order of their paths, on a thread where it may block. Its error is
-    /// logged, so it should not quote a secret. If it panics, the content counts as invalid.
+    /// logged, and for a csi-cm volume it is shown to the pod's and the ConfigMap's namespaces, so it should not quote a
+    /// secret. If it panics, the content counts as invalid.
     ///
     /// # Panics
     ///
@@ -93,7 +97,8 @@ impl Files {
         T: Send + Sync + 'static,
         E: Display + 'static,
     {
-        self.watch_named(move |contents| {
+        let acknowledger = self.acknowledger(self.program_name());
+        self.start(Some(acknowledger), move |contents| {
             parse(&contents.iter().map(|(_, content)| content.bytes()).collect::<Vec<_>>())
         })
     }
@@ -108,13 +113,36 @@ impl Files {
         file_set::read(&self.0)
     }
 
-    pub(crate) fn watch_named<T, E>(self, parse: impl FnMut(&Contents) -> Result<T, E> + Send + 'static) -> Receiver<T>
+    /// Hands over what `read` makes of each content, and leaves the verdict on it to the caller.
+    pub(crate) fn watch_named<T: Send + Sync + 'static>(
+        self,
+        read: impl Fn(&Contents) -> T + Send + 'static,
+    ) -> Receiver<T> {
+        self.start(None, move |contents| Ok::<_, String>(read(contents)))
+    }
+
+    pub(crate) fn acknowledger(&self, program: String) -> Acknowledger {
+        Acknowledger::new(program, self.0.clone())
+    }
+
+    /// A program may watch several sets of files in one volume, and each needs a name of its own.
+    fn program_name(&self) -> String {
+        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let files: Vec<_> = self.0.paths.iter().map(|path| name(path)).collect();
+        format!("{} ({})", name(&std::env::current_exe().unwrap_or_default()), files.join(", "))
+    }
+
+    fn start<T, E>(
+        self,
+        acknowledger: Option<Acknowledger>,
+        parse: impl FnMut(&Contents) -> Result<T, E> + Send + 'static,
+    ) -> Receiver<T>
     where
         T: Send + Sync + 'static,
         E: Display + 'static,
     {
         let (sender, latest) = watch::channel(loader::Latest { value: None, status: Status::default() });
-        Receiver { latest, received: 0, _task: Arc::new(spawn_owned(loader::run(self.0, parse, sender))) }
+        Receiver { latest, received: 0, _task: Arc::new(spawn_owned(loader::run(self.0, parse, acknowledger, sender))) }
     }
 }
 

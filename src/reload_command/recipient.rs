@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use http_body_util::Empty;
+use http_body_util::{BodyExt, Empty};
 use hyper::body::Bytes;
 use hyper::header::CONTENT_LENGTH;
 use hyper::{Method, Request, Uri};
@@ -15,6 +15,7 @@ use hyper_util::rt::TokioExecutor;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use crate::content::acknowledgement::LONGEST_ERROR;
 use crate::content::document::decode;
 use crate::content::text::{quoted, with_causes};
 
@@ -29,20 +30,42 @@ pub enum Process {
     Named(String),
 }
 
+/// Why a notice has to be repeated.
+pub struct Failure {
+    pub cause: String,
+    /// The program's own words, if it has refused the content. They may quote a value, so they are not logged.
+    pub refusal: Option<String>,
+}
+
+impl From<String> for Failure {
+    fn from(cause: String) -> Self {
+        Self { cause, refusal: None }
+    }
+}
+
 impl Recipient {
-    pub(super) async fn notify(&self) -> Result<(), String> {
+    /// Whether the URL's port takes a connection, which a program that failed on its config would not.
+    pub(super) async fn is_listening(&self) -> bool {
+        let Self::Url { url, patience, .. } = self else { return false };
+        let port = url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 });
+        let connect = tokio::net::TcpStream::connect(format!("{}:{port}", url.host().unwrap_or_default()));
+        matches!(tokio::time::timeout(*patience, connect).await, Ok(Ok(_)))
+    }
+
+    pub(super) async fn notify(&self) -> Result<(), Failure> {
         match self {
             Self::Process(process, signal) => {
                 let pids = process.find()?;
                 if let Some(pid) = pids.iter().find(|pid| would_end(**pid, *signal)) {
                     return Err(format!(
                         "process {pid} does not handle {signal} yet, and would end; if it never does, set --signal"
-                    ));
+                    )
+                    .into());
                 }
                 let send = |pid: &Pid| {
                     kill(*pid, *signal).map_err(|error| format!("process {pid} cannot be signalled: {error}"))
                 };
-                pids.iter().try_for_each(send)
+                Ok(pids.iter().try_for_each(send)?)
             }
             Self::Url { url, method, patience } => {
                 let called = tokio::time::timeout(*patience, call(url, method)).await;
@@ -130,7 +153,7 @@ fn would_end(pid: Pid, signal: Signal) -> bool {
         && !waits()
 }
 
-async fn call(url: &Uri, method: &Method) -> Result<(), String> {
+async fn call(url: &Uri, method: &Method) -> Result<(), Failure> {
     let request = Request::builder().method(method).uri(url).header(CONTENT_LENGTH, 0).body(Empty::<Bytes>::new());
     let (request, client) = (request.map_err(|error| error.to_string())?, Client::builder(TokioExecutor::new()));
     let response = if url.scheme_str() == Some("https") {
@@ -141,10 +164,22 @@ async fn call(url: &Uri, method: &Method) -> Result<(), String> {
     } else {
         client.build_http().request(request).await
     };
-    match response.map_err(|error| format!("the URL cannot be reached: {}", with_causes(&error)))?.status() {
-        status if status.is_success() => Ok(()),
-        status => Err(format!("the URL answered {status}")),
+    let response = response.map_err(|error| format!("the URL cannot be reached: {}", with_causes(&error)))?;
+    let (status, mut body, mut words) = (response.status(), response.into_body(), Vec::new());
+    if status.is_success() {
+        return Ok(());
     }
+    let cause = format!("the URL answered {status}");
+    // Other codes tell of a wrong URL, or of a program that is not ready.
+    if !matches!(status.as_u16(), 400 | 422 | 500) {
+        return Err(cause.into());
+    }
+    while words.len() < LONGEST_ERROR
+        && let Some(Ok(frame)) = body.frame().await
+    {
+        words.extend(frame.into_data().unwrap_or_default());
+    }
+    Err(Failure { refusal: Some(format!("{cause}: {}", String::from_utf8_lossy(&words))), cause })
 }
 
 #[cfg(test)]

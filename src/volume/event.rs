@@ -43,6 +43,11 @@ pub enum Event {
     KeyClash(Clash),
     Access(Rights),
     IgnoredAttribute(String),
+    Rejected {
+        program: String,
+        error: String,
+    },
+    AcknowledgementIgnored(String),
     SyncFailed(String),
     /// The volume's worker panicked.
     Restarted,
@@ -297,6 +302,13 @@ impl Event {
                 )
             }
             Self::IgnoredAttribute(sentence) => ("AttributeIgnored", sentence.clone()),
+            Self::Rejected { program, error } => (
+                "ConfigRejected",
+                format!("{program} has rejected the content of ConfigMap {source}; correct or revert it: {error}"),
+            ),
+            Self::AcknowledgementIgnored(cause) => {
+                ("AcknowledgementIgnored", format!("a message to ..csi-cm/notify is ignored, because {cause}"))
+            }
             Self::SyncFailed(cause) => {
                 ("SyncFailed", format!("syncing with ConfigMap {source} is held up, because {cause}"))
             }

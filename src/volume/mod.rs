@@ -1,6 +1,7 @@
 //! Volumes: their attributes, their files, their sync rules and their records on disk. They reach the cluster only
 //! through `feed/`.
 
+mod acknowledgements;
 mod attributes;
 mod cluster_status;
 mod event;

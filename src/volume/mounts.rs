@@ -52,6 +52,8 @@ pub fn make_read_only_view(source: &Path, view: &Path) -> io::Result<()> {
     if !is_mounted(view)? {
         bind(source, view)?;
     }
+    // Otherwise what is mounted below one pod's mount would appear below every other's.
+    mount(NONE, view, NONE, MsFlags::MS_PRIVATE, NONE)?;
     Ok(mount(NONE, view, NONE, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | SAFE, NONE)?)
 }
 

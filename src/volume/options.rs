@@ -76,6 +76,11 @@ impl Options {
         (versions * total_pages(files)).max(inodes * INODE_COST)
     }
 
+    /// Whether the volume has a socket for its programs' acknowledgements.
+    pub fn takes_acknowledgements(&self) -> bool {
+        self.follows && self.single_key.is_none()
+    }
+
     /// Whether the volume needs to hear of changes while it is mounted.
     pub fn watches(&self) -> bool {
         self.follows || self.commit.as_ref().is_some_and(|policy| policy.on == CommitOn::Modify)

@@ -66,7 +66,19 @@ impl Reporter {
             new_version.is_some() || has_new_problem
         });
         if has_changed && let Some(report) = &self.listeners.report {
-            report.notify_one();
+            report.note_news();
+        }
+        if has_new_problem && let Some(conditions) = &self.listeners.conditions {
+            conditions.send_replace(());
+        }
+    }
+
+    /// Tells the listeners that the volume's `Loading` has changed.
+    pub fn note_loading(&self, is_rejected: bool, has_new_problem: bool) {
+        match &self.listeners.report {
+            Some(report) if is_rejected => report.note_news(),
+            Some(report) => report.note_acknowledgement(),
+            None => {}
         }
         if has_new_problem && let Some(conditions) = &self.listeners.conditions {
             conditions.send_replace(());
@@ -94,6 +106,10 @@ impl Reporter {
         let Some((severity, reason, message)) = event.describe(record, self.control_plane.node_name()) else { return };
         let pod = &record.pod;
         match severity {
+            // A program's error may quote a value.
+            _ if matches!(event, Event::Rejected { .. }) => {
+                tracing::warn!(parent: None, %pod, reason, volume = record.name, "a program has rejected the content")
+            }
             Severity::Normal => tracing::info!(parent: None, %pod, reason, "{message}"),
             Severity::Warning => tracing::warn!(parent: None, %pod, reason, "{message}"),
         }

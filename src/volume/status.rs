@@ -2,11 +2,14 @@
 //! would share its files read this.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use tokio::sync::{Notify, watch};
 
 use super::store::Record;
+use crate::content::report::LoadState;
 use crate::content::{Key, Problem};
 
 #[derive(Clone, Debug, Default)]
@@ -37,10 +40,55 @@ impl VolumeStatus {
     }
 }
 
+/// What the pod's programs have made of a volume's content. Volumes that share their files each have their own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Loading {
+    pub state: LoadState,
+    /// The volume's version when `state` was found.
+    pub compared_version: String,
+    pub loaded_version: String,
+    pub rejection: Option<Problem>,
+    pub since: Instant,
+}
+
+/// It holds `None` while no program has spoken.
+pub type SharedLoading = Arc<Mutex<Option<Box<Loading>>>>;
+
+/// Tells the writer of one namespace's report that the report may be out of date.
+#[derive(Default)]
+pub struct ReportChanges {
+    notify: Notify,
+    has_news: AtomicBool,
+}
+
+impl ReportChanges {
+    pub fn note_news(&self) {
+        self.has_news.store(true, Ordering::Relaxed);
+        self.notify.notify_one();
+    }
+
+    /// An acknowledgement can wait for those of the other programs.
+    pub fn note_acknowledgement(&self) {
+        self.notify.notify_one();
+    }
+
+    pub async fn changed(&self) {
+        self.notify.notified().await
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.has_news.load(Ordering::Relaxed)
+    }
+
+    pub fn clear_news(&self) {
+        self.has_news.store(false, Ordering::Relaxed);
+    }
+}
+
 /// Those who tell the cluster of a volume's status. Each reads many volumes, and so has one channel for them all.
 #[derive(Clone, Default)]
 pub struct Listeners {
-    pub report: Option<Arc<Notify>>,
+    pub report: Option<Arc<ReportChanges>>,
     pub conditions: Option<watch::Sender<()>>,
 }
 

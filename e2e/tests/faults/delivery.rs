@@ -71,6 +71,35 @@ fn no_wait_succeeds_while_a_running_pod_holds_older_content() {
 }
 
 #[test]
+fn what_programs_have_said_outlasts_the_driver_and_what_it_missed_is_repeated() {
+    let scene = Scene::alone();
+    let (site, viewer) = (scene.config_map("site", &[("a", "1")]), Viewer::of(&scene.namespace));
+    let attributes = format!("configMap=site {FOLLOW}");
+    let [once, repeats] = ["once", "repeats"].map(|name| scene.pod(name).read_only("v", &attributes).start());
+    once.acknowledge("v", "rejected", "sha256sum a", "no");
+    wait_for(json!({"once": "rejected", "repeats": null}), || viewer.loaded("cm/site"));
+
+    // The new message lies unread in the socket when the driver dies.
+    let frozen = driver::freeze();
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let mut reload = std::process::Command::new(CSI_CM);
+    let _reload = Process::spawn(
+        (reload.args(["reload", "--check=true", "--process=none", "--log-level=debug", "--watch"]))
+            .arg(repeats.target("v"))
+            .stderr(log.reopen().unwrap()),
+    );
+    wait_until("it has spoken", || std::fs::read_to_string(&log).unwrap().contains("acknowledged"));
+    driver::kill(&driver::pod());
+    drop(frozen);
+    wait_for(json!({"once": "rejected", "repeats": "loaded"}), || viewer.loaded("cm/site"));
+    driver::wait_until_ready();
+    site.set("a", "2");
+    once.wait_for("/v/a", "2");
+    once.acknowledge("v", "loaded", "sha256sum a", "");
+    wait_for(json!({"once": "loaded", "repeats": "pending"}), || viewer.loaded("cm/site"));
+}
+
+#[test]
 fn volumes_work_where_reports_are_refused_or_not_installed_and_the_wait_does_not_pass() {
     let scene = Scene::alone();
     let (site, viewer) = (scene.config_map("site", &[("a", "1")]), Viewer::of(&scene.namespace));

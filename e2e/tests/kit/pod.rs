@@ -183,6 +183,13 @@ impl Pod {
         self.sh(&format!("( {script} ) </dev/null >/tmp/background.log 2>&1 &"));
     }
 
+    /// Speaks as a program of the pod would. `digests` is a command that is run in the volume.
+    pub fn acknowledge(&self, volume: &str, first_line: &str, digests: &str, error: &str) {
+        let message = format!("{first_line}\n{}\n{error}", self.sh(&format!("cd /{volume}; {digests}")));
+        let socket = std::os::unix::net::UnixDatagram::unbound().unwrap();
+        socket.send_to(message.as_bytes(), self.path(&format!("/{volume}/..csi-cm/notify"))).unwrap();
+    }
+
     /// Has the kubelet look at the pod, and its built-in volumes, without waiting for its next round.
     pub fn nudge(&self) {
         api::patch(&self.api_path(), &json!({"metadata": {"annotations": {"nudge": fastrand::u64(..).to_string()}}}));

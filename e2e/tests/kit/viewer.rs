@@ -54,11 +54,20 @@ impl Viewer {
         }
     }
 
+    #[track_caller]
+    fn rows(&self, object: &str) -> Vec<Value> {
+        serde_json::from_str(&self.csi_cm(&format!("status {object} -o json")).unwrap()).unwrap()
+    }
+
     /// Each row as its volume, whether it is delivered, and the reason of its problem.
     pub fn status(&self, object: &str) -> Value {
-        let rows: Vec<Value> =
-            serde_json::from_str(&self.csi_cm(&format!("status {object} -o json")).unwrap()).unwrap();
         let short = |row: &Value| (api::text(&row["volume"]), json!([row["delivered"], row["problem"]["reason"]]));
-        Value::Object(rows.iter().map(short).collect())
+        Value::Object(self.rows(object).iter().map(short).collect())
+    }
+
+    /// What each pod has made of its content, by the pod's name.
+    pub fn loaded(&self, object: &str) -> Value {
+        let short = |row: &Value| (api::text(&row["pod"]).split_once('/').unwrap().1.into(), row["loaded"].clone());
+        Value::Object(self.rows(object).iter().map(short).collect())
     }
 }

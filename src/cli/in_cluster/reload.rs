@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -89,28 +89,47 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     }
     arguments.logging.start();
     let (patience, signal) = (arguments.timeout, arguments.signal);
+    let name = program_name(&arguments);
     let notifier = Notifier::new(arguments.watch, arguments.check.map(|Words(command)| Check { command, patience }));
     let recipient = match (arguments.program.split_first(), arguments.url, arguments.pid_file) {
-        (Some((program, rest)), ..) => return wrap(notifier, program, rest, signal),
+        (Some((program, rest)), ..) => return wrap(notifier, name, program, rest, signal),
         (_, Some(url), _) => Recipient::Url { url, method: arguments.method, patience },
         (_, _, Some(path)) => Recipient::Process(Process::InFile(path), signal),
         _ => Recipient::Process(Process::Named(arguments.process.unwrap_or_default()), signal),
     };
     let served = serve_until_stopped(async {
-        notifier.run(recipient).await;
+        notifier.run(name, recipient).await;
         Ok(())
     });
     served.map(|()| ExitCode::SUCCESS)
 }
 
-fn wrap(notifier: Notifier, program: &OsString, arguments: &[OsString], signal: Signal) -> Result<ExitCode, Failure> {
+/// Several sidecars may watch one volume, and each needs a name of its own. A URL's path and query may hold a secret.
+fn program_name(Arguments { program, url, pid_file, process, .. }: &Arguments) -> String {
+    let program = program.first().and_then(|program| Path::new(program).file_name());
+    let named = [
+        program.map(|name| name.to_string_lossy().into()),
+        url.as_ref().and_then(Uri::authority).map(ToString::to_string),
+        pid_file.as_ref().map(|path| path.to_string_lossy().into()),
+        process.clone(),
+    ];
+    named.into_iter().flatten().next().unwrap_or_default()
+}
+
+fn wrap(
+    notifier: Notifier,
+    name: String,
+    program: &OsString,
+    arguments: &[OsString],
+    signal: Signal,
+) -> Result<ExitCode, Failure> {
     let runtime = runtime(1)?;
     let status = runtime.block_on(async {
         let child = Child::start(program, arguments)?;
         let recipient = Recipient::Process(Process::Child(child.pid), signal);
         tokio::select! {
             status = child.attend() => status,
-            () = notifier.run(recipient) => Ok(1),
+            () = notifier.run(name, recipient) => Ok(1),
         }
     });
     runtime.shutdown_background();

@@ -55,7 +55,7 @@ impl Conditions {
     }
 
     pub fn insert(self: &Arc<Self>, volume: Listed) {
-        let (pod, is_stale) = (&volume.record.pod, volume.status.borrow().stale_problem().is_some());
+        let (pod, is_stale) = (&volume.record.pod, volume.stale_problem().is_some());
         let new = || Pod { volumes: BTreeMap::new(), _task: spawn_owned(self.clone().keep_current(pod.clone())) };
         let mut pods = lock(&self.pods);
         pods.entry(pod.uid.clone()).or_insert_with(new).volumes.insert(volume.record.name.clone(), volume.clone());
@@ -130,9 +130,8 @@ impl Conditions {
     fn next(&self, pod: &PodRef, stored: &PodCondition) -> Option<Condition> {
         let (pods, mut stale, mut is_unverified) = (lock(&self.pods), Vec::new(), false);
         for (name, volume) in &pods.get(&pod.uid)?.volumes {
-            let status = volume.status.borrow();
-            stale.extend(status.stale_problem().map(|problem| (name.clone(), problem.clone())));
-            is_unverified |= status.is_unverified;
+            stale.extend(volume.stale_problem().map(|problem| (name.clone(), problem)));
+            is_unverified |= volume.status.borrow().is_unverified;
         }
         stored.next(&stale, is_unverified)
     }

@@ -1,17 +1,22 @@
 //! A volume, as reports and conditions see it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::watch;
 
-use crate::content::report::{VolumeName, VolumeState};
-use crate::volume::status::VolumeStatus;
+use crate::content::Problem;
+use crate::content::report::{LoadState, VolumeName, VolumeState};
+use crate::mutex::lock;
+use crate::volume::status::{Loading, SharedLoading, VolumeStatus};
 use crate::volume::store::Record;
 
 #[derive(Clone)]
 pub struct Listed {
     pub record: Arc<Record>,
     pub status: watch::Receiver<VolumeStatus>,
+    /// `None` if the volume has no socket.
+    pub loading: Option<SharedLoading>,
 }
 
 impl Listed {
@@ -21,9 +26,43 @@ impl Listed {
     }
 
     pub fn state(&self) -> VolumeState {
-        let (options, status) = (&self.record.options, self.status.borrow());
+        let (options, problem) = (&self.record.options, self.problem());
         // A committing volume that does not follow reads newer versions, and its files do not take them.
-        let version = if options.follows { &status.version } else { &self.record.version };
-        VolumeState::new(&options.config_map, options.follows, version.clone(), status.problem.clone())
+        let version = if options.follows { self.status.borrow().version.clone() } else { self.record.version.clone() };
+        let (loaded, loaded_version) = self
+            .with_loading(|loading| {
+                let state = if loading.compared_version == version { loading.state } else { LoadState::Pending };
+                (Some(state), loading.loaded_version.clone())
+            })
+            .unwrap_or_default();
+        VolumeState {
+            loaded,
+            loaded_version,
+            ..VolumeState::new(&options.config_map, options.follows, version, problem)
+        }
+    }
+
+    /// What keeps updates from the files comes before a program's rejection of them.
+    pub fn problem(&self) -> Option<Problem> {
+        let of_files = self.status.borrow().problem.clone();
+        let rejection = || self.with_loading(|loading| loading.rejection.clone()).flatten();
+        of_files.clone().filter(Problem::is_stale).or_else(rejection).or(of_files)
+    }
+
+    pub fn stale_problem(&self) -> Option<Problem> {
+        self.problem().filter(Problem::is_stale)
+    }
+
+    /// Whether a program has yet to answer to content that came after this time.
+    pub fn awaits_program(&self, after: Instant) -> bool {
+        let version = self.status.borrow().version.clone();
+        let awaits = |loading: &Loading| {
+            loading.compared_version != version || (loading.state == LoadState::Pending && loading.since > after)
+        };
+        self.with_loading(awaits).unwrap_or(false)
+    }
+
+    fn with_loading<T>(&self, read: impl FnOnce(&Loading) -> T) -> Option<T> {
+        lock(self.loading.as_ref()?).as_deref().map(read)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::listed::Listed;
 use crate::content::report::{Report, VolumeState};
@@ -82,6 +83,10 @@ impl ReportState {
             };
             status.problem.is_some() || (!status.is_unverified && agrees(&mut versions))
         })
+    }
+
+    pub fn awaits_program(&self, after: Instant) -> bool {
+        self.followers().any(|volume| volume.awaits_program(after))
     }
 
     fn followers(&self) -> impl Iterator<Item = &Listed> {

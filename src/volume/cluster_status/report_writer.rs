@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::report_state::ReportState;
 use crate::content::pace::{Backoff, RateLimit};
 use crate::feed::{StatusApi, StatusError, StatusFailure};
 use crate::task::now;
+use crate::volume::status::ReportChanges;
 
 /// The second write of the burst lets an edit that comes just after a mount be reported at once.
 const BURST: u32 = 2;
@@ -21,14 +22,15 @@ const SETTLE_CHECK: Duration = Duration::from_millis(3);
 const SETTLE_CHECK_PER_VOLUME: Duration = Duration::from_micros(10);
 /// One edit reaches a selector's volumes by another watch, a moment sooner or later.
 const SELECTOR_DELAY: Duration = Duration::from_millis(20);
+/// How long acknowledgements wait for those of slower programs, so that one write has them all.
+const PROGRAM_PATIENCE: Duration = Duration::from_secs(5);
 /// An API server that is starting refuses everyone, so only a refusal that lasts this long lets mounts go unreported.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct ReportWriter {
     pub namespace: String,
     pub state: watch::Sender<ReportState>,
-    /// Notified when the report may be out of date.
-    pub changed: Arc<Notify>,
+    pub changes: Arc<ReportChanges>,
 }
 
 /// What the writers of all namespaces share.
@@ -48,7 +50,7 @@ impl ReportWriter {
             let is_urgent = tokio::select! {
                 biased;
                 () = mount_waits => true,
-                () = self.pause(&limit) => false,
+                () = async { self.await_programs().await; self.pause(&limit).await } => false,
             };
             let has_written = self.write_until_done(connection).await;
             if has_written && !is_urgent {
@@ -57,8 +59,22 @@ impl ReportWriter {
             if retire() {
                 return;
             }
-            self.changed.notified().await;
+            self.changes.changed().await;
         }
+    }
+
+    /// Returns at once if there is more to tell than acknowledgements.
+    async fn await_programs(&self) {
+        let (started, latest) = (now(), now() + PROGRAM_PATIENCE);
+        let recently = started.checked_sub(PROGRAM_PATIENCE).unwrap_or(started);
+        while now() < latest && !self.changes.has_news() && self.state.borrow().awaits_program(recently) {
+            _ = tokio::time::timeout_at(latest.into(), self.changes.changed()).await;
+            sleep(self.check_interval()).await;
+        }
+    }
+
+    fn check_interval(&self) -> Duration {
+        SETTLE_CHECK + SETTLE_CHECK_PER_VOLUME * self.state.borrow().count() as u32
     }
 
     /// Waits for the rate limit, and for an update to reach all of its volumes, so that one write tells of them all.
@@ -67,8 +83,7 @@ impl ReportWriter {
         let shortest = if self.state.borrow().has_selectors() { SELECTOR_DELAY } else { SETTLE_CHECK };
         sleep(limit.wait(now()).max(shortest)).await;
         while now() < latest && !self.state.borrow().is_settled() {
-            let volumes = self.state.borrow().count() as u32;
-            sleep(SETTLE_CHECK + SETTLE_CHECK_PER_VOLUME * volumes).await;
+            sleep(self.check_interval()).await;
         }
     }
 
@@ -79,6 +94,7 @@ impl ReportWriter {
         let mut refused_since = None;
         loop {
             let (started, mut next) = (now(), None);
+            self.changes.clear_news();
             self.state.send_modify(|state| next = state.begin_write());
             let Some((report, version)) = next else { return false };
             let StatusError { failure, cause, retry_after } =

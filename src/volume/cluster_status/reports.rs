@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{Notify, SetOnce, watch};
+use tokio::sync::{SetOnce, watch};
 
 use super::listed::Listed;
 use super::report_state::ReportState;
@@ -13,6 +13,7 @@ use super::report_writer::{Connection, ReportWriter};
 use crate::content::pace::{Backoff, between};
 use crate::feed::{StatusApi, StatusFailure};
 use crate::mutex::lock;
+use crate::volume::status::ReportChanges;
 use crate::weak_map::WeakMap;
 
 /// How long a mount waits for its report, before the kubelet is told to try again.
@@ -23,7 +24,7 @@ const LIST_INTERVAL: (Duration, Duration) = (Duration::from_secs(300), Duration:
 pub struct Reports {
     connection: Connection,
     writers: Mutex<HashMap<String, Arc<ReportWriter>>>,
-    changes: WeakMap<String, Notify>,
+    changes: WeakMap<String, ReportChanges>,
     /// Nothing is written before all recovered volumes are listed.
     started: SetOnce<()>,
 }
@@ -40,8 +41,8 @@ impl Reports {
     }
 
     /// A volume of this namespace's ConfigMaps notifies this when its status changes.
-    pub fn changes(&self, namespace: &str) -> Arc<Notify> {
-        self.changes.get(namespace.into(), Notify::new)
+    pub fn changes(&self, namespace: &str) -> Arc<ReportChanges> {
+        self.changes.get(namespace.into(), ReportChanges::default)
     }
 
     pub fn insert(self: &Arc<Self>, id: &str, volume: Listed) {
@@ -69,13 +70,13 @@ impl Reports {
     fn change(self: &Arc<Self>, namespace: &str, change: impl FnOnce(&mut ReportState)) -> Arc<ReportWriter> {
         let mut writers = lock(&self.writers);
         let writer = writers.entry(namespace.into()).or_insert_with(|| {
-            let (state, changed) = (watch::Sender::default(), self.changes(namespace));
-            let writer = Arc::new(ReportWriter { namespace: namespace.into(), state, changed });
+            let (state, changes) = (watch::Sender::default(), self.changes(namespace));
+            let writer = Arc::new(ReportWriter { namespace: namespace.into(), state, changes });
             tokio::spawn(self.clone().run_writer(writer.clone()));
             writer
         });
         writer.state.send_modify(change);
-        writer.changed.notify_one();
+        writer.changes.note_news();
         writer.clone()
     }
 

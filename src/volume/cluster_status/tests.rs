@@ -11,11 +11,11 @@ use tokio::time::{Instant, sleep};
 
 use super::{StatusSettings, StatusWriters};
 use crate::content::condition::{Condition, PodCondition};
-use crate::content::report::Report;
+use crate::content::report::{LoadState, Report};
 use crate::content::{Origin, PodRef, Problem, ProblemReason};
 use crate::feed::{StatusApi, StatusError, StatusFailure};
 use crate::mutex::lock;
-use crate::volume::status::{Listeners, VolumeStatus};
+use crate::volume::status::{Listeners, Loading, SharedLoading, VolumeStatus};
 use crate::volume::store::Record;
 use crate::volume::sync::tests::rig::Site;
 
@@ -94,6 +94,7 @@ struct Node {
 
 struct Volume {
     status: watch::Sender<VolumeStatus>,
+    loading: SharedLoading,
     listeners: Listeners,
 }
 
@@ -114,8 +115,9 @@ impl Node {
         let record = Arc::new(Record { name: name.into(), version: version.into(), ..self.record.clone() });
         self.writers.announce(name, &record).await?;
         let status = watch::Sender::new(VolumeStatus { version: version.into(), ..VolumeStatus::default() });
-        self.writers.list(name, &record, status.subscribe());
-        Ok(Volume { status, listeners: self.writers.listeners(&record) })
+        let loading = SharedLoading::default();
+        self.writers.list(name, &record, status.subscribe(), Some(loading.clone()));
+        Ok(Volume { status, loading, listeners: self.writers.listeners(&record) })
     }
 
     async fn reports_within(&self, seconds: u64) -> Vec<String> {
@@ -132,12 +134,19 @@ impl Node {
 impl Volume {
     fn change(&self, change: impl FnOnce(&mut VolumeStatus)) {
         self.status.send_modify(change);
-        self.listeners.report.as_ref().unwrap().notify_one();
+        self.listeners.report.as_ref().unwrap().note_news();
         self.listeners.conditions.as_ref().unwrap().send_replace(());
     }
 
     fn reach(&self, version: u32) {
         self.change(|status| status.version = version.to_string());
+    }
+
+    fn acknowledge(&self, state: LoadState) {
+        let (compared_version, since) = (self.status.borrow().version.clone(), crate::task::now());
+        let loaded_version = if state == LoadState::Loaded { compared_version.clone() } else { String::new() };
+        *lock(&self.loading) = Some(Loading { state, compared_version, loaded_version, rejection: None, since }.into());
+        self.listeners.report.as_ref().unwrap().note_acknowledgement();
     }
 
     fn suffer(&self, reason: Option<ProblemReason>) {
@@ -166,6 +175,27 @@ async fn an_edit_costs_one_write_a_storm_one_a_second_and_rest_none() {
     (0..100).for_each(|n| node.writers.unlist(&n.to_string()));
     assert_eq!(node.reports_within(3600).await, [""]);
     assert_eq!(node.script().conditions, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn acknowledgements_cost_one_write_more_and_a_silent_program_holds_up_only_those_of_its_edit() {
+    let (node, mut volumes) = (Node::new(), Vec::new());
+    for n in 0..30 {
+        volumes.push_mut(node.mount(&n.to_string(), "1").await.unwrap()).acknowledge(LoadState::Loaded);
+    }
+    node.reports_within(10).await;
+    for (version, silent, expected) in [(2, 0, ["v2x30", "v2x30"]), (3, 1, ["v3x30", "v3x1 v3x29"])] {
+        volumes.iter().for_each(|volume| volume.reach(version));
+        volumes.iter().for_each(|volume| volume.acknowledge(LoadState::Pending));
+        for volume in &volumes[silent..] {
+            sleep(Duration::from_millis(100)).await;
+            volume.acknowledge(LoadState::Loaded);
+        }
+        assert_eq!(node.reports_within(3).await, expected);
+        assert_eq!(node.reports_within(3600).await, [""; 0]);
+    }
+    volumes[1].acknowledge(LoadState::Notified);
+    assert_eq!(node.reports_within(1).await, ["v3x1 v3x1 v3x28"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -12,7 +12,7 @@ use crate::content::{Problem, ProblemReason};
 use crate::feed::StatusApi;
 use crate::mutex::lock;
 use crate::volume::event;
-use crate::volume::status::{Listeners, VolumeStatus};
+use crate::volume::status::{Listeners, SharedLoading, VolumeStatus};
 use crate::volume::store::Record;
 
 pub struct StatusSettings {
@@ -59,14 +59,21 @@ impl StatusWriters {
     /// cause. Afterwards the volume must be listed or unlisted.
     pub async fn announce(&self, id: &str, record: &Record) -> Result<(), String> {
         let Some(reports) = self.reports.as_ref().filter(|_| record.options.follows) else { return Ok(()) };
-        let volume = Listed { record: record.clone().into(), status: watch::channel(VolumeStatus::at_start(record)).1 };
+        let status = watch::channel(VolumeStatus::at_start(record)).1;
+        let volume = Listed { record: record.clone().into(), status, loading: None };
         lock(&self.volumes).insert(id.into(), volume.clone());
         reports.insert(id, volume.clone());
         reports.wait_until_admitted(&volume).await
     }
 
-    pub fn list(&self, id: &str, record: &Arc<Record>, status: watch::Receiver<VolumeStatus>) {
-        let volume = Listed { record: record.clone(), status };
+    pub fn list(
+        &self,
+        id: &str,
+        record: &Arc<Record>,
+        status: watch::Receiver<VolumeStatus>,
+        loading: Option<SharedLoading>,
+    ) {
+        let volume = Listed { record: record.clone(), status, loading };
         lock(&self.volumes).insert(id.into(), volume.clone());
         if let Some(conditions) = &self.conditions {
             conditions.insert(volume.clone());
@@ -79,12 +86,17 @@ impl StatusWriters {
     pub fn list_unmanaged(&self, id: &str, record: &Arc<Record>, cause: &str) {
         let problem = Some(Problem::new(ProblemReason::Unmanaged, &event::unmanaged(cause)));
         let status = VolumeStatus { problem, is_unverified: false, ..VolumeStatus::at_start(record) };
-        self.list(id, record, watch::channel(status).1);
+        self.list(id, record, watch::channel(status).1, None);
     }
 
-    pub fn count_unmanaged(&self) -> usize {
-        let reason = |volume: &Listed| Some(volume.status.borrow().problem.as_ref()?.reason);
-        lock(&self.volumes).values().filter(|volume| reason(volume) == Some(ProblemReason::Unmanaged)).count()
+    /// `None` also if the volume is not listed.
+    pub fn problem_of(&self, id: &str) -> Option<Problem> {
+        lock(&self.volumes).get(id)?.problem()
+    }
+
+    /// The reason of each volume that is stale.
+    pub fn stale_reasons(&self) -> Vec<ProblemReason> {
+        lock(&self.volumes).values().filter_map(|volume| Some(volume.stale_problem()?.reason)).collect()
     }
 
     pub fn unlist(&self, id: &str) {

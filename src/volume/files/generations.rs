@@ -65,6 +65,12 @@ pub fn current_generation(data: &Dir) -> Option<(String, Dir)> {
     data.folder(&name).ok().map(|folder| (name, folder))
 }
 
+/// The current generation, if this name is the layout's link into it.
+pub(super) fn generation_behind(data: &Dir, name: &str) -> Option<Dir> {
+    let is_link = data.link_target(name)? == format!("{CURRENT}/{name}");
+    current_generation(data).filter(|_| is_link).map(|(_, generation)| generation)
+}
+
 fn is_generation(name: &str) -> bool {
     name.strip_prefix("..").is_some_and(|stamp| {
         stamp.starts_with('2') && stamp.bytes().all(|byte| byte.is_ascii_digit() || b"_.".contains(&byte))

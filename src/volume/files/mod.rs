@@ -1,5 +1,6 @@
 //! A volume's files. The pod is untrusted and may change anything in its folder at any moment.
 
+mod digests;
 mod dir;
 mod generations;
 pub mod interruption;
@@ -9,6 +10,7 @@ mod place;
 mod read;
 mod tree;
 
+pub use digests::Digests;
 pub use dir::{Dir, Kind, Permissions};
 pub use generations::{Generations, Next, current_generation};
 pub use pins::Pins;

@@ -15,6 +15,7 @@ use crate::budget::{Charge, PER_SHARER, total_pages};
 use crate::content::{Values, is_newer};
 use crate::mutex::lock;
 use crate::task::blocking;
+use crate::volume::acknowledgements::{SocketPlace, prepare_socket_folder};
 use crate::volume::files::{Permissions, SubPathMounts, Tree};
 use crate::volume::mounts;
 use crate::volume::options::Options;
@@ -102,16 +103,13 @@ impl Membership {
         &self.record
     }
 
-    pub fn paths(&self) -> &Paths {
-        &self.copy.paths
-    }
-
     pub fn status(&self) -> watch::Receiver<VolumeStatus> {
         self.copy.reporter.status()
     }
 
     /// The copy is removed with its last volume.
     pub async fn leave(&self, target: &Target) {
+        SocketPlace::remove_shared_folder(&self.copy.paths, &target.id);
         let (copy, mut slot) = (&self.copy, self.slot.lock().await);
         lock(&copy.sub_path_mounts).remove(&target.sub_path_mounts());
         lock(&copy.sharers).remove(&target.id);
@@ -238,6 +236,9 @@ fn make_copy(
     let (sharers, sub_path_mounts) = (Sharers::default(), SubPathMounts::default());
     let made = open(environment.context_at(paths.clone(), &record, sub_path_mounts.clone())).and_then(|volume| {
         mounts::make_read_only_view(&Tree::data_path(&paths.tmpfs), &paths.read_only_view())?;
+        if record.options.takes_acknowledgements() {
+            prepare_socket_folder(&paths)?;
+        }
         Ok(volume)
     });
     let volume = made.inspect_err(|_| remove_copy(&paths))?;

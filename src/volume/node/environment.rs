@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use super::error::Error;
 use crate::budget::{Budget, Charge, Tenant};
 use crate::feed::{ControlPlane, Feed, Interest};
+use crate::volume::acknowledgements::SocketPlace;
 use crate::volume::cluster_status::{StatusSettings, StatusWriters};
 use crate::volume::files::SubPathMounts;
 use crate::volume::reporter::Reporter;
@@ -49,6 +50,24 @@ impl Environment {
 
     pub fn paths(&self, volume_id: &str) -> Paths {
         Paths::of(&self.settings.kubelet_root, volume_id)
+    }
+
+    /// `None` for a volume that takes no acknowledgements.
+    pub fn socket_place(&self, volume_id: &str, record: &Record) -> Option<SocketPlace> {
+        record.options.takes_acknowledgements().then(|| SocketPlace {
+            tmpfs: self.paths_of_files(volume_id, record).tmpfs,
+            volume_id: volume_id.into(),
+            is_shared: record.copy.is_some(),
+            size_limit: record.options.size_limit,
+        })
+    }
+
+    /// The volume's own paths, or those of the copy that it shares.
+    pub fn paths_of_files(&self, volume_id: &str, record: &Record) -> Paths {
+        match &record.copy {
+            Some(copy) => Paths::of_copy(&self.settings.kubelet_root, copy),
+            None => self.paths(volume_id),
+        }
     }
 
     pub fn target(&self, path: &str) -> Result<Target, Error> {

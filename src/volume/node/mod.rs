@@ -4,6 +4,7 @@ mod admit;
 mod copies;
 mod environment;
 mod error;
+mod listing;
 mod overview;
 mod publish;
 mod recover;
@@ -26,6 +27,7 @@ pub use overview::Status;
 
 use self::copies::SharedCopies;
 use self::environment::Environment;
+use self::listing::Listing;
 use self::overview::Overview;
 use self::publish::Publisher;
 use self::registry::Registry;
@@ -58,11 +60,17 @@ impl Volumes {
         let (environment, registry) =
             (Arc::new(Environment::new(settings, control_plane, budget)?), Arc::<Registry>::default());
         let supervisor = Arc::new(Supervisor::new(environment.clone(), registry.clone())?);
-        let copies = SharedCopies::new(environment.clone());
-        recover::recover(&environment, &registry, &supervisor, &copies).await?;
+        let (copies, listing) = (SharedCopies::new(environment.clone()), Arc::new(Listing::new(environment.clone())));
+        recover::recover(&environment, &registry, &supervisor, &listing, &copies).await?;
         let volumes = Arc::new(Self {
-            publisher: Publisher::new(environment.clone(), registry.clone(), supervisor.clone(), copies),
-            unpublisher: Unpublisher::new(environment.clone(), registry.clone(), supervisor),
+            publisher: Publisher::new(
+                environment.clone(),
+                registry.clone(),
+                supervisor.clone(),
+                listing.clone(),
+                copies,
+            ),
+            unpublisher: Unpublisher::new(environment.clone(), registry.clone(), supervisor, listing),
             overview: Overview::new(environment.clone(), registry),
         });
         tokio::spawn(sweep(volumes.clone(), environment));

@@ -114,6 +114,7 @@ impl Overview {
     fn describe(&self, volume: &Running) -> Status {
         let (record, status) = (&volume.record, volume.status.borrow().clone());
         let (used_bytes, limit_bytes) = self.environment.budget.usage_of(&record.pod.namespace);
+        let problem = self.environment.status_writers.problem_of(&volume.target.id).or(status.problem);
         let stage = match volume.mount_state() {
             MountState::Published => "mounted",
             MountState::Rebooted => "rebooted",
@@ -127,8 +128,8 @@ impl Overview {
             stage: stage.into(),
             copy: record.copy.clone(),
             namespace_memory: Memory { used_bytes, limit_bytes },
-            stalled: status.stale_problem().is_some(),
-            problem: status.problem,
+            stalled: problem.as_ref().is_some_and(Problem::is_stale),
+            problem,
             version: status.version,
             waiting_edits: status.waiting_edits,
             open_files: status.open_files,
@@ -149,15 +150,20 @@ impl Overview {
                 .set(running.iter().filter(|volume| kind(volume) == name).count() as i64);
         }
         registry.register("volumes", "Volumes on this node", by_kind);
-        let stale_reason = |volume: &Arc<Running>| Some(volume.status.borrow().stale_problem()?.reason);
-        let unmanaged = vec![ProblemReason::Unmanaged; self.environment.status_writers.count_unmanaged()];
-        let stale: Vec<_> = running.iter().filter_map(stale_reason).chain(unmanaged).collect();
+        // A volume whose pod is gone is not listed, and its edits can still be held up.
+        let delivering = running.iter().filter(|volume| volume.mount_state().is_unpublished());
+        let mut stale = self.environment.status_writers.stale_reasons();
+        stale.extend(delivering.filter_map(|volume| Some(volume.status.borrow().stale_problem()?.reason)));
         let by_reason = Family::<[(&str, String); 1], Gauge>::default();
         for reason in ProblemReason::STALE {
             let count = stale.iter().filter(|its| **its == reason).count();
             by_reason.get_or_create(&[("reason", reason.to_string())]).set(count as i64);
         }
-        registry.register("stale_volumes", "Volumes that cannot take updates", by_reason);
+        registry.register(
+            "stale_volumes",
+            "Volumes that cannot take updates, or whose content a program rejects",
+            by_reason,
+        );
         let sum = |measure: &dyn Fn(&Running) -> usize| running.iter().map(|volume| measure(volume) as u64).sum();
         let (used, limit) = self.environment.budget.usage();
         for (name, help, value) in [

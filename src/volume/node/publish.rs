@@ -8,6 +8,7 @@ use super::admit::{Admitted, Request, admit};
 use super::copies::SharedCopies;
 use super::environment::Environment;
 use super::error::Error;
+use super::listing::Listing;
 use super::registry::{Files, Registry, Running};
 use super::state_folder::{mount_tmpfs, remove_state};
 use super::supervisor::{Supervisor, Volume};
@@ -15,8 +16,9 @@ use super::unmanaged;
 use crate::budget::total_pages;
 use crate::content::{Severity, Values};
 use crate::task::blocking;
+use crate::volume::acknowledgements::mount_socket_folder;
 use crate::volume::files::Tree;
-use crate::volume::store::{Paths, Record};
+use crate::volume::store::Record;
 use crate::volume::sync::{CommittingVolume, OneWayVolume, WriteBack};
 use crate::volume::sync_error::SyncError;
 use crate::volume::target::Target;
@@ -27,6 +29,7 @@ pub struct Publisher {
     environment: Arc<Environment>,
     registry: Arc<Registry>,
     supervisor: Arc<Supervisor>,
+    listing: Arc<Listing>,
     copies: SharedCopies,
 }
 
@@ -35,9 +38,10 @@ impl Publisher {
         environment: Arc<Environment>,
         registry: Arc<Registry>,
         supervisor: Arc<Supervisor>,
+        listing: Arc<Listing>,
         copies: SharedCopies,
     ) -> Self {
-        Self { environment, registry, supervisor, copies }
+        Self { environment, registry, supervisor, listing, copies }
     }
 
     pub async fn publish(&self, request: Request) -> Result<(), Error> {
@@ -56,19 +60,15 @@ impl Publisher {
         if running.status.borrow().is_parked {
             return Err(Error::StillDelivering);
         }
-        let paths = match &running.files {
-            Files::Own(_) => self.environment.paths(&running.target.id),
-            Files::Shared(membership) => membership.paths().clone(),
-        };
-        let volume = running.clone();
-        blocking(move || attach(&paths, &volume.record, &volume.target))
+        let (environment, volume) = (self.environment.clone(), running.clone());
+        blocking(move || attach(&environment, &volume.record, &volume.target))
             .await
             .map_err(Error::mount("mounting the volume"))?;
         if let Files::Own(state) = &running.files
             && running.mount_state() != MountState::Published
         {
             state.send_replace(MountState::Published);
-            running.list_in(&self.environment.status_writers);
+            self.listing.list(&running).await;
         }
         Ok(())
     }
@@ -90,8 +90,8 @@ impl Publisher {
         let id = target.id.clone();
         let mounted = self.announce_and_mount(target, record, files, started).await;
         match self.registry.get(&id) {
-            Some(running) => running.list_in(&environment.status_writers),
-            None => environment.status_writers.unlist(&id),
+            Some(running) => self.listing.list(&running).await,
+            None => self.listing.unlist(&id),
         }
         let record = mounted?;
         drop(feed);
@@ -129,7 +129,7 @@ impl Publisher {
             let (environment, target, record) = (self.environment.clone(), target.clone(), record.clone());
             move || {
                 let fill = || fill_tmpfs(&environment, &target, &record, files);
-                create(&environment, &target, &record, &environment.paths(&target.id), fill)
+                create(&environment, &target, &record, fill)
             }
         };
         let volume = self.environment.tenant(&record).work(make).await?;
@@ -148,11 +148,10 @@ impl Publisher {
         let record = membership.record().clone();
         let make = {
             let (environment, target, record) = (self.environment.clone(), target.clone(), record.clone());
-            let copy = membership.paths().clone();
             move || {
                 let folder = environment.paths(&target.id).folder;
                 let make_folder = || fs::create_dir(folder).map_err(Error::mount("recording the volume"));
-                create(&environment, &target, &record, &copy, make_folder)
+                create(&environment, &target, &record, make_folder)
             }
         };
         if let Err(error) = blocking(make).await {
@@ -180,12 +179,11 @@ fn fill_tmpfs(
     volume.map_err(|error| Error::filling(error, &record.options, pages, environment.settings.max_size_limit))
 }
 
-/// Records the volume and mounts the files at `files`, once `prepare` has made its state. Leaves nothing if it fails.
+/// Records the volume and mounts its files, once `prepare` has made its state. Leaves nothing if it fails.
 fn create<T>(
     environment: &Environment,
     target: &Target,
     record: &Record,
-    files: &Paths,
     prepare: impl FnOnce() -> Result<T, Error>,
 ) -> Result<T, Error> {
     let (paths, had_mount_point) = (environment.paths(&target.id), target.path.exists());
@@ -196,7 +194,7 @@ fn create<T>(
         mounts::create_mount_point(&target.path, record.options.single_key.is_none())
             .map_err(Error::mount("making the mount point"))?;
         record.save(&paths).map_err(SyncError::Disk)?;
-        attach(files, record, target).map_err(Error::mount("mounting the volume"))?;
+        attach(environment, record, target).map_err(Error::mount("mounting the volume"))?;
         Ok(prepared)
     };
     build().inspect_err(|_| {
@@ -209,14 +207,19 @@ fn create<T>(
     })
 }
 
-fn attach(paths: &Paths, record: &Record, target: &Target) -> io::Result<()> {
-    if mounts::is_mounted(&target.path)? {
-        return Ok(());
+fn attach(environment: &Environment, record: &Record, target: &Target) -> io::Result<()> {
+    let mount_files = || {
+        let paths = environment.paths_of_files(&target.id, record);
+        let mut source = if record.read_only { paths.read_only_view() } else { Tree::data_path(&paths.tmpfs) };
+        if let Some(key) = &record.options.single_key {
+            source.push(key.as_str());
+        }
+        mounts::create_mount_point(&target.path, record.options.single_key.is_none())?;
+        mounts::bind(&source, &target.path)
+    };
+    match environment.socket_place(&target.id, record).filter(|place| place.is_shared) {
+        Some(place) => mount_socket_folder(&place, &target.path, mount_files),
+        None if mounts::is_mounted(&target.path)? => Ok(()),
+        None => mount_files(),
     }
-    let mut source = if record.read_only { paths.read_only_view() } else { Tree::data_path(&paths.tmpfs) };
-    if let Some(key) = &record.options.single_key {
-        source.push(key.as_str());
-    }
-    mounts::create_mount_point(&target.path, record.options.single_key.is_none())?;
-    mounts::bind(&source, &target.path)
 }

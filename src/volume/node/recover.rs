@@ -9,6 +9,7 @@ use std::{fs, io};
 use super::copies::{SharedCopies, remove_copy};
 use super::environment::Environment;
 use super::error::Error;
+use super::listing::Listing;
 use super::registry::{Registry, Running};
 use super::state_folder::{mount_tmpfs, remove_state};
 use super::supervisor::{Supervisor, Volume};
@@ -33,6 +34,7 @@ pub async fn recover(
     environment: &Arc<Environment>,
     registry: &Registry,
     supervisor: &Arc<Supervisor>,
+    listing: &Listing,
     copies: &SharedCopies,
 ) -> io::Result<()> {
     let (root, started) = (&environment.settings.kubelet_root, Instant::now());
@@ -69,7 +71,7 @@ pub async fn recover(
     }
     unused_copies.iter().for_each(|id| remove_copy(&Paths::of_copy(root, id)));
     for running in registry.all().iter().filter(|running| !running.mount_state().is_unpublished()) {
-        running.list_in(&environment.status_writers);
+        listing.list(running).await;
     }
     environment.status_writers.start();
     supervisor.end_recovery();

@@ -7,7 +7,6 @@ use tokio::sync::{OwnedMutexGuard, watch};
 
 use super::copies::Membership;
 use crate::mutex::lock;
-use crate::volume::cluster_status::StatusWriters;
 use crate::volume::status::VolumeStatus;
 use crate::volume::store::Record;
 use crate::volume::target::Target;
@@ -36,10 +35,6 @@ impl Running {
             status: membership.status(),
             files: Files::Shared(membership),
         }
-    }
-
-    pub fn list_in(&self, writers: &StatusWriters) {
-        writers.list(&self.target.id, &self.record, self.status.clone());
     }
 
     pub fn mount_state(&self) -> MountState {

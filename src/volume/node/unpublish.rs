@@ -7,6 +7,7 @@ use std::{fs, io};
 
 use super::environment::Environment;
 use super::error::Error;
+use super::listing::Listing;
 use super::registry::{Files, Registry, Running};
 use super::supervisor::Supervisor;
 use super::unmanaged;
@@ -22,11 +23,17 @@ pub struct Unpublisher {
     environment: Arc<Environment>,
     registry: Arc<Registry>,
     supervisor: Arc<Supervisor>,
+    listing: Arc<Listing>,
 }
 
 impl Unpublisher {
-    pub fn new(environment: Arc<Environment>, registry: Arc<Registry>, supervisor: Arc<Supervisor>) -> Self {
-        Self { environment, registry, supervisor }
+    pub fn new(
+        environment: Arc<Environment>,
+        registry: Arc<Registry>,
+        supervisor: Arc<Supervisor>,
+        listing: Arc<Listing>,
+    ) -> Self {
+        Self { environment, registry, supervisor, listing }
     }
 
     /// The volume's journal stays until its edits are delivered, but the pod need not wait for that.
@@ -40,7 +47,7 @@ impl Unpublisher {
         let Some(running) = self.registry.get(&target.id) else {
             let (environment, id) = (self.environment.clone(), target.id.clone());
             blocking(move || unpublish_unknown(&environment, &target)).await?;
-            self.environment.status_writers.unlist(&id);
+            self.listing.unlist(&id);
             return Ok(());
         };
         blocking(move || detach(&target)).await.map_err(Error::mount("unmounting the volume"))?;
@@ -69,7 +76,7 @@ impl Unpublisher {
 
     /// Tells the volume's worker that the pod is gone. The caller holds the volume's lock.
     async fn release(&self, running: &Running, overdue: Instant) {
-        self.environment.status_writers.unlist(&running.target.id);
+        self.listing.unlist(&running.target.id);
         let state = match &running.files {
             Files::Own(state) => state,
             Files::Shared(membership) => {

@@ -48,6 +48,13 @@ pub struct Record {
     pub copy: Option<String>,
 }
 
+/// `acknowledgements.json`.
+#[derive(Serialize, Deserialize)]
+pub struct Acknowledgements {
+    /// Each program's last word, as it would send it.
+    pub messages: Vec<String>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Pod {
     pub namespace: String,

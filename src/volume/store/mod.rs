@@ -1,5 +1,6 @@
 //! What the driver keeps on the node, below the kubelet's `plugins/csi-cm/`.
 
+mod acknowledgements;
 mod convert;
 mod disk;
 pub mod format;
@@ -11,6 +12,7 @@ pub mod power_cut;
 mod record;
 mod rescue;
 
+pub use acknowledgements::{load_acknowledgements, save_acknowledgements};
 pub use disk::{Durability, sync_parent};
 pub use journal::{Blobs, Journal, Journaled, Loaded};
 pub use open_copies::OpenCopies;
