@@ -89,6 +89,48 @@ spec:
                             name: {type: string}
                       unlisted: {type: integer, minimum: 0, description: Volumes that are left out for lack of room.}
 ---
+# Source: csi-cm/templates/node-rescued.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rescuededits.config.csi-cm
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+  annotations:
+    # These may be all that is left of an edit.
+    helm.sh/resource-policy: keep
+spec:
+  group: config.csi-cm
+  scope: Namespaced
+  names: {kind: RescuedEdit, plural: rescuededits, singular: rescuededit}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Pod, type: string, jsonPath: .spec.pod}
+        - {name: File, type: string, jsonPath: .spec.file}
+        - {name: Reason, type: string, jsonPath: .spec.reason}
+        - {name: Age, type: date, jsonPath: .spec.time}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: A pod's edit that could not be committed, or a value that a commit replaced. Read it with `csi-cm rescued`.
+          properties:
+            content: {type: string, description: The file in base64.}
+            spec:
+              type: object
+              properties:
+                id: {type: string}
+                time: {type: string}
+                pod: {type: string}
+                volume: {type: string}
+                configMap: {type: string}
+                file: {type: string}
+                bytes: {type: integer, minimum: 0}
+                reason: {type: string}
+---
 # Source: csi-cm/templates/node-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -112,6 +154,13 @@ rules:
   - apiGroups: [config.csi-cm]
     resources: [nodereports]
     verbs: [get, list, create, update, delete]
+  - apiGroups: [config.csi-cm]
+    resources: [rescuededits]
+    verbs: [get, list, create, delete]
+  # An edit is not copied to a namespace that was made after it.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -135,6 +184,21 @@ rules:
   - apiGroups: [config.csi-cm]
     resources: [nodereports]
     verbs: [get, list, watch]
+---
+# Source: csi-cm/templates/node-rescued.yaml
+# The role view is left out, because a pod's files may hold more than its ConfigMap does.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: csi-cm-rescued
+  labels:
+    app.kubernetes.io/name: csi-cm
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [config.csi-cm]
+    resources: [rescuededits]
+    verbs: [get, list, watch, delete, deletecollection]
 ---
 # Source: csi-cm/templates/share-rbac.yaml
 # RBAC lets no one grant a right that they lack, and no built-in role has configmaps/commit. Those who may edit
@@ -446,6 +510,37 @@ spec:
       reason: Forbidden
       message: the driver may not add finalizers
 ---
+# Source: csi-cm/templates/node-rescued.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: csi-cm-rescued
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [config.csi-cm]
+        apiVersions: ["*"]
+        resources: [rescuededits]
+        operations: [CREATE]
+  matchConditions:
+    - name: by-the-driver
+      expression: request.userInfo.username == 'system:serviceaccount:csi-cm:csi-cm-node'
+  variables:
+    - name: node
+      expression: "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]"
+  validations:
+    - expression: variables.node != '' && object.metadata.?annotations[?'csi-cm/node'].orValue('') == variables.node
+      reason: Forbidden
+      message: the driver must name its own node in a copy
+    # A finalizer would keep the namespace from being deleted.
+    - expression: "!has(object.metadata.finalizers)"
+      reason: Forbidden
+      message: the driver may not add finalizers
+---
 # Source: csi-cm/templates/node-admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -482,4 +577,17 @@ metadata:
     app.kubernetes.io/component: node
 spec:
   policyName: csi-cm-reports
+  validationActions: [Deny]
+
+---
+# Source: csi-cm/templates/node-rescued.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: csi-cm-rescued
+  labels:
+    app.kubernetes.io/name: csi-cm
+    app.kubernetes.io/component: node
+spec:
+  policyName: csi-cm-rescued
   validationActions: [Deny]

@@ -157,6 +157,13 @@ fn a_node_writes_only_its_own_reports_and_one_condition_of_its_own_pods() {
     );
     assert!(by_admin.unwrap_err().contains("only a node's driver"));
 
+    let copy = |node: &str| {
+        let metadata = json!({"name": "000000000000000a", "annotations": {"csi-cm/node": node}});
+        let object = json!({"apiVersion": "config.csi-cm/v1", "kind": "RescuedEdit", "metadata": metadata});
+        as_node1("POST", &reports(&scene.namespace).replace("nodereports", "rescuededits"), object)
+    };
+    assert!(copy("node1").is_empty() && copy("node2").contains("its own node"));
+
     scene.pod("here").start();
     scene.pod("elsewhere").spec("nodeName", Value::Null).spec("schedulingGates", json!([{"name": "never"}])).create();
     let patch = |pod: &str, patch| {

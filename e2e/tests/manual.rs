@@ -119,7 +119,7 @@ fn an_operator_finds_a_volumes_status_and_gets_a_rescued_edit_back() {
     let id: String = event.split_once("rescued show ").unwrap().1.chars().take_while(|c| !" `".contains(*c)).collect();
     let on_node = |script: String| shell(&script.replace("NODE", "node1").replace(" ID", &format!(" {id}"))).unwrap();
     assert!(on_node(block("docs/operations.md", 1)).contains(&name));
-    let rescued = on_node(block("docs/semantics.md", 1));
+    let rescued = on_node(block("docs/semantics.md", 2));
     assert!(rescued.contains(&name) && rescued.ends_with("\nprecious"), "{rescued}");
 }
 

@@ -1,7 +1,8 @@
 //! Edits that can never commit, and how they come back.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::kit::manual::{block, shell};
 use crate::kit::webhook::{Verdict, Webhook};
 use crate::kit::*;
 
@@ -88,4 +89,57 @@ fn a_local_file_and_a_write_to_a_replaced_file_are_rescued() {
     pod.wait_for_event("MergeConflict", &["\"a\"", "just as an update"]);
     assert_eq!(pod.sh("cat /v/a /v/notes"), "theirstheirs");
     assert_eq!(driver::rescued(&pod), ["a displaced: ours", "notes name-taken: ours"]);
+}
+
+#[test]
+fn a_team_fetches_and_deletes_its_own_rescued_edits_and_a_viewer_cannot() {
+    let scene = Scene::new();
+    let config = scene.writable("c", &[("a", "1"), ("big", "1")]);
+    let pod = scene.pod("p").volume("v", COMMITS).start();
+    let (team, viewer) = (Viewer::with_role(&scene.namespace, "edit"), Viewer::of(&scene.namespace));
+    let namespace = format!("-n {}", scene.namespace);
+    let listed = || team.csi_cm(&format!("rescued list -o json {namespace}")).unwrap();
+    let listed = || serde_json::from_str::<Vec<Value>>(&listed()).unwrap();
+    config.patch(json!({"immutable": true}));
+    pod.sh("printf 'first\\r\\n' >/v/a");
+    let message = pod.wait_for_event("CommitRefused", &["\"a\"", &namespace]);
+    let command = message.split('`').nth(1).unwrap().strip_prefix("csi-cm ").unwrap();
+    assert_eq!(team.csi_cm(command).unwrap(), "first\r\n");
+    assert!(viewer.csi_cm(command).unwrap_err().contains("role edit"));
+    assert!(viewer.csi_cm(&format!("rescued list {namespace}")).unwrap_err().contains("role edit"));
+    let on_node = driver::pod().try_exec(&["csi-cm", "rescued", "list", "-o", "json"]).unwrap();
+    assert!(serde_json::from_str::<Vec<Value>>(&on_node).unwrap().contains(&listed()[0]));
+
+    pod.sh("printf superseding >/v/a");
+    wait_for(vec![json!(11)], || listed().iter().map(|edit| edit["bytes"].clone()).collect());
+    pod.sh(&format!("yes | head -c {} >/v/big", MIB + 1));
+    pod.wait_for_event("CommitRefused", &["\"big\"", "only on the node", "node node1", "only 1 MiB"]);
+    let id = api::text(&listed()[0]["id"]);
+    let script = block("docs/semantics.md", 1).replace("-n shop", &namespace).replace("ID", &id);
+    assert!(shell(&script).unwrap().ends_with(&format!("supersedingrescuededit/{id} deleted\n")));
+    assert!(team.csi_cm(&format!("rescued delete {id} {namespace}")).unwrap_err().contains("404"));
+    assert_eq!(driver::rescued(&pod)[0], "a immutable: superseding");
+}
+
+#[test]
+fn a_full_namespace_keeps_its_copies_and_takes_a_new_one_once_there_is_room() {
+    let scene = Scene::new();
+    let path = format!("/apis/config.csi-cm/v1/namespaces/{}/rescuededits", scene.namespace);
+    for (name, expires) in [("000000000000000a", "2999-01-01T00:00:00Z"), ("000000000000000b", "2001-01-01T00:00:00Z")]
+    {
+        let metadata =
+            json!({"name": name, "annotations": {"csi-cm/bytes": (16 * MIB).to_string(), "csi-cm/expires": expires}});
+        api::create(&path, &json!({"apiVersion": "config.csi-cm/v1", "kind": "RescuedEdit", "metadata": metadata}));
+    }
+    let config = scene.writable("c", &[("a", "1")]);
+    let (pod, team) = (scene.pod("p").volume("v", COMMITS).start(), Viewer::with_role(&scene.namespace, "edit"));
+    config.patch(json!({"immutable": true}));
+    pod.sh("printf ours >/v/a");
+    pod.wait_for_event("CommitRefused", &["only on the node", "16 MiB"]);
+    assert_eq!(
+        Vec::from_iter(api::list(&path).iter().map(|copy| api::text(&copy["metadata"]["name"]))),
+        ["000000000000000a"]
+    );
+    team.csi_cm(&format!("rescued delete 000000000000000a -n {}", scene.namespace)).unwrap();
+    wait_for(vec![json!("b3Vycw==")], || api::list(&path).iter().map(|copy| copy["content"].clone()).collect());
 }

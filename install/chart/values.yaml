@@ -42,6 +42,8 @@ node:
   rescue:
     maxAgeDays: 14
     maxSize: 256Mi
+    # They are also copied to their pods' namespaces, as RescuedEdits.
+    copies: true
   # error, warn, info or debug.
   logLevel: info
   # text or json.

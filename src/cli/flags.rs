@@ -11,6 +11,7 @@ use crate::content::{is_namespace, is_object_name};
 use crate::volume::SMALLEST_SIZE_LIMIT;
 
 pub const DEFAULT_MAX_SIZE_LIMIT: &str = "64Mi";
+pub const DEFAULT_KUBELET_ROOT: &str = "/var/lib/kubelet";
 
 #[derive(Args)]
 pub struct KubeletRoot {
@@ -18,7 +19,7 @@ pub struct KubeletRoot {
     #[arg(
         long = "kubelet-root",
         env = "CSI_CM_KUBELET_ROOT",
-        default_value = "/var/lib/kubelet",
+        default_value = DEFAULT_KUBELET_ROOT,
         value_name = "FOLDER",
         global = true
     )]

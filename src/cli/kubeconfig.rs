@@ -11,10 +11,10 @@ use crate::cluster::{Access, Namespace};
 #[derive(Args)]
 pub struct Kubeconfig {
     /// [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true)]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", global = true)]
     context: Option<String>,
 }
 
@@ -27,15 +27,16 @@ impl From<Kubeconfig> for Access {
 #[derive(Args)]
 pub struct InNamespace {
     /// The object's namespace [default: that of the kubeconfig's context]
-    #[arg(short, long, value_parser = namespace, value_name = "NAME")]
+    #[arg(short, long, value_parser = namespace, value_name = "NAME", global = true)]
     namespace: Option<String>,
     #[command(flatten)]
     kubeconfig: Kubeconfig,
 }
 
 impl InNamespace {
+    /// Whether any flag points to a cluster.
     pub fn is_given(&self) -> bool {
-        self.namespace.is_some()
+        self.namespace.is_some() || self.kubeconfig.kubeconfig.is_some() || self.kubeconfig.context.is_some()
     }
 
     pub fn run(self, work: impl AsyncFnOnce(Namespace) -> Result<(), Failure>) -> Result<(), Failure> {

@@ -10,6 +10,7 @@ mod input;
 mod kubeconfig;
 mod object;
 mod output;
+mod rescued;
 mod share;
 mod status;
 mod wait;
@@ -41,6 +42,11 @@ enum Command {
     /// Wait until every pod that follows a ConfigMap, or rolls on it, has its current content
     #[command(after_help = "Example:\n  csi-cm wait configmap/site -n platform --for=loaded --timeout=2m")]
     Wait(wait::Arguments),
+    /// Give back edits that could not be committed, and values that a commit replaced
+    #[command(
+        after_help = "Examples:\n  csi-cm rescued list -n shop\n  csi-cm rescued show 7ba8d6cb9e5cf2b1 -n shop\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list"
+    )]
+    Rescued(rescued::Arguments),
     /// Find mistakes in the csi-cm volumes of manifests; needs no cluster
     #[command(after_help = "Example:\n  helm template shop ./chart | csi-cm check -")]
     Check(check::Arguments),
@@ -67,6 +73,7 @@ fn carry_out(command: Command) -> Result<ExitCode, Failure> {
         Command::Share(arguments) => share::run(arguments),
         Command::Status(arguments) => status::run(arguments),
         Command::Wait(arguments) => wait::run(arguments),
+        Command::Rescued(arguments) => rescued::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,4 +1,4 @@
-//! One namespace, as a user's kubeconfig reaches it. All of this needs only the built-in role `view`.
+//! One namespace, as a user's kubeconfig reaches it. All of this but rescued edits needs only the built-in role `view`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,9 +16,10 @@ use super::error::timed;
 use super::json::{JsonEndpoint, JsonObject};
 use super::pods::UNFINISHED;
 use super::watch::{Object, Scope};
-use super::{Access, ApiError, Informer, Summarised, WorkloadKind, reports, source, workloads};
+use super::{Access, ApiError, Informer, RescuedEdits, Summarised, WorkloadKind, reports, source, workloads};
 use crate::budget::Budget;
 use crate::content::report::Report;
+use crate::content::rescued::RescuedEdit;
 use crate::content::{Choice, Digest, Key, Origin, is_newer};
 
 const PAGE_SIZE: u32 = 250;
@@ -106,6 +107,14 @@ impl Namespace {
             summarise(kind, &annotated)
         };
         Informer::start(scope, summary, self.changed.clone()).await
+    }
+
+    pub fn rescued_edits(&self) -> RescuedEdits {
+        RescuedEdits::with(self.client.clone())
+    }
+
+    pub async fn watch_rescued_edits(&self) -> Result<Informer<RescuedEdit>, ApiError> {
+        self.rescued_edits().watch(&self.name, self.changed.clone()).await
     }
 
     pub async fn pod(&self, name: &str) -> Result<CsiPod, ApiError> {

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use hyper::header::{ACCEPT, CONTENT_TYPE};
-use hyper::{Method, Request};
+use hyper::Method;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::Api;
 use kube::api::{ListParams, PostParams};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+use super::custom::{API_VERSION, collection, send};
 use super::error::timed;
 use super::json::{JsonEndpoint, JsonObject};
 use super::watch::Scope;
@@ -18,13 +18,10 @@ use super::{ApiError, Cluster};
 use crate::content::report::Report;
 use crate::mutex::lock;
 
-const API_VERSION: &str = "config.csi-cm/v1";
-const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-/// Mounts can wait for a write, so the API server must give up on a webhook that hangs sooner than it would by itself.
-const SERVER_TIMEOUT: &str = "timeout=5s";
+const RESOURCE: &str = "nodereports";
 
 pub(super) fn path(namespace: &str) -> String {
-    format!("/apis/{API_VERSION}/namespaces/{namespace}/nodereports")
+    collection(RESOURCE, Some(namespace))
 }
 
 pub struct NodeReports {
@@ -40,7 +37,7 @@ impl NodeReports {
 
     /// The `resourceVersion` of each of the node's reports, by namespace.
     pub async fn versions(&self) -> Result<BTreeMap<String, String>, ApiError> {
-        let all = JsonEndpoint::<IgnoredAny>::new(self.client.clone(), format!("/apis/{API_VERSION}/nodereports"));
+        let all = JsonEndpoint::<IgnoredAny>::new(self.client.clone(), collection(RESOURCE, None));
         // The API server's cache will do. An answer that is out of date costs only a write.
         let own = ListParams::default().fields(&format!("metadata.name={}", self.node)).match_any();
         let (scope, mut versions) = (Scope::new(all.metadata_only(), own), BTreeMap::new());
@@ -61,14 +58,14 @@ impl NodeReports {
     ) -> Result<Option<String>, ApiError> {
         let own = format!("{}/{}", path(namespace), self.node);
         if report.is_empty() {
-            return match self.send(Method::DELETE, &own, Vec::new()).await {
+            return match send(&self.client, Method::DELETE, &own, Vec::new()).await {
                 Err(error) if error.code != Some(404) => Err(error),
                 _ => Ok(None),
             };
         }
         let written = match self.store(namespace, report, version.as_deref()).await {
             Err(error) if error.code == Some(409) => {
-                let stored = self.send(Method::GET, &own, Vec::new()).await;
+                let stored = send(&self.client, Method::GET, &own, Vec::new()).await;
                 let stored =
                     stored.map(Some).or_else(|error| if error.code == Some(404) { Ok(None) } else { Err(error) })?;
                 self.store(namespace, report, stored.as_deref()).await
@@ -92,21 +89,12 @@ impl NodeReports {
         let object = json!({"apiVersion": API_VERSION, "kind": "NodeReport", "metadata": metadata, "status": report});
         let body = object.to_string().into_bytes();
         drop(object);
-        let Some(_) = version else { return self.send(Method::POST, &path(namespace), body).await };
-        let replaced = self.send(Method::PUT, &format!("{}/{}", path(namespace), self.node), body).await;
+        let Some(_) = version else { return send(&self.client, Method::POST, &path(namespace), body).await };
+        let replaced = send(&self.client, Method::PUT, &format!("{}/{}", path(namespace), self.node), body).await;
         if replaced.as_ref().is_err_and(|error| error.code == Some(404)) {
             self.forget_node_uid();
         }
         replaced
-    }
-
-    /// Returns the `resourceVersion` in the reply.
-    async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<String, ApiError> {
-        let request = Request::builder().method(method).uri(format!("{path}?{SERVER_TIMEOUT}"));
-        let request = request.header(ACCEPT, ONLY_METADATA).header(CONTENT_TYPE, "application/json").body(body);
-        let request = request.map_err(kube::Error::HttpError)?;
-        let reply: JsonObject<IgnoredAny> = timed(self.client.request(request)).await?;
-        Ok(reply.metadata.resource_version)
     }
 
     /// The driver's token names its Node, so this needs no right to read nodes.

@@ -15,6 +15,7 @@ mod problem;
 mod quantity;
 mod receipt;
 pub mod report;
+pub mod rescued;
 mod rights;
 mod selector;
 mod severity;

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use futures::future::BoxFuture;
 
 use super::view::{Access, CommitReply, MountError, StatusError, Unavailable, View};
 use crate::content::condition::{Condition, PodCondition};
 use crate::content::report::Report;
+use crate::content::rescued::{RescuedEdit, StoredCopy};
 use crate::content::{Commit, Origin, PodRef, Severity, Snapshot};
 
 /// One volume's line to its ConfigMap. It has checked the pod's access to all that it shows.
@@ -93,4 +94,25 @@ pub trait StatusApi: Send + Sync {
         condition: &'a Condition,
         is_transition: bool,
     ) -> BoxFuture<'a, Result<(), StatusError>>;
+}
+
+/// Where the node keeps copies of its rescued edits.
+pub trait RescueApi: Send + Sync {
+    /// The copies of one namespace as they are now, or else those of all, which may be out of date.
+    fn stored<'a>(&'a self, namespace: Option<&'a str>) -> BoxFuture<'a, Result<Vec<StoredCopy>, StatusError>>;
+
+    /// It is no error if the copy exists.
+    fn create<'a>(
+        &'a self,
+        namespace: &'a str,
+        edit: &'a RescuedEdit,
+        content: Vec<u8>,
+        expires: SystemTime,
+    ) -> BoxFuture<'a, Result<(), StatusError>>;
+
+    /// It is no error if the copy is gone.
+    fn delete<'a>(&'a self, namespace: &'a str, id: &'a str) -> BoxFuture<'a, Result<(), StatusError>>;
+
+    /// `None` if the namespace is gone, or on its way out.
+    fn namespace_created<'a>(&'a self, namespace: &'a str) -> BoxFuture<'a, Result<Option<SystemTime>, StatusError>>;
 }

@@ -5,10 +5,12 @@
 mod contract;
 mod grant;
 mod kube;
+mod rescue_api;
 mod status_api;
 mod view;
 
-pub use contract::{ControlPlane, Feed, Interest, StatusApi};
+pub use contract::{ControlPlane, Feed, Interest, RescueApi, StatusApi};
+pub use rescue_api::KubeRescueApi;
 pub use status_api::KubeStatusApi;
 pub use view::{Access, CommitReply, MountError, StatusError, StatusFailure, Unavailable, View};
 

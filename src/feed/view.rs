@@ -90,7 +90,7 @@ pub enum CommitReply {
     NotReviewed(Unavailable),
 }
 
-/// Why a report or a pod's condition was not read or written.
+/// Why a report, a pod's condition or a rescued edit's copy was not read or written.
 #[derive(Clone, Debug)]
 pub struct StatusError {
     pub failure: StatusFailure,

@@ -163,6 +163,28 @@ impl Reason {
     }
 }
 
+/// Where an event happened, and where its rescued edits are.
+pub struct Place<'a> {
+    pub node: &'a str,
+    /// Why they are not in the pod's namespace too. `None` if no copy was tried.
+    pub copied: Option<Result<(), String>>,
+}
+
+fn how_to_fetch(reason: &Reason, entries: &[String], namespace: &str, Place { node, copied }: &Place) -> String {
+    let whose = if matches!(reason, Reason::Undone | Reason::Replaced) { "The replaced" } else { "The pod's" };
+    let (rescued, command) = match entries {
+        [] => return String::new(),
+        [id] => (format!(". {whose} version is rescued"), format!("csi-cm rescued show {id}")),
+        _ => (format!(". {whose} versions are rescued"), "csi-cm rescued list".into()),
+    };
+    let on_node = format!("{rescued}, but only on the node: run `{command}` in the driver's pod on node {node}");
+    match copied {
+        Some(Ok(())) => format!("{rescued}: run `{command} -n {namespace}`. The original is on node {node}"),
+        Some(Err(cause)) => format!("{on_node}. A copy is missing, because {cause}"),
+        None => on_node,
+    }
+}
+
 /// More events about clashes would not get past the rate limit on a pod's events.
 const MOST_CLASHES: usize = 20;
 
@@ -176,8 +198,8 @@ impl Event {
     }
 
     /// The severity, reason and message of the Kubernetes event, if one is written.
-    pub fn describe(&self, record: &Record, node: &str) -> Option<(Severity, &'static str, String)> {
-        let source = &record.options.config_map;
+    pub fn describe(&self, record: &Record, place: &Place) -> Option<(Severity, &'static str, String)> {
+        let (source, node) = (&record.options.config_map, place.node);
         let (reason, sentence) = match self {
             Self::Committed { .. } => return None,
             Self::CommitDelayed(cause) => (
@@ -199,18 +221,7 @@ impl Event {
             ),
             Self::Rescued { reason, keys, entries } => {
                 let (event_reason, sentence) = reason.describe(&listed(keys), source);
-                let whose =
-                    if matches!(reason, Reason::Undone | Reason::Replaced) { "The replaced" } else { "The pod's" };
-                let fetch = match &entries[..] {
-                    [] => String::new(),
-                    [id] => format!(
-                        ". {whose} version is rescued: run `csi-cm rescued show {id}` in the driver's pod on node {node}"
-                    ),
-                    _ => format!(
-                        ". {whose} versions are rescued: run `csi-cm rescued list` in the driver's pod on node {node}"
-                    ),
-                };
-                (event_reason, sentence + &fetch)
+                (event_reason, sentence + &how_to_fetch(reason, entries, &record.pod.namespace, place))
             }
             Self::NotCommitted(keys) => (
                 "FileNotCommitted",

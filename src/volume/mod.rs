@@ -12,6 +12,7 @@ mod node;
 mod options;
 mod pattern;
 mod reporter;
+mod rescue_copies;
 mod status;
 mod store;
 mod sync;

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use k8s_openapi::jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::event::{Event, Reason};
+use super::event::{Event, Place, Reason};
+use super::rescue_copies::RescueCopies;
 use super::status::{Listeners, VolumeStatus, Warning};
 use super::store::Record;
 use crate::content::text::listed;
@@ -29,12 +30,17 @@ pub struct Reporter {
     listeners: Listeners,
     /// For a shared copy, these pods get the events. The record's own pod may be long gone.
     sharers: Option<Sharers>,
+    rescue_copies: Option<Arc<RescueCopies>>,
 }
 
 impl Reporter {
     pub fn new(control_plane: Arc<dyn ControlPlane>, record: Arc<Record>, listeners: Listeners) -> Self {
         let status = watch::Sender::new(VolumeStatus::at_start(&record));
-        Self { control_plane, record, status, listeners, sharers: None }
+        Self { control_plane, record, status, listeners, sharers: None, rescue_copies: None }
+    }
+
+    pub fn with_rescue_copies(self, rescue_copies: Option<Arc<RescueCopies>>) -> Self {
+        Self { rescue_copies, ..self }
     }
 
     pub fn for_sharers(self, sharers: Sharers) -> Self {
@@ -96,14 +102,22 @@ impl Reporter {
             };
             tracing::info!(parent: None, %pod, volume, account = pod.account, configmap = %options.config_map, keys, from_version, to_version, "committed");
         }
-        match &self.sharers {
-            Some(sharers) => lock(sharers).values().for_each(|record| self.emit(record, event)),
-            None => self.emit(&self.record, event),
+        match (&self.sharers, &self.rescue_copies, event) {
+            (Some(sharers), ..) => lock(sharers).values().for_each(|record| self.emit(record, event, None)),
+            (_, Some(copies), Event::Rescued { entries, .. }) if !entries.is_empty() => {
+                let (reporter, copies, event, entries) = (self.clone(), copies.clone(), event.clone(), entries.clone());
+                tokio::spawn(async move {
+                    let copied = copies.copy_for_event(&reporter.record.pod.namespace, &entries).await;
+                    reporter.emit(&reporter.record, &event, Some(copied));
+                });
+            }
+            _ => self.emit(&self.record, event, None),
         }
     }
 
-    fn emit(&self, record: &Record, event: &Event) {
-        let Some((severity, reason, message)) = event.describe(record, self.control_plane.node_name()) else { return };
+    fn emit(&self, record: &Record, event: &Event, copied: Option<Result<(), String>>) {
+        let place = Place { node: self.control_plane.node_name(), copied };
+        let Some((severity, reason, message)) = event.describe(record, &place) else { return };
         let pod = &record.pod;
         match severity {
             // A program's error may quote a value.

@@ -1,4 +1,4 @@
-//! Someone at a workstation who has only the built-in role `view`, in one namespace.
+//! Someone at a workstation who has only the built-in role `view`, or `edit`, in one namespace.
 
 use std::process::Command;
 
@@ -13,14 +13,18 @@ pub struct Viewer {
 
 impl Viewer {
     pub fn of(namespace: &str) -> Self {
+        Self::with_role(namespace, "view")
+    }
+
+    pub fn with_role(namespace: &str, role: &str) -> Self {
         let accounts = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
-        api::create(&accounts, &json!({"metadata": {"name": "viewer"}}));
-        let subjects = [json!({"kind": "ServiceAccount", "name": "viewer", "namespace": namespace})];
+        api::create(&accounts, &json!({"metadata": {"name": role}}));
+        let subjects = [json!({"kind": "ServiceAccount", "name": role, "namespace": namespace})];
         api::create(
             &format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/rolebindings"),
-            &json!({"metadata": {"name": "viewer"}, "roleRef": {"kind": "ClusterRole", "name": "view"}, "subjects": subjects}),
+            &json!({"metadata": {"name": role}, "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": subjects}),
         );
-        let token = api::create(&format!("{accounts}/viewer/token"), &json!({"spec": {}}))["status"]["token"].take();
+        let token = api::create(&format!("{accounts}/{role}/token"), &json!({"spec": {}}))["status"]["token"].take();
         let authority = format!("{}/pki/ca.crt", std::env::var("CSI_CM_INSIDE").unwrap());
         let config = json!({
             "current-context": "c",

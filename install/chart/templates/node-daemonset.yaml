@@ -46,6 +46,9 @@ spec:
             {{- end }}
             - --rescue-max-age-days={{ .Values.node.rescue.maxAgeDays }}
             - --rescue-max-size={{ .Values.node.rescue.maxSize }}
+            {{- if not (include "csi-cm.unlessOff" .Values.node.rescue.copies) }}
+            - --rescue-copies=false
+            {{- end }}
             - --log-level={{ .Values.node.logLevel }}
             - --log-format={{ .Values.node.logFormat }}
           env:

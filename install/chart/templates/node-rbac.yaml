@@ -31,6 +31,15 @@ rules:
     resources: [nodereports]
     verbs: [get, list, create, update, delete]
   {{- end }}
+  {{- if include "csi-cm.unlessOff" .Values.node.rescue.copies }}
+  - apiGroups: [config.csi-cm]
+    resources: [rescuededits]
+    verbs: [get, list, create, delete]
+  # An edit is not copied to a namespace that was made after it.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

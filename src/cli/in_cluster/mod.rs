@@ -5,9 +5,9 @@ mod controller;
 mod injector;
 mod nanny;
 mod node;
+pub mod node_rescued;
 pub mod node_status;
 mod reload;
-mod rescued;
 mod uninstall_guard;
 
 use std::process::ExitCode;
@@ -44,9 +44,6 @@ pub enum Command {
         after_help = "Examples:\n  csi-cm reload --watch /etc/nginx --check 'nginx -t' -- nginx -g 'daemon off;'\n  csi-cm reload --watch /config --url http://127.0.0.1:9090/-/reload"
     )]
     Reload(reload::Arguments),
-    /// Give back edits that could not be committed, and values that a commit replaced; run it in the driver's pod on their node
-    #[command(after_help = "Example:\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list")]
-    Rescued(rescued::Arguments),
     /// Fail while pods have csi-cm volumes, and name them; the chart runs it before `helm uninstall`
     #[command(after_help = "Example:\n  csi-cm uninstall-guard --driver=csi-cm.warm-metal.tech")]
     UninstallGuard(uninstall_guard::Arguments),
@@ -60,7 +57,6 @@ pub fn run(command: Command) -> Result<ExitCode, Failure> {
         Command::Node(arguments) => node::run(arguments),
         Command::Cex(arguments) => cex::run(arguments),
         Command::Controller(arguments) => controller::run(arguments),
-        Command::Rescued(arguments) => rescued::run(arguments),
         Command::UninstallGuard(arguments) => uninstall_guard::run(arguments),
     };
     result.map(|()| ExitCode::SUCCESS)

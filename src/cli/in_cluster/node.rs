@@ -15,7 +15,7 @@ use crate::cli::daemon::{Logging, SHUTDOWN_PATIENCE, runtime, serve_until_stoppe
 use crate::cli::flags::{Failure, KubeletRoot, size};
 use crate::cluster::{Access, Authorization, Cluster};
 use crate::csi::Driver;
-use crate::feed::{KubeControlPlane, KubeStatusApi};
+use crate::feed::{KubeControlPlane, KubeRescueApi, KubeStatusApi};
 use crate::https::serve_plainly;
 use crate::socket::Address;
 use crate::telemetry::Health;
@@ -64,6 +64,9 @@ pub struct Arguments {
     /// How much disk the rescued edits may take
     #[arg(long, value_parser = size, default_value = "256Mi", value_name = "SIZE")]
     rescue_max_size: u64,
+    /// Whether rescued edits are copied to their pods' namespaces
+    #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
+    rescue_copies: bool,
     /// The port of /metrics, /healthz and /readyz
     #[arg(long, default_value_t = 9808, value_name = "PORT")]
     http_port: u16,
@@ -117,6 +120,7 @@ async fn serve(arguments: Arguments, one_way_runtime: Handle) -> Result<(), Fail
             writes_reports: arguments.reports,
             writes_conditions: arguments.pod_conditions,
         },
+        rescue_api: arguments.rescue_copies.then(|| Arc::new(KubeRescueApi::new(&cluster)) as _),
         one_way_runtime,
         delivery: DeliveryLimits { timeout: arguments.delivery_timeout, most_parked_bytes: arguments.rescue_max_size },
         rescue: Bounds {

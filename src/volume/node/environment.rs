@@ -10,11 +10,12 @@ use tokio::sync::watch;
 
 use super::error::Error;
 use crate::budget::{Budget, Charge, Tenant};
-use crate::feed::{ControlPlane, Feed, Interest};
+use crate::feed::{ControlPlane, Feed, Interest, RescueApi};
 use crate::volume::acknowledgements::SocketPlace;
 use crate::volume::cluster_status::{StatusSettings, StatusWriters};
 use crate::volume::files::SubPathMounts;
 use crate::volume::reporter::Reporter;
+use crate::volume::rescue_copies::RescueCopies;
 use crate::volume::store::{Bounds, Paths, Record, Rescue};
 use crate::volume::sync::{Context, DeliveryLimits};
 use crate::volume::target::Target;
@@ -27,6 +28,8 @@ pub struct Settings {
     pub commits: bool,
     pub status: StatusSettings,
     pub rescue: Bounds,
+    /// `None` if rescued edits are not copied to their namespaces.
+    pub rescue_api: Option<Arc<dyn RescueApi>>,
     pub delivery: DeliveryLimits,
     /// Runs the workers of one-way volumes, which do their file work in line.
     pub one_way_runtime: Handle,
@@ -38,14 +41,25 @@ pub struct Environment {
     pub budget: Arc<Budget>,
     pub rescue: Arc<Rescue>,
     pub status_writers: StatusWriters,
+    rescue_copies: Option<Arc<RescueCopies>>,
     update_activity: Arc<UpdateActivity>,
 }
 
 impl Environment {
     pub fn new(settings: Settings, control_plane: Arc<dyn ControlPlane>, budget: Arc<Budget>) -> io::Result<Self> {
-        let rescue = Rescue::open(&settings.kubelet_root, settings.rescue)?.into();
+        let rescue = Arc::new(Rescue::open(&settings.kubelet_root, settings.rescue)?);
+        let rescue_copies =
+            settings.rescue_api.clone().map(|api| RescueCopies::start(api, rescue.clone(), budget.clone()));
         let status_writers = StatusWriters::new(&settings.status);
-        Ok(Self { settings, control_plane, budget, rescue, status_writers, update_activity: Arc::default() })
+        Ok(Self {
+            settings,
+            control_plane,
+            budget,
+            rescue,
+            status_writers,
+            rescue_copies,
+            update_activity: Arc::default(),
+        })
     }
 
     pub fn paths(&self, volume_id: &str) -> Paths {
@@ -81,6 +95,7 @@ impl Environment {
 
     pub fn reporter(&self, record: &Arc<Record>) -> Reporter {
         Reporter::new(self.control_plane.clone(), record.clone(), self.status_writers.listeners(record))
+            .with_rescue_copies(self.rescue_copies.clone())
     }
 
     /// The context of a volume that has files of its own.

@@ -1,6 +1,7 @@
 //! Edits that could not be committed, kept on the node until someone fetches them.
 //!
-//! Each is one file: a line of JSON that says what it is, then the bytes.
+//! Each is one file: a line of JSON that says what it is, then the bytes. Beside it, `ID.copied` names the namespace that
+//! has been given a copy. If that marker outlasts its entry, the copy is withdrawn and has yet to be deleted.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
@@ -10,17 +11,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
+use k8s_openapi::jiff::Timestamp;
+use tokio::sync::Notify;
+
 use super::convert::{load_origin, load_pod, store_origin, store_pod};
 use super::disk::{sync_parent, write_file};
 use super::format::{self, decode, encode};
 use super::{Durability, Record, state_folder};
-use crate::content::{Digest, Origin, PodRef, Value};
+use crate::content::rescued::{RescuedEdit, is_rescue_id};
+use crate::content::{Digest, Origin, PodRef, Value, is_namespace};
 use crate::mutex::lock;
 use crate::telemetry::METRICS;
 
 const MOST_ENTRIES: usize = 10_000;
 const LONGEST_LABEL: u64 = 64 << 10;
 const BLOCK: u64 = 4096;
+const COPIED: &str = "copied";
 
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -71,6 +77,28 @@ pub struct Entry {
     pub size: u64,
     /// Missing if the file is damaged.
     pub label: Option<Label>,
+    /// It is not copied again, even if its team has deleted the copy.
+    pub is_copied: bool,
+}
+
+impl Entry {
+    pub fn describe(&self) -> RescuedEdit {
+        let label = self.label.clone().unwrap_or_default();
+        RescuedEdit {
+            id: self.id.clone(),
+            time: Timestamp::try_from(self.time).map(|time| format!("{time:.0}")).unwrap_or_default(),
+            pod: label.pod.map_or(label.pod_uid, |pod| pod.to_string()),
+            volume: label.volume,
+            config_map: label.config_map.map(|name| name.to_string()).unwrap_or_default(),
+            file: label.file,
+            bytes: self.size,
+            reason: label.reason,
+        }
+    }
+
+    fn namespace(&self) -> Option<&String> {
+        Some(&self.label.as_ref()?.pod.as_ref()?.namespace)
+    }
 }
 
 pub struct Rescue {
@@ -78,6 +106,9 @@ pub struct Rescue {
     bounds: Bounds,
     /// Oldest first.
     entries: Mutex<Vec<Entry>>,
+    /// The namespace of each withdrawn copy, by id. Whoever needs both locks takes `entries` first.
+    withdrawn: Mutex<BTreeMap<String, String>>,
+    changed: Notify,
 }
 
 impl Rescue {
@@ -86,13 +117,20 @@ impl Rescue {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         // On the first start, this makes the driver's folders themselves last.
         [&folder, &state_folder(kubelet_root)].into_iter().try_for_each(|folder| sync_parent(folder))?;
+        let mut withdrawn = BTreeMap::new();
         for entry in fs::read_dir(&folder)? {
             let path = entry?.path();
-            if path.extension().is_some_and(|extension| extension == "unfinished") {
-                fs::remove_file(path)?;
+            match path.file_name().and_then(|name| name.to_str()?.split_once('.')) {
+                Some((_, "unfinished")) => fs::remove_file(path)?,
+                Some((id, COPIED)) if !folder.join(id).exists() => match fs::read_to_string(&path) {
+                    Ok(namespace) if is_namespace(&namespace) => drop(withdrawn.insert(id.into(), namespace)),
+                    _ => fs::remove_file(path)?,
+                },
+                _ => {}
             }
         }
-        Ok(Self { folder, bounds, entries: Self::list(kubelet_root)?.into() })
+        let entries = Self::list(kubelet_root)?.into();
+        Ok(Self { folder, bounds, entries, withdrawn: withdrawn.into(), changed: Notify::new() })
     }
 
     /// Oldest first.
@@ -102,10 +140,11 @@ impl Rescue {
             let file = file?;
             // The driver may remove an entry at any time.
             let (Ok(id), Ok(metadata)) = (file.file_name().into_string(), file.metadata()) else { continue };
-            if is_id(&id) {
+            if is_rescue_id(&id) {
                 let line = open_entry(&file.path()).map(|(line, _)| line).unwrap_or_default();
                 let size = metadata.len().saturating_sub(line.len() as u64);
-                entries.push(Entry { id, time: metadata.modified()?, size, label: Label::from_line(&line).ok() });
+                let (label, is_copied) = (Label::from_line(&line).ok(), file.path().with_extension(COPIED).exists());
+                entries.push(Entry { id, time: metadata.modified()?, size, label, is_copied });
             }
         }
         entries.sort_by_key(|entry| entry.time);
@@ -113,7 +152,7 @@ impl Rescue {
     }
 
     pub fn content(kubelet_root: &Path, id: &str) -> io::Result<impl Read + use<>> {
-        if !is_id(id) {
+        if !is_rescue_id(id) {
             return Err(io::Error::other("an id is 16 hex digits"));
         }
         Ok(open_entry(&folder(kubelet_root).join(id))?.1)
@@ -141,8 +180,11 @@ impl Rescue {
         let now = SystemTime::now();
         let mut entries = lock(&self.entries);
         entries.retain(|entry| entry.id != id);
-        entries.push(Entry { id: id.clone(), time: now, size, label: Some(label) });
+        entries.push(Entry { id: id.clone(), time: now, size, label: Some(label), is_copied: false });
+        lock(&self.withdrawn).remove(&id);
+        self.remove_marker(&id);
         drop(entries);
+        self.changed.notify_one();
         self.enforce_bounds(now);
         Ok(id)
     }
@@ -159,7 +201,11 @@ impl Rescue {
     pub fn forget(&self, id: &str) {
         let mut entries = lock(&self.entries);
         if let Some(index) = entries.iter().position(|entry| entry.id == id) {
-            entries.remove(index);
+            let entry = entries.remove(index);
+            if let Some(namespace) = entry.namespace().filter(|_| entry.is_copied) {
+                lock(&self.withdrawn).insert(id.into(), namespace.clone());
+                self.changed.notify_one();
+            }
             drop(entries);
             self.remove(id);
         }
@@ -169,8 +215,62 @@ impl Rescue {
         let expelled = expel(&mut lock(&self.entries), self.bounds, now);
         for Entry { id, label, .. } in expelled {
             tracing::warn!(id, ?label, "a rescued edit was removed to stay within the bounds of age and size");
+            // Its copy stays for its own time.
+            self.remove_marker(&id);
             self.remove(&id);
         }
+    }
+
+    pub fn max_age(&self) -> Duration {
+        self.bounds.max_age
+    }
+
+    pub fn entry(&self, id: &str) -> Option<Entry> {
+        lock(&self.entries).iter().find(|entry| entry.id == id).cloned()
+    }
+
+    pub fn read(&self, id: &str) -> io::Result<Vec<u8>> {
+        let mut content = Vec::new();
+        open_entry(&self.folder.join(id))?.1.read_to_end(&mut content).map(|_| content)
+    }
+
+    /// Waits until there may be more to copy or to withdraw.
+    pub async fn changed(&self) {
+        self.changed.notified().await
+    }
+
+    /// The namespace and the id of each entry of up to this size that has no copy.
+    pub fn uncopied(&self, largest: u64) -> Vec<(String, String)> {
+        let entries = lock(&self.entries);
+        let uncopied = entries.iter().filter(|entry| !entry.is_copied && entry.size <= largest);
+        uncopied.filter_map(|entry| Some((entry.namespace()?.clone(), entry.id.clone()))).collect()
+    }
+
+    /// The namespace and the id of each copy whose entry was forgotten.
+    pub fn withdrawn(&self) -> Vec<(String, String)> {
+        lock(&self.withdrawn).iter().map(|(id, namespace)| (namespace.clone(), id.clone())).collect()
+    }
+
+    /// If the marker is lost, the entry is only copied once more.
+    pub fn note_copied(&self, namespace: &str, id: &str) {
+        let mut entries = lock(&self.entries);
+        drop(fs::write(self.folder.join(id).with_extension(COPIED), namespace));
+        match entries.iter_mut().find(|entry| entry.id == id) {
+            Some(entry) => entry.is_copied = true,
+            None => drop(lock(&self.withdrawn).insert(id.into(), namespace.into())),
+        }
+        self.changed.notify_one();
+    }
+
+    pub fn note_copy_deleted(&self, id: &str) {
+        let was_withdrawn = lock(&self.withdrawn).remove(id).is_some();
+        if was_withdrawn {
+            self.remove_marker(id);
+        }
+    }
+
+    fn remove_marker(&self, id: &str) {
+        drop(fs::remove_file(self.folder.join(id).with_extension(COPIED)));
     }
 
     fn remove(&self, id: &str) {
@@ -182,10 +282,6 @@ impl Rescue {
 
 fn folder(kubelet_root: &Path) -> PathBuf {
     state_folder(kubelet_root).join("rescued")
-}
-
-fn is_id(name: &str) -> bool {
-    name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// The label's line, and the file from there on.
@@ -208,8 +304,7 @@ fn expel(entries: &mut Vec<Entry>, bounds: Bounds, now: SystemTime) -> Vec<Entry
         }
         let mut namespaces = BTreeMap::new();
         for (index, entry) in entries.iter().enumerate() {
-            let namespace = entry.label.as_ref().and_then(|label| label.pod.as_ref()).map(|pod| &pod.namespace);
-            let (used, _oldest) = namespaces.entry(namespace).or_insert((0, index));
+            let (used, _oldest) = namespaces.entry(entry.namespace()).or_insert((0, index));
             *used += if too_many { 1 } else { on_disk(entry) };
         }
         let Some((_, oldest)) = namespaces.into_values().filter(|&(_, oldest)| oldest + 1 < entries.len()).max() else {
@@ -257,6 +352,24 @@ mod tests {
         Rescue::content(root.path(), &id).unwrap().read_to_end(&mut content).unwrap();
         assert_eq!(content, edit.bytes());
         assert!(Rescue::content(root.path(), &format!("../rescued/{id}")).is_err());
+    }
+
+    #[test]
+    fn a_forgotten_edits_copy_is_withdrawn_across_a_restart_and_an_expelled_ones_is_not() {
+        let root = tempfile::tempdir().unwrap();
+        let open = || Rescue::open(root.path(), Bounds { max_age: DAY, max_bytes: 1 << 20 }).unwrap();
+        let rescue = open();
+        let [forgotten, copied, new] = ["a", "b", "c"].map(|file| rescue.keep(label("n", file), &value("x")).unwrap());
+        [&forgotten, &copied].into_iter().for_each(|id| rescue.note_copied("n", id));
+        rescue.forget(&forgotten);
+        let expected = (vec![("n".into(), new)], vec![("n".into(), forgotten.clone())]);
+        assert_eq!(
+            [rescue, open()].map(|rescue| (rescue.uncopied(1), rescue.withdrawn())),
+            [expected.clone(), expected]
+        );
+        open().note_copy_deleted(&forgotten);
+        open().enforce_bounds(SystemTime::now() + 2 * DAY);
+        assert_eq!(fs::read_dir(folder(root.path())).unwrap().count(), 0);
     }
 
     #[test]

@@ -1,0 +1,29 @@
+//! `csi-cm rescued` in the driver's pod.
+
+use std::path::Path;
+
+use crate::cli::flags::{DEFAULT_KUBELET_ROOT, Failure, KubeletRoot};
+use crate::cli::output::{Format, print};
+use crate::content::rescued::RescuedEdit;
+use crate::content::text::quoted;
+use crate::volume::{Rescue, state_folder};
+
+/// Whoever names a kubelet's folder means a node, even if that folder is wrong.
+pub fn is_on_a_node(KubeletRoot { path }: &KubeletRoot) -> bool {
+    path != Path::new(DEFAULT_KUBELET_ROOT) || state_folder(path).exists()
+}
+
+pub fn list(root: &Path, output: Format, table: fn(&[RescuedEdit], &str) -> String) -> Result<(), Failure> {
+    let entries = Rescue::list(root).map_err(|error| {
+        let advice = "name a namespace with -n, or run this in the driver's pod";
+        format!("cannot read the rescued edits below {}: {error}; {advice}", root.display())
+    })?;
+    let edits: Vec<_> = entries.iter().map(|entry| entry.describe()).collect();
+    output.print(&edits, || table(&edits, "No rescued edits on this node."))
+}
+
+pub fn show(root: &Path, id: &str) -> Result<(), Failure> {
+    print(&mut Rescue::content(root, id.trim()).map_err(|error| {
+        format!("cannot read the rescued edit {}: {error}; `csi-cm rescued list` shows those of this node", quoted(id))
+    })?)
+}
