@@ -129,7 +129,8 @@ fn a_reader_in_a_tight_loop_never_sees_a_missing_empty_or_mixed_file() {
         done.store(true, Ordering::Relaxed);
         assert!(reader.join().unwrap() > 2 && written.is_ok());
     });
-    wait_for(3, || fs::read_dir(pod.path("/atomic")).unwrap().count());
+    // The key, `..data`, one generation and the socket's folder.
+    wait_for(4, || fs::read_dir(pod.path("/atomic")).unwrap().count());
 }
 
 #[test]

@@ -91,7 +91,8 @@ fn a_packaged_chart_installs_upgrades_and_uninstalls_under_a_running_pod() {
     let kinds = "daemonsets,deployments,pods,services,serviceaccounts,secrets,roles,rolebindings,clusterroles,\
         clusterrolebindings,csidrivers,validatingadmissionpolicies,validatingadmissionpolicybindings,\
         customresourcedefinitions,mutatingwebhookconfigurations,poddisruptionbudgets,resourcequotas";
-    wait_for(String::new(), || shell(&format!("kubectl get {kinds} -A -o name | sed -n /csi-cm/p")).unwrap());
+    let kept = "customresourcedefinition.apiextensions.k8s.io/rescuededits.config.csi-cm\n";
+    wait_for(kept.to_owned(), || shell(&format!("kubectl get {kinds} -A -o name | sed -n /csi-cm/p")).unwrap());
 
     shell(&block("docs/install.md", 1)).unwrap();
     assert_syncs(&pod, &config, "applied");
