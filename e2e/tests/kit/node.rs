@@ -17,7 +17,14 @@ pub fn stop(part: &'static str) -> Undo {
 
 pub fn stop_with(signal: &str, part: &'static str) -> Undo {
     cluster(&["stop", part, signal]);
-    Undo::with(move || cluster(&["start", part]))
+    Undo::with(move || {
+        cluster(&["start", part]);
+        // After several outages in a row, their informers can stay stale for minutes, and Services with them.
+        for client in ["kube-controller-manager", "kube-proxy"].into_iter().filter(|_| part == "kube-apiserver") {
+            cluster(&["stop", client, "KILL"]);
+            cluster(&["start", client]);
+        }
+    })
 }
 
 /// The node boots again when the result is dropped.
