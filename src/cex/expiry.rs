@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::device::DeviceId;
+use crate::content::cex::device::DeviceId;
 
 pub struct Expiry {
     keep_never_used: Duration,

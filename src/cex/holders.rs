@@ -11,11 +11,11 @@ use std::{fs, io};
 
 use serde::Deserialize;
 
-use super::device::DeviceId;
+use super::kubelet::DEVICE_PLUGINS;
 use super::kubelet::proto::pod_resources::ListPodResourcesRequest;
 use super::kubelet::proto::pod_resources::pod_resources_lister_client::PodResourcesListerClient;
-use super::kubelet::{DEVICE_PLUGINS, RESOURCE_PREFIX};
 use crate::cluster::NodePods;
+use crate::content::cex::device::{DeviceId, RESOURCE_PREFIX};
 use crate::content::text::with_causes;
 use crate::task::blocking;
 

@@ -12,13 +12,14 @@ use tokio::time::{sleep, timeout};
 use tonic::transport::Server;
 
 use super::allocator::Allocator;
+use super::kubelet::DEVICE_PLUGINS;
 use super::kubelet::proto::device_plugin::RegisterRequest;
 use super::kubelet::proto::device_plugin::device_plugin_server::DevicePluginServer;
 use super::kubelet::proto::device_plugin::registration_client::RegistrationClient;
-use super::kubelet::{DEVICE_PLUGINS, RESOURCE_PREFIX};
 use super::offer::Offer;
 use super::service::Service;
 use crate::content::Digest;
+use crate::content::cex::device::RESOURCE_PREFIX;
 use crate::content::pace::Backoff;
 use crate::content::text::{LastFailure, with_causes};
 use crate::socket::listen;

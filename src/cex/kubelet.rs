@@ -1,6 +1,5 @@
 //! The kubelet's device plugin API: its names and its generated types.
 
-pub const RESOURCE_PREFIX: &str = "cex.s390.ibm.com/";
 /// The kubelet uses this path whatever the kubelet's root folder is.
 pub const DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
 

@@ -5,8 +5,6 @@
 
 mod allocator;
 mod ap_bus;
-mod config;
-mod device;
 mod expiry;
 mod holders;
 mod instance;
@@ -21,6 +19,5 @@ mod shadow;
 mod sysfs;
 mod zcrypt;
 
-pub use config::{Config, LARGEST_CONFIG};
 pub use plugin::Plugin;
 pub use settings::Settings;

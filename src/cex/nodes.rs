@@ -8,10 +8,10 @@ use std::io;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::device::DeviceId;
 use super::expiry::Expiry;
 use super::settings::{Paths, Settings};
 use super::{shadow, zcrypt};
+use crate::content::cex::device::DeviceId;
 use crate::mutex::lock;
 
 pub struct Nodes {

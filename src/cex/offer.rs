@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::ap_bus::Hardware;
-use super::config::Set;
-use super::device::{Apqn, DeviceId};
 use super::settings::Settings;
+use crate::content::cex::Set;
+use crate::content::cex::device::{Apqn, DeviceId};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Offer {
@@ -49,9 +49,9 @@ impl Offer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cex::Config;
     use crate::cex::ap_bus::Queue;
-    use crate::cex::device::Mode;
+    use crate::content::cex::Config;
+    use crate::content::cex::device::Mode;
 
     /// Each device as `id`, or `id!` if it is unhealthy.
     fn devices(fields: &str) -> String {
@@ -60,6 +60,7 @@ mod tests {
         let config = Config::load(
             format!(r#"{{"cryptoconfigsets": [{{"setname": "s", "project": "p", {fields} "apqns": {apqns}}}]}}"#)
                 .as_bytes(),
+            |_| (),
         );
         let cards =
             [(1, 10, Mode::Ep11, true), (2, 7, Mode::Cca, true), (3, 6, Mode::Cca, false), (4, 8, Mode::Cca, true)];

@@ -11,13 +11,13 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::allocator::Allocator;
 use super::ap_bus::{self, Hardware};
-use super::config::{Config, LARGEST_CONFIG};
 use super::metrics::{self, RequestCounts};
 use super::offer::Offer;
 use super::settings::Settings;
 use super::sysfs::read_text;
 use super::{instance, shadow};
 use crate::cluster::NodePods;
+use crate::content::cex::{Config, LARGEST_CONFIG};
 use crate::content::text::LastFailure;
 use crate::mutex::lock;
 use crate::reload::{Files, Receiver};
@@ -195,7 +195,8 @@ impl Plugin {
 
 fn watch_config(settings: &Settings) -> Receiver<Config> {
     let file = Files::new([&settings.config_file]).check_every(settings.config_interval).inotify(settings.inotify);
-    file.max_bytes(LARGEST_CONFIG).watch(|contents| Config::load(contents[0]))
+    file.max_bytes(LARGEST_CONFIG)
+        .watch(|contents| Config::load(contents[0], |warning| tracing::warn!("config at {warning}")))
 }
 
 #[cfg(test)]

@@ -7,12 +7,11 @@ use tokio::sync::{mpsc, watch};
 use tonic::{Request, Response, Status};
 
 use super::allocator::Allocator;
-use super::device::DeviceId;
-use super::kubelet::RESOURCE_PREFIX;
 use super::kubelet::proto::device_plugin::device_plugin_server::DevicePlugin;
 use super::kubelet::proto::device_plugin::*;
 use super::offer::Offer;
 use super::{shadow, zcrypt};
+use crate::content::cex::device::{DeviceId, RESOURCE_PREFIX};
 use crate::content::text::{listed, quoted};
 use crate::task::blocking;
 

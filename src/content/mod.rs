@@ -1,6 +1,7 @@
 //! Pure values and rules. Nothing here touches a client, a runtime, a file or a clock.
 
 pub mod acknowledgement;
+pub mod cex;
 mod commit;
 pub mod condition;
 pub mod document;
@@ -8,6 +9,7 @@ pub mod gather;
 pub mod items;
 pub mod merge;
 mod names;
+pub mod nanny;
 mod origin;
 pub mod oversize;
 pub mod pace;

@@ -2,8 +2,8 @@
 
 use serde_json::Value as Json;
 
-use super::Formulas;
 use crate::content::Quantity;
+use crate::content::nanny::Formulas;
 
 /// By the resource's name.
 pub type Estimate = Vec<(&'static str, Quantity)>;
@@ -60,8 +60,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::content::nanny::Formula;
     use crate::content::testing::seeded;
-    use crate::nanny::Formula;
 
     fn cpu(base: &str, extra: &str) -> Formulas {
         Formulas { cpu: Formula { base: base.parse().ok(), extra: extra.parse().unwrap() }, ..Formulas::default() }

@@ -1,6 +1,5 @@
 //! Sizes one container of a Deployment by the size of the cluster, as addon-resizer 1.8 does.
 
-mod config;
 mod estimate;
 
 use std::collections::BTreeMap;
@@ -8,17 +7,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-pub use config::{Formula, Formulas};
 pub use estimate::Estimator;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use serde_json::json;
 
-use self::config::{FILE_NAME, LARGEST_FILE};
 use self::estimate::{Need, need};
 use crate::cluster::{Cluster, ClusterSize, Name, WorkloadKind, Workloads};
 use crate::content::document::items;
+use crate::content::nanny::{FILE_NAME, Formulas, LARGEST_FILE};
 use crate::content::text::LastFailure;
 use crate::mutex::lock;
 use crate::reload::{Files, Receiver};
@@ -52,7 +50,9 @@ impl Nanny {
     pub fn new(cluster: Arc<Cluster>, settings: Settings) -> Arc<Self> {
         let flags = settings.flags;
         let watch = |folder: &PathBuf| {
-            Files::new([folder.join(FILE_NAME)]).max_bytes(LARGEST_FILE).watch(move |file| flags.overridden_by(file[0]))
+            Files::new([folder.join(FILE_NAME)])
+                .max_bytes(LARGEST_FILE)
+                .watch(move |file| flags.overridden_by(file[0], |warning| tracing::warn!("{warning}")))
         };
         let config = settings.config_folder.as_ref().map(watch);
         Arc::new(Self { cluster, settings, config, last_round: Instant::now().into(), outcomes: Family::default() })

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 
-use crate::cex::{self, Config, Plugin, Settings};
+use crate::cex::{Plugin, Settings};
 use crate::cli::daemon::{Logging, serve_until_stopped};
 use crate::cli::flags::{Failure, KubeletRoot};
 use crate::cli::{input, output};
+use crate::content::cex::{Config, LARGEST_CONFIG};
 use crate::https::serve_plainly;
 use crate::socket::Address;
 use crate::telemetry::Health;
@@ -67,7 +68,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 
 fn check(path: &Path) -> Result<(), Failure> {
     let name = path.display();
-    let bytes = input::read(path, cex::LARGEST_CONFIG)?;
+    let bytes = input::read(path, LARGEST_CONFIG)?;
     let (config, problems) = Config::parse(&bytes);
     let mut report: Vec<_> = problems.iter().map(|problem| format!("{name}:{problem}\n")).collect();
     report.extend(config.iter().flat_map(|config| &config.sets).map(|set| format!("{set}\n")));

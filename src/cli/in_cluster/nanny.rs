@@ -13,8 +13,9 @@ use crate::cli::flags::{Failure, duration, object_name};
 use crate::cli::go_flags::{GoLogging, boolean};
 use crate::cluster::{Access, ClusterSize, Counted};
 use crate::content::Quantity;
+use crate::content::nanny::{Formula, Formulas};
 use crate::https::serve_plainly;
-use crate::nanny::{Estimator, Formula, Formulas, Nanny, Settings};
+use crate::nanny::{Estimator, Nanny, Settings};
 use crate::socket::Address;
 use crate::telemetry::Health;
 

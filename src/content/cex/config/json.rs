@@ -27,9 +27,15 @@ pub struct Problem {
     pub message: String,
 }
 
+impl Problem {
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let severity = if self.severity == Severity::Error { "error" } else { "warning" };
+        let severity = if self.is_error() { "error" } else { "warning" };
         write!(f, "{}:{}: {severity}: {}", self.line, self.column, self.message)
     }
 }

@@ -9,8 +9,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use self::json::{Document, Json, Problem, Severity};
-use super::device::{Apqn, Mode};
-use super::kubelet::RESOURCE_PREFIX;
+use super::device::{Apqn, Mode, RESOURCE_PREFIX};
 use crate::content::text::quoted;
 use crate::content::{is_label_value, is_namespace};
 
@@ -62,12 +61,11 @@ impl Config {
         }
     }
 
-    /// Loads the config for the plugin: warnings are logged, and all errors make one message.
-    pub fn load(bytes: &[u8]) -> Result<Self, String> {
+    /// Like `parse`, but all errors make one message.
+    pub fn load(bytes: &[u8], warn: impl Fn(&Problem)) -> Result<Self, String> {
         let (config, problems) = Self::parse(bytes);
-        let (errors, warnings): (Vec<_>, Vec<_>) =
-            problems.iter().partition(|problem| problem.severity == Severity::Error);
-        warnings.iter().for_each(|warning| tracing::warn!("config at {warning}"));
+        let (errors, warnings): (Vec<_>, Vec<_>) = problems.iter().partition(|problem| problem.is_error());
+        warnings.into_iter().for_each(warn);
         config.ok_or_else(|| errors.iter().map(ToString::to_string).collect::<Vec<_>>().join(" | "))
     }
 }

@@ -14,7 +14,7 @@ fn problems(text: impl AsRef<[u8]>) -> Vec<String> {
 }
 
 fn valid(text: &str) -> Config {
-    Config::load(text.as_bytes()).unwrap()
+    Config::load(text.as_bytes(), |_| ()).unwrap()
 }
 
 #[test]
@@ -115,7 +115,11 @@ fn what_is_not_json_gets_its_cause() {
         (&vec![b' '; (1 << 20) + 1], "larger than 1 MiB"),
         (&vec![b'['; 1 << 20], "1:65: error: this nests more than 64 levels deep"),
     ] {
-        assert!(Config::load(text).is_err_and(|error| error.contains(expected)), "{expected}: {:?}", problems(text));
+        assert!(
+            Config::load(text, |_| ()).is_err_and(|error| error.contains(expected)),
+            "{expected}: {:?}",
+            problems(text)
+        );
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Formulas {
 }
 
 impl Formulas {
-    pub fn overridden_by(mut self, file: &[u8]) -> Result<Self, String> {
+    pub fn overridden_by(mut self, file: &[u8], warn: impl Fn(String)) -> Result<Self, String> {
         let fields: Option<BTreeMap<String, Json>> = document::parse(&document::decode(file)?)
             .map_err(|cause| format!("{cause}; write lines such as baseMemory: 100Mi"))?;
         let as_text =
@@ -45,10 +45,10 @@ impl Formulas {
             fields.keys().filter(|written| !FIELDS.iter().any(|name| written.trim().eq_ignore_ascii_case(name)))
         {
             let meant = nearest(unknown, FIELDS).unwrap_or_default();
-            tracing::warn!(
+            warn(format!(
                 "{FILE_NAME} has the unknown field {}, which is ignored; the nearest valid name is {meant}",
                 quoted(unknown)
-            );
+            ));
         }
         let quantity = |name: &str| {
             field(name).map(str::parse::<Quantity>).transpose().map_err(|cause| format!("{name}: {cause}"))
@@ -73,7 +73,7 @@ mod tests {
     fn read(file: &str) -> Result<[String; 4], String> {
         let flag = Formula { base: "7".parse().ok(), extra: "8".parse().unwrap() };
         let Formulas { cpu, memory, .. } =
-            Formulas { cpu: flag, memory: flag, storage: flag }.overridden_by(file.as_bytes())?;
+            Formulas { cpu: flag, memory: flag, storage: flag }.overridden_by(file.as_bytes(), drop)?;
         Ok([cpu.base.unwrap(), cpu.extra, memory.base.unwrap(), memory.extra].map(|quantity| quantity.to_string()))
     }
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+pub const RESOURCE_PREFIX: &str = "cex.s390.ibm.com/";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Apqn {
     pub adapter: u8,
