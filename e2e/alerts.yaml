@@ -12,6 +12,8 @@ tests:
       - {series: 'csi_cm_memory_budget_bytes{instance="bad"}', values: 100x20}
       - {series: 'csi_cm_reload_failing{instance="bad"}', values: 1x20}
       - {series: 'csi_cm_stale_volumes{instance="rejecting",reason="Rejected"}', values: 1x20}
+      - {series: 'csi_cm_controller_releases_total{instance="bad",outcome="failed"}', values: 0x10 1x9}
+      - {series: 'csi_cm_controller_releases_total{instance="good",outcome="complete"}', values: 0+1x20}
       - {series: 'csi_cm_api_silence_seconds{instance="good"}', values: 0+60x20}
       - {series: 'csi_cm_watching_volumes{instance="good"}', values: 0x20}
       - {series: 'csi_cm_rescues_total{instance="good"}', values: 0 1x19}
@@ -30,6 +32,7 @@ tests:
           - {labels: '{alertname="CsiCmMountsFailing",instance="bad"}', value: 1}
           - {labels: '{alertname="CsiCmMemoryBudgetNearlyUsed",instance="bad"}', value: 1}
           - {labels: '{alertname="CsiCmConfigNotLoaded",instance="bad"}', value: 1}
+          - {labels: '{alertname="CsiCmReleaseFailed",instance="bad"}', value: 1}
           - {labels: '{alertname="CsiCmConfigNotLoaded",instance="rejecting"}', value: 1}
   - interval: 1m
     input_series:

@@ -69,6 +69,16 @@ spec:
                       configMap: {type: string}
                       selector: {type: string}
                       follows: {type: boolean}
+                      commits: {type: boolean}
+                      revisions:
+                        type: object
+                        description: What the files hold of each ConfigMap that has stages.
+                        additionalProperties:
+                          type: object
+                          properties:
+                            id: {type: string}
+                            version: {type: string}
+                            newest: {type: string}
                       version: {type: string, description: The files hold this resourceVersion or a newer one.}
                       loaded: {type: string, description: What the pods' programs have made of that content.}
                       loadedVersion: {type: string, description: They have loaded this resourceVersion or a newer one.}
@@ -87,6 +97,7 @@ spec:
                             namespace: {type: string}
                             pod: {type: string}
                             name: {type: string}
+                            copy: {type: string}
                       unlisted: {type: integer, minimum: 0, description: Volumes that are left out for lack of room.}
 ---
 # Source: csi-cm/templates/node-rescued.yaml
@@ -131,6 +142,50 @@ spec:
                 bytes: {type: integer, minimum: 0}
                 reason: {type: string}
 ---
+# Source: csi-cm/templates/releases.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: configreleases.config.csi-cm
+  labels:
+    app.kubernetes.io/name: csi-cm
+spec:
+  group: config.csi-cm
+  scope: Namespaced
+  names: {kind: ConfigRelease, plural: configreleases, singular: configrelease}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: The history of the ConfigMap of this name, and how far its latest revision has come. Read it with `csi-cm history`.
+          properties:
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true, x-kubernetes-map-type: atomic}
+---
+# Source: csi-cm/templates/releases.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: configrevisions.config.csi-cm
+  labels:
+    app.kubernetes.io/name: csi-cm
+spec:
+  group: config.csi-cm
+  scope: Namespaced
+  names: {kind: ConfigRevision, plural: configrevisions, singular: configrevision}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: One content of a ConfigMap. Read it with `csi-cm history --revision`.
+          properties:
+            content: {type: string, description: A ConfigMap with only its keys in Kubernetes' protobuf and base64.}
+---
 # Source: csi-cm/templates/node-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -143,6 +198,12 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch, patch]
+  - apiGroups: [config.csi-cm]
+    resources: [configreleases]
+    verbs: [list, watch]
+  - apiGroups: [config.csi-cm]
+    resources: [configrevisions]
+    verbs: [get]
   # Only the pod's spec tells of its readiness gates, and whether a container mounts a key with its own subPath.
   - apiGroups: [""]
     resources: [pods]
@@ -199,6 +260,20 @@ rules:
   - apiGroups: [config.csi-cm]
     resources: [rescuededits]
     verbs: [get, list, watch, delete, deletecollection]
+---
+# Source: csi-cm/templates/releases.yaml
+# The role view can read every ConfigMap of its namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: csi-cm-history
+  labels:
+    app.kubernetes.io/name: csi-cm
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [config.csi-cm]
+    resources: [configreleases, configrevisions]
+    verbs: [get, list, watch]
 ---
 # Source: csi-cm/templates/share-rbac.yaml
 # RBAC lets no one grant a right that they lack, and no built-in role has configmaps/commit. Those who may edit
@@ -541,6 +616,32 @@ spec:
       reason: Forbidden
       message: the driver may not add finalizers
 ---
+# Source: csi-cm/templates/releases.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: csi-cm-releases
+  labels:
+    app.kubernetes.io/name: csi-cm
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [config.csi-cm]
+        apiVersions: ["*"]
+        resources: [configreleases, configrevisions]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: not-by-the-controller
+      expression: request.userInfo.username != 'system:serviceaccount:csi-cm:csi-cm-controller'
+  validations:
+    # The garbage collector and storage migration must get through.
+    - expression: >-
+        request.operation == 'UPDATE' &&
+        dyn(object).?status == dyn(oldObject).?status && dyn(object).?content == dyn(oldObject).?content
+      reason: Forbidden
+      message: only the controller writes releases and revisions; use csi-cm promote or csi-cm undo
+---
 # Source: csi-cm/templates/node-admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -590,4 +691,16 @@ metadata:
     app.kubernetes.io/component: node
 spec:
   policyName: csi-cm-rescued
+  validationActions: [Deny]
+
+---
+# Source: csi-cm/templates/releases.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: csi-cm-releases
+  labels:
+    app.kubernetes.io/name: csi-cm
+spec:
+  policyName: csi-cm-releases
   validationActions: [Deny]

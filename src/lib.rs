@@ -23,6 +23,8 @@ mod cli;
 #[cfg(feature = "cli")]
 mod cluster;
 #[cfg(feature = "cli")]
+mod consumers;
+#[cfg(feature = "cli")]
 mod content;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod controller;
@@ -50,6 +52,8 @@ mod rollout;
 mod socket;
 #[cfg(feature = "cli")]
 mod telemetry;
+#[cfg(feature = "cli")]
+mod validation;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod volume;
 #[cfg(feature = "cli")]
@@ -75,6 +79,8 @@ mod volume {
     mod pattern;
 
     pub use attributes::{Attributes, Context, Dialect, NO_BLOCK_DEVICE, SMALLEST_SIZE_LIMIT};
+    pub use options::Options;
+    pub use pattern::Pattern;
 }
 
 /// The `csi-cm` command. It is no part of the library's API.

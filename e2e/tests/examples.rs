@@ -69,6 +69,10 @@ fn the_demo_shows_both_directions_and_the_device_plugin() {
     let _applied = Undo::with(|| drop(run(&["kubectl", "delete", "-f", "examples/shared-and-writable.yaml"])));
     let expected = ["Welcome", "Sale today", "Sold out", "card04", "CEX8P"];
     assert_eq!(shown.lines().filter(|line| expected.contains(line)).collect::<Vec<_>>(), expected, "{shown}");
+    assert!(
+        shown.contains("failed at stage 1 of 2") && shown.contains("has the content of revision 1 again"),
+        "{shown}"
+    );
     assert!(shown.lines().any(|line| line.contains("rejected by pod") && line.contains("ep12")), "{shown}");
 }
 
@@ -178,4 +182,36 @@ fn nginx_and_prometheus_serve_an_edit_without_a_restart_and_ignore_a_broken_one(
         assert_eq!(pod.log_lines(&["reload", " loaded"]), 0);
         assert_eq!((pod.restarts(), pod.log_lines(&["told the program"])), (0, 1));
     }
+}
+
+#[test]
+fn an_nginx_deployment_keeps_serving_through_a_wrong_edit_and_through_a_syntax_error() {
+    let scene = Scene::new();
+    let _applied = apply(&scene, "staged-nginx.yaml");
+    let (config, viewer) = (ConfigMap::existing(&scene.namespace, "web"), Viewer::of(&scene.namespace));
+    wait_for_rollout(&scene.namespace, "deployment/web");
+    let (pods, good) = (Pod::all(&scene.namespace, "app=web"), config.get("nginx.conf"));
+    let serving = |text: &str| pods.iter().filter(|pod| pod.http_get(8080, "/").is_ok_and(|page| page == text)).count();
+    let wait = || viewer.csi_cm("wait cm/web --for=loaded --timeout=150s");
+    wait().unwrap();
+    for (bad, words, fewest) in
+        [(good.replace("200", "500"), "lost its readiness", 2), (format!("{good}}}"), "unexpected", 3)]
+    {
+        config.set("nginx.conf", &bad);
+        let said = std::thread::scope(|scope| {
+            let waiting = scope.spawn(wait);
+            wait_until("the wait has ended", || {
+                assert!(serving("Welcome") >= fewest);
+                waiting.is_finished()
+            });
+            waiting.join().unwrap().unwrap_err()
+        });
+        assert!(said.contains(words), "{said}");
+        wait_for(3, || serving("Welcome"));
+    }
+    config.wait_for_event("ReleaseFailed", &["unexpected"]);
+    pods[0].delete();
+    wait_for(3, || Pod::all(&scene.namespace, "app=web").len());
+    let pods = Pod::all(&scene.namespace, "app=web");
+    wait_for(3, || pods.iter().filter(|pod| pod.http_get(8080, "/").is_ok_and(|page| page == "Welcome")).count());
 }

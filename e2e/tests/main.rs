@@ -27,6 +27,7 @@ mod prerequisites;
 mod protocol;
 mod proxies;
 mod refusals;
+mod releases;
 mod reloading;
 mod rescue;
 mod rollouts;

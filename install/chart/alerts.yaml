@@ -46,3 +46,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A config was rejected on {{ $labels.instance }}, and an earlier one is in force. See its log, and the ConfigRejected events.
+      - alert: CsiCmReleaseFailed
+        expr: increase(csi_cm_controller_releases_total{outcome="failed"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: An edit of a ConfigMap was stopped and taken back. See the events with the reason ReleaseFailed.

@@ -106,6 +106,12 @@ controller:
   minInterval: 30s
   # Turn it off for rollouts alone, which need no right to write a ConfigMap.
   updateEndpoint: true
+  # History and stages, for which it reads the pods of the namespaces that take part in a release.
+  releases: true
+  # The webhook for csi-cm/validate. Unless this is true or false, it is on if updateEndpoint is.
+  validation: null
+  # Of the ValidatingWebhookConfiguration, such as cert-manager.io/inject-ca-from.
+  webhookAnnotations: {}
   # What one account may send to each replica: at once, and then in a second.
   callerBurst: 100
   callerRate: 10

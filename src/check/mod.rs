@@ -1,4 +1,4 @@
-//! Finds mistakes in the csi-cm volumes of manifests, with the driver's own rules and without a cluster.
+//! Finds mistakes in the csi-cm volumes and the ConfigMaps of manifests, with the cluster's own rules and without a cluster.
 
 #[cfg(test)]
 mod tests;
@@ -6,12 +6,13 @@ mod tests;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::content::Share;
 use crate::content::document::{items, parse_manifests};
 use crate::content::text::quoted;
+use crate::validation::{ConfigMap, Verdict, validate};
 use crate::volume::{Attributes, Context, Dialect, NO_BLOCK_DEVICE};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -46,12 +47,14 @@ pub struct Report {
     namespace: String,
     max_size_limit: u64,
     pub volumes: usize,
+    /// Those with a `csi-cm/` annotation.
+    pub config_maps: usize,
     pub findings: Vec<Finding>,
 }
 
 impl Report {
     pub fn new(namespace: String, max_size_limit: u64) -> Self {
-        Self { namespace, max_size_limit, volumes: 0, findings: Vec::new() }
+        Self { namespace, max_size_limit, volumes: 0, config_maps: 0, findings: Vec::new() }
     }
 
     pub fn add_file(&mut self, file: &str, content: Result<Vec<u8>, String>) {
@@ -73,10 +76,38 @@ impl Report {
             object = value;
         }
         match value {
+            Json::Object(_) if value["kind"] == "ConfigMap" && value["metadata"].is_object() => {
+                self.check_config_map(file, value)
+            }
             Json::Object(_) if value["volumes"].is_array() => self.check_pod(file, object, value),
             Json::Object(fields) => fields.values().for_each(|field| self.search(file, object, field)),
             Json::Array(items) => items.iter().for_each(|item| self.search(file, object, item)),
             _ => {}
+        }
+    }
+
+    fn check_config_map(&mut self, file: &str, object: &Json) {
+        let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
+        let ours: Vec<_> = annotations.filter(|(name, _)| name.starts_with("csi-cm/")).collect();
+        if ours.is_empty() {
+            return;
+        }
+        self.config_maps += 1;
+        let mut values = ours.into_iter().chain(object["data"].as_object().into_iter().flatten());
+        let Verdict { errors, warnings } = match values.find(|(_, value)| !value.is_string() && !value.is_null()) {
+            Some((name, _)) => {
+                Verdict::refusal(format!("the value of {} is not a string; put it in quotes", quoted(name)))
+            }
+            None => ConfigMap::deserialize(object).map_or_else(
+                |_| Verdict::refusal("its annotations and data must be strings, and its binaryData base64".into()),
+                |config_map| validate(&config_map),
+            ),
+        };
+        let name = format!("ConfigMap/{}", text(&object["metadata"]["name"]).unwrap_or("?"));
+        for (severity, messages) in [(Severity::Error, errors), (Severity::Warning, warnings)] {
+            let finding =
+                |message| Finding { file: file.into(), object: Some(name.clone()), volume: None, severity, message };
+            self.findings.extend(messages.into_iter().map(finding));
         }
     }
 

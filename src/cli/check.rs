@@ -33,9 +33,10 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     }
     let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     arguments.output.print(
-        &json!({"volumes": report.volumes, "errors": errors, "findings": report.findings}),
+        &json!({"volumes": report.volumes, "configMaps": report.config_maps, "errors": errors, "findings": report.findings}),
         || {
-            let summary = format!("{} csi-cm volume(s) checked, {errors} error(s)", report.volumes);
+            let config_maps = Some(report.config_maps).filter(|count| *count > 0).map(|count| format!(" and {count} ConfigMap(s)"));
+            let summary = format!("{} csi-cm volume(s){} checked, {errors} error(s)", report.volumes, config_maps.unwrap_or_default());
             report.findings.iter().map(Finding::to_string).chain([summary]).map(|line| line + "\n").collect()
         },
     )?;

@@ -4,6 +4,7 @@ mod check;
 mod daemon;
 mod flags;
 mod go_flags;
+mod history;
 #[cfg(target_os = "linux")]
 mod in_cluster;
 mod input;
@@ -42,12 +43,23 @@ enum Command {
     /// Wait until every pod that follows a ConfigMap, or rolls on it, has its current content
     #[command(after_help = "Example:\n  csi-cm wait configmap/site -n platform --for=loaded --timeout=2m")]
     Wait(wait::Arguments),
+    /// List a ConfigMap's revisions, or show what one of them changed
+    #[command(
+        after_help = "Examples:\n  csi-cm history configmap/site -n platform\n  csi-cm history configmap/site -n platform --revision 7"
+    )]
+    History(history::HistoryArguments),
+    /// Write a ConfigMap's previous good content back, and deliver it without stages
+    #[command(after_help = "Example:\n  csi-cm undo configmap/site -n platform")]
+    Undo(history::UndoArguments),
+    /// Pass the current stage of a ConfigMap's release, also after a failure
+    #[command(after_help = "Example:\n  csi-cm promote configmap/site -n platform --full")]
+    Promote(history::PromoteArguments),
     /// Give back edits that could not be committed, and values that a commit replaced
     #[command(
         after_help = "Examples:\n  csi-cm rescued list -n shop\n  csi-cm rescued show 7ba8d6cb9e5cf2b1 -n shop\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list"
     )]
     Rescued(rescued::Arguments),
-    /// Find mistakes in the csi-cm volumes of manifests; needs no cluster
+    /// Find mistakes in the csi-cm volumes and annotated ConfigMaps of manifests; needs no cluster
     #[command(after_help = "Example:\n  helm template shop ./chart | csi-cm check -")]
     Check(check::Arguments),
     #[cfg(target_os = "linux")]
@@ -73,6 +85,9 @@ fn carry_out(command: Command) -> Result<ExitCode, Failure> {
         Command::Share(arguments) => share::run(arguments),
         Command::Status(arguments) => status::run(arguments),
         Command::Wait(arguments) => wait::run(arguments),
+        Command::History(arguments) => history::history(arguments),
+        Command::Undo(arguments) => history::undo(arguments),
+        Command::Promote(arguments) => history::promote(arguments),
         Command::Rescued(arguments) => rescued::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Completions { shell } => {

@@ -1,6 +1,6 @@
 //! `csi-cm status`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use clap::Args;
@@ -10,6 +10,7 @@ use super::kubeconfig::InNamespace;
 use super::object::{Object, object};
 use super::output::{Format, print_to_reader, table};
 use crate::cluster::Namespace;
+use crate::content::release::Outcome;
 use crate::content::report::LoadState;
 use crate::delivery::{Consumer, Survey, survey_pod};
 
@@ -44,10 +45,10 @@ pub fn run(Arguments { object, watch, output, namespace, kubelet_root }: Argumen
 }
 
 async fn show(namespace: &Namespace, object: &Object, watches: bool, output: Format) -> Result<(), Failure> {
-    let mut printer = Printer { object, output, shown: None };
+    let mut printer = Printer { object, output, shown: None, notes: String::new() };
     match object {
         Object::Pod(name) => loop {
-            let has_reader = printer.print(survey_pod(namespace, name).await?)?;
+            let has_reader = printer.print(survey_pod(namespace, name).await?, String::new())?;
             if !(has_reader && watches) {
                 return Ok(());
             }
@@ -55,15 +56,18 @@ async fn show(namespace: &Namespace, object: &Object, watches: bool, output: For
         },
         Object::ConfigMap(name) => {
             let survey = Survey::start(namespace, name).await?;
-            let mut target = survey.first.target.clone();
+            let mut config_map = survey.first.clone();
             loop {
-                let has_reader = printer.print(survey.consumers(&target)?)?;
+                let consumers = survey.consumers(&config_map)?;
+                let release = survey.release_state(&config_map);
+                let notes = release.map(|release| release_notes(&release.summary, &consumers, &survey.other_users()));
+                let has_reader = printer.print(consumers, notes.unwrap_or_default())?;
                 if !(has_reader && watches) {
                     return Ok(());
                 }
                 namespace.changed().await;
                 tokio::time::sleep(SHORTEST_PAUSE).await;
-                target = survey.latest().map_or(target, |latest| latest.target);
+                config_map = survey.latest().unwrap_or(config_map);
             }
         }
     }
@@ -73,26 +77,37 @@ struct Printer<'a> {
     object: &'a Object,
     output: Format,
     shown: Option<Vec<Consumer>>,
+    /// The sentences that were last shown below the table.
+    notes: String,
 }
 
 impl Printer<'_> {
     /// Prints what has changed, and returns whether anyone still reads it.
-    fn print(&mut self, consumers: Vec<Consumer>) -> Result<bool, Failure> {
-        if self.shown.as_ref() == Some(&consumers) {
+    fn print(&mut self, consumers: Vec<Consumer>, notes: String) -> Result<bool, Failure> {
+        if self.shown.as_ref() == Some(&consumers) && self.notes == notes {
             return Ok(true);
         }
         let separator = if self.output == Format::Yaml && self.shown.is_some() { "---\n" } else { "" };
-        let text = self.output.render(&consumers, || self.changed_rows(&consumers))?;
-        self.shown = Some(consumers);
+        let text = self.output.render(&consumers, || {
+            let new_notes =
+                notes.split_inclusive('\n').filter(|note| !self.notes.split_inclusive('\n').any(|old| old == *note));
+            self.changed_rows(&consumers) + &new_notes.collect::<String>()
+        })?;
+        (self.shown, self.notes) = (Some(consumers), notes);
         print_to_reader(&mut format!("{separator}{text}").as_bytes())
     }
 
     /// The whole table is laid out each time, so that later rows line up with the first.
     fn changed_rows(&self, consumers: &[Consumer]) -> String {
         let id = |consumer: &Consumer| [&consumer.pod, &consumer.volume, &consumer.node].map(String::clone);
+        let cells = |row: &Consumer| (row.version.clone(), delivered(row), row.loaded, row.problem.clone());
         let mut earlier: BTreeMap<_, _> = self.shown.iter().flatten().map(|shown| (id(shown), shown)).collect();
         let mut is_new = vec![earlier.is_empty()];
-        is_new.extend(consumers.iter().map(|consumer| earlier.remove(&id(consumer)) != Some(consumer)));
+        is_new.extend(
+            consumers
+                .iter()
+                .map(|consumer| earlier.remove(&id(consumer)).is_none_or(|shown| cells(shown) != cells(consumer))),
+        );
         is_new.resize(is_new.len() + earlier.len(), true);
         let rows = consumers.iter().map(|consumer| (consumer, delivered(consumer)));
         let table = self.table(rows.chain(earlier.into_values().map(|gone| (gone, "gone"))));
@@ -125,7 +140,37 @@ fn delivered(consumer: &Consumer) -> &'static str {
     match consumer.delivered {
         _ if !consumer.follows => "snapshot",
         Some(true) => "current",
-        Some(false) => "behind",
+        Some(false) => {
+            match consumer.release.as_ref().filter(|place| !place.sees_latest).map(|place| place.release.outcome) {
+                Some(Outcome::Releasing) => "waiting",
+                Some(Outcome::Failed) => "last-good",
+                _ => "behind",
+            }
+        }
         None => "unknown",
     }
+}
+
+/// What the table cannot say of a ConfigMap with stages.
+fn release_notes(summary: &str, consumers: &[Consumer], other_users: &[String]) -> String {
+    let (mut by_copy, mut unstaged) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeSet::from_iter(other_users));
+    for (pod, place) in consumers.iter().filter_map(|consumer| Some((&consumer.pod, consumer.release.as_ref()?))) {
+        unstaged.extend(place.sees_latest.then_some(pod));
+        if let Some(copy) = &place.copy {
+            by_copy.entry(copy).or_default().insert(pod);
+        }
+    }
+    let names =
+        |pods: BTreeSet<&String>| Vec::from_iter(pods.into_iter().map(|pod| pod.escape_debug().to_string())).join(", ");
+    let mut notes = format!("\nRelease: {summary}\n");
+    for pods in by_copy.into_values().filter(|pods| pods.len() > 1) {
+        notes += &format!("These pods share a copy, and move together until they are re-created: {}\n", names(pods));
+    }
+    if !unstaged.is_empty() {
+        notes += &format!(
+            "These pods always see the latest content, by env or a built-in or committing volume: {}\n",
+            names(unstaged)
+        );
+    }
+    notes
 }

@@ -9,6 +9,7 @@ use super::flags::{Failure, duration};
 use super::kubeconfig::InNamespace;
 use super::object::config_map;
 use super::output::{Format, table};
+use crate::content::release::Outcome;
 use crate::content::report::LoadState;
 use crate::content::{Problem, ProblemReason};
 use crate::delivery::{Consumer, Goal, Progress, wait};
@@ -62,6 +63,10 @@ pub fn run(Arguments { name, goal, timeout, output, namespace }: Arguments) -> R
             }
             return output.print(&progress, || format!("configmap/{name} is {word}: {tally}\n"));
         }
+        if let Some(failure) = progress.failure() {
+            output.print(&progress, String::new)?;
+            return Err(format!("the release of ConfigMap {config_map} is halted: {failure}"));
+        }
         output.print(&progress, || those_behind(&progress, goal))?;
         match progress.consumers.iter().find(|consumer| goal == Goal::Loaded && consumer.has_rejected()) {
             Some(row) => {
@@ -76,7 +81,7 @@ fn words(consumer: &Consumer) -> String {
     consumer.problem.as_ref().map(|problem| problem.message.replace(char::is_control, " ")).unwrap_or_default()
 }
 
-fn tally(Progress { version, consumers, rollouts, .. }: &Progress, goal: Goal) -> String {
+fn tally(Progress { version, consumers, rollouts, release, .. }: &Progress, goal: Goal) -> String {
     let pods = |counts: &dyn Fn(&Consumer) -> bool| {
         let counted = consumers.iter().filter(|consumer| counts(consumer));
         counted.map(|consumer| (&consumer.pod, &consumer.node)).collect::<BTreeSet<_>>().len()
@@ -84,6 +89,9 @@ fn tally(Progress { version, consumers, rollouts, .. }: &Progress, goal: Goal) -
     let (following, behind) = (pods(&|consumer| consumer.follows), pods(&|consumer| consumer.is_behind(goal)));
     let have = if goal == Goal::Loaded { "have loaded" } else { "have" };
     let mut line = format!("{} of {following} following pod(s) {have} version {version}", following - behind);
+    if let Some(release) = release {
+        line += &format!("; {}", release.summary);
+    }
     if !rollouts.is_empty() {
         let done = rollouts.iter().filter(|rollout| rollout.pending.is_none()).count();
         line += &format!("; {done} of {} workload(s) are rolled out", rollouts.len());
@@ -115,6 +123,9 @@ fn why(consumer: &Consumer) -> String {
             "the program was only notified; give csi-cm reload a --check, or a --url"
         }
         (None, Some(true), Some(_)) => "the files have it, and a program has not answered yet; see the pod's log",
+        (None, ..) if consumer.release.as_ref().is_some_and(|place| place.release.outcome != Outcome::Complete) => {
+            "it waits for its stage"
+        }
         (None, ..) => SILENT,
     };
     sentence.into()

@@ -1,19 +1,22 @@
 //! Lists, watches and patches ConfigMaps, in protobuf.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::{ListParams, Patch, PatchParams, WatchParams};
 use kube::core::Request;
+use prost::Message;
 use prost::bytes::Bytes;
+use serde::de::IgnoredAny;
 
 use super::ApiError;
 use super::payers::Payers;
 use super::protobuf::{Reply, decode, messages, unwrap};
 use super::watch::{Endpoint, Event, Events, Failure, Object, Page};
 use crate::budget::{PER_KEY, Tenant, Transfer};
-use crate::content::{Key, Receipts, Snapshot, Value};
+use crate::content::release::{Annotations, Staged, content_id};
+use crate::content::{Digest, Key, Receipts, Snapshot, Value};
 
 /// A ConfigMap whose keys are not decoded yet.
 pub struct ConfigMap {
@@ -58,12 +61,52 @@ impl ConfigMap {
         all.filter_map(|((name, bytes), is_binary)| Some((Key::new(&name)?, bytes, is_binary)))
     }
 
+    pub fn annotations(&self) -> Annotations {
+        Annotations::new(entries(&self.metadata.annotations))
+    }
+
+    pub fn content_id(&self) -> String {
+        content_id(self.uid(), self.entries().map(|(key, bytes, _)| (key, Digest::of(&bytes))))
+    }
+
+    /// `None` without stages.
+    pub fn staged(&self) -> Option<Box<Staged>> {
+        let annotations = Some(self.annotations()).filter(Annotations::is_staged)?;
+        let (uid, version, promotion) =
+            (self.uid().into(), self.version().into(), annotations.promotion().ok().flatten());
+        Some(Staged { uid, version, id: self.content_id(), promotion }.into())
+    }
+
+    /// Each field manager, with when it last wrote and with its keys.
+    pub fn managers(&self) -> Vec<(String, i64, BTreeSet<Key>)> {
+        #[derive(Default, serde::Deserialize)]
+        #[serde(default)]
+        struct Fields {
+            #[serde(rename = "f:data")]
+            data: BTreeMap<String, IgnoredAny>,
+            #[serde(rename = "f:binaryData")]
+            binary_data: BTreeMap<String, IgnoredAny>,
+        }
+        let manager = |messages::ManagedFieldsEntry { manager, time, fields_v1 }| {
+            let Fields { data, binary_data } =
+                serde_json::from_slice(&fields_v1.unwrap_or_default().raw).unwrap_or_default();
+            let names = data.into_keys().chain(binary_data.into_keys());
+            (
+                manager,
+                time.unwrap_or_default().seconds,
+                names.filter_map(|name| Key::new(name.strip_prefix("f:")?)).collect(),
+            )
+        };
+        self.metadata.managed_fields.iter().filter_map(|entry| decode(entry.clone()).ok()).map(manager).collect()
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         let receipts = entries(&self.metadata.annotations).find(|(name, _)| name == Receipts::ANNOTATION);
         let mut snapshot = Snapshot {
             receipts: receipts.map(|(_, text)| Receipts::parse(&String::from_utf8_lossy(&text))).unwrap_or_default(),
             version: self.metadata.resource_version.clone(),
             immutable: self.content.immutable,
+            staged: self.staged(),
             ..Snapshot::default()
         };
         for (key, bytes, is_binary) in self.entries() {
@@ -74,6 +117,21 @@ impl ConfigMap {
         }
         snapshot
     }
+}
+
+/// The stored form of a revision: a ConfigMap with only its keys.
+pub fn encode_content(content: &Snapshot) -> Vec<u8> {
+    let mut message = messages::ConfigMap::default();
+    for (key, value) in &content.values {
+        let entry = messages::MapEntry { key: key.to_string(), value: Bytes::copy_from_slice(value.bytes()) };
+        if content.binary.contains(key) { &mut message.binary_data } else { &mut message.data }
+            .push(entry.encode_to_vec().into());
+    }
+    message.encode_to_vec()
+}
+
+pub fn decode_content(bytes: Vec<u8>) -> Result<Snapshot, ApiError> {
+    Ok(ConfigMap::from(decode::<messages::ConfigMap>(bytes.into())?).snapshot())
 }
 
 fn entries(map: &[Bytes]) -> impl Iterator<Item = (String, Bytes)> {
@@ -187,7 +245,7 @@ impl ConfigMap {
     pub fn of(version: &str, data: &[(&str, &str)]) -> Self {
         let entry =
             |(key, value): &(&str, &str)| messages::MapEntry { key: (*key).into(), value: value.to_string().into() };
-        let data = data.iter().map(|pair| prost::Message::encode_to_vec(&entry(pair)).into()).collect();
+        let data = data.iter().map(|pair| entry(pair).encode_to_vec().into()).collect();
         let metadata = Some(messages::ObjectMeta { resource_version: version.into(), ..Default::default() });
         messages::ConfigMap { metadata, data, ..Default::default() }.into()
     }

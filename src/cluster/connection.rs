@@ -1,9 +1,11 @@
 //! A process's connection to the API server, and the watches and reviews that its tasks share.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::access::{self, Authorization, Review};
-use super::{Access, ApiError, Events, Source, SourceUse};
+use super::release_source::{ReleaseSource, ReleaseUse};
+use super::{Access, ApiError, Events, Name, Source, SourceUse};
 use crate::budget::Budget;
 use crate::content::{Origin, PodRef};
 use crate::weak_map::WeakMap;
@@ -13,7 +15,8 @@ pub struct Cluster {
     authorization: Authorization,
     sources: WeakMap<Origin, Source>,
     reviews: WeakMap<access::Question, Review>,
-    pub events: Events,
+    releases: WeakMap<Name, ReleaseSource>,
+    pub events: Arc<Events>,
     pub budget: Arc<Budget>,
 }
 
@@ -26,8 +29,9 @@ impl Cluster {
         budget: Arc<Budget>,
     ) -> Result<Self, ApiError> {
         let client = access.client().await?;
-        let events = Events::new(client.clone(), node);
-        Ok(Self { client, authorization, sources: WeakMap::default(), reviews: WeakMap::default(), events, budget })
+        let events = Events::new(client.clone(), node).into();
+        let (sources, reviews, releases) = Default::default();
+        Ok(Self { client, authorization, sources, reviews, releases, events, budget })
     }
 
     pub(super) fn client(&self) -> kube::Client {
@@ -46,6 +50,13 @@ impl Cluster {
             self.sources.get(name.clone(), || Source::new(self.client.clone(), name.clone(), &tenant)),
             tenant,
         )
+    }
+
+    /// The process's one view of this ConfigMap's release. `watches` keeps it current, from a read at that time or later.
+    pub fn release(&self, name: Name, for_namespace: &str, watches: Option<Instant>) -> ReleaseUse {
+        let tenant = self.budget.tenant(for_namespace);
+        let new = || ReleaseSource::new(self.client.clone(), self.events.clone(), name.clone(), &tenant);
+        ReleaseUse::new(self.releases.get(name.clone(), new), tenant, watches)
     }
 
     /// The check that this use of the ConfigMap needs, if it needs any.

@@ -39,6 +39,11 @@ impl ApiError {
         Self { code: None, retry_after: Duration::ZERO, message: message.into() }
     }
 
+    /// A webhook can answer 409 too.
+    pub(super) fn is_already_there(&self) -> bool {
+        self.code == Some(409) && self.message.contains("already exists")
+    }
+
     pub(super) fn retry_in(self, retry_after: Duration) -> Self {
         Self { retry_after, ..self }
     }

@@ -47,6 +47,12 @@ impl From<&PodRef> for Subject {
     }
 }
 
+impl Subject {
+    pub fn config_map((namespace, name): &(String, String), uid: &str) -> Self {
+        Self { api_version: "v1", kind: "ConfigMap", namespace: namespace.clone(), name: name.clone(), uid: uid.into() }
+    }
+}
+
 pub struct Events {
     node: String,
     history: Mutex<History>,

@@ -28,9 +28,13 @@ pub struct Metadata {
     pub owner_references: Vec<Owner>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
 pub struct Owner {
     pub uid: String,
+    pub kind: String,
+    pub name: String,
+    pub controller: Option<bool>,
 }
 
 #[derive(Clone, Deserialize)]

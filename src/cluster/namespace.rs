@@ -1,4 +1,4 @@
-//! One namespace, as a user's kubeconfig reaches it. All of this but rescued edits needs only the built-in role `view`.
+//! One namespace, as a user's kubeconfig reaches it. All reading but that of rescued edits needs only the built-in role `view`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,11 +16,15 @@ use super::error::timed;
 use super::json::{JsonEndpoint, JsonObject};
 use super::pods::UNFINISHED;
 use super::watch::{Object, Scope};
-use super::{Access, ApiError, Informer, RescuedEdits, Summarised, WorkloadKind, reports, source, workloads};
+use super::{
+    Access, ApiError, EditableConfigMap, Informer, Releases, RescuedEdits, StoredRelease, Summarised, WorkloadKind,
+    releases, reports, source, workloads,
+};
 use crate::budget::Budget;
+use crate::content::release::{Revision, Staged};
 use crate::content::report::Report;
 use crate::content::rescued::RescuedEdit;
-use crate::content::{Choice, Digest, Key, Origin, is_newer};
+use crate::content::{Choice, Digest, Key, Origin, Snapshot, is_newer};
 
 const PAGE_SIZE: u32 = 250;
 /// An API server that cannot reach a kubelet keeps trying for far longer.
@@ -59,16 +63,19 @@ impl Namespace {
         self.changed.notified().await
     }
 
-    /// `summarise` takes the ConfigMap's version, its labels, and the digest of each value.
+    /// `summarise` takes the ConfigMap's version, its labels, the digest of each value, and what it says of its stages.
     pub async fn config_map<T, S>(&self, name: &str, summarise: S) -> Result<Informer<T>, ApiError>
     where
         T: Summarised + 'static,
-        S: Fn(&str, BTreeMap<String, String>, &mut dyn Iterator<Item = (Key, Digest)>) -> T + Send + Sync + 'static,
+        S: Fn(&str, BTreeMap<String, String>, &mut dyn Iterator<Item = (Key, Digest)>, Option<Box<Staged>>) -> T
+            + Send
+            + Sync
+            + 'static,
     {
         let scope = source::scope(self.client.clone(), &Origin::named(&self.name, name), &Budget::fixed().tenant(""));
         let summary = move |config_map: ConfigMap| {
             let mut digests = config_map.entries().map(|(key, bytes, _)| (key, Digest::of(&bytes)));
-            Some(summarise(config_map.version(), config_map.labels(), &mut digests))
+            Some(summarise(config_map.version(), config_map.labels(), &mut digests, config_map.staged()))
         };
         Informer::start(scope, summary, self.changed.clone()).await
     }
@@ -85,11 +92,13 @@ impl Namespace {
         Informer::start(Scope::new(all, ListParams::default().limit(PAGE_SIZE)), summary, self.changed.clone()).await
     }
 
-    /// The unfinished pods that have an inline CSI volume.
-    pub async fn pods(&self) -> Result<Informer<Arc<CsiPod>>, ApiError> {
+    /// The unfinished pods that have an inline CSI volume, or use this ConfigMap in another way.
+    pub async fn pods(&self, config_map: &str) -> Result<Informer<Arc<CsiPod>>, ApiError> {
         let all = JsonEndpoint::<csi_pods::Spec, csi_pods::Status>::new(self.client.clone(), self.path("pods"));
         let scope = Scope::new(all, ListParams::default().limit(PAGE_SIZE).fields(UNFINISHED));
-        let summary = |object| Some(Arc::new(CsiPod::from(object))).filter(|pod| !pod.volumes.is_empty());
+        let config_map = config_map.to_owned();
+        let counts = move |pod: &Arc<CsiPod>| !pod.volumes.is_empty() || pod.other_config_maps.contains(&config_map);
+        let summary = move |object| Some(Arc::new(CsiPod::from(object))).filter(&counts);
         Informer::start(scope, summary, self.changed.clone()).await
     }
 
@@ -107,6 +116,31 @@ impl Namespace {
             summarise(kind, &annotated)
         };
         Informer::start(scope, summary, self.changed.clone()).await
+    }
+
+    pub async fn release(&self, config_map: &str) -> Result<Informer<Arc<StoredRelease>>, ApiError> {
+        let scope = releases::scope(self.client.clone(), &(self.name.clone(), config_map.into()));
+        Informer::start(scope, |object: JsonObject<_, _>| Some(Arc::new(object.into())), self.changed.clone()).await
+    }
+
+    pub fn releases(&self) -> Releases {
+        Releases::with(self.client.clone())
+    }
+
+    /// `None` if its content is no longer kept.
+    pub async fn revision(
+        &self,
+        config_map: &str,
+        uid: &str,
+        revision: &Revision,
+    ) -> Result<Option<Snapshot>, ApiError> {
+        self.releases()
+            .content(&(self.name.clone(), config_map.into()), uid, revision, &Budget::fixed().tenant(""))
+            .await
+    }
+
+    pub async fn editable_config_map(&self, name: &str) -> Result<EditableConfigMap, ApiError> {
+        EditableConfigMap::read(self.client.clone(), &self.name, name).await
     }
 
     pub fn rescued_edits(&self) -> RescuedEdits {

@@ -92,7 +92,7 @@ impl RescuedEdits {
         let body =
             serde_json::to_vec(&Object { content: ByteString(content), rest }).map_err(kube::Error::SerdeError)?;
         match send(&self.client, Method::POST, &collection(RESOURCE, Some(namespace)), body).await {
-            Err(error) if error.code != Some(409) || !error.to_string().contains("already exists") => Err(error),
+            Err(error) if !error.is_already_there() => Err(error),
             _ => Ok(()),
         }
     }

@@ -258,7 +258,8 @@ impl Source {
     }
 
     fn member(&self, config_map: &ConfigMap) -> Option<Arc<Member>> {
-        Some(Arc::new(Member { uid: config_map.uid().into(), values: self.decode(config_map)?.values }))
+        let Snapshot { values, staged, .. } = self.decode(config_map)?;
+        Some(Arc::new(Member { uid: config_map.uid().into(), values, staged }))
     }
 
     fn offer(&self, config_map: &ConfigMap) {

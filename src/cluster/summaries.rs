@@ -7,15 +7,16 @@ use kube::api::ListParams;
 
 use super::config_maps::{ConfigMap, ConfigMaps};
 use super::watch::{Object, Scope};
-use super::{ApiError, Cluster, Name, Reflector, Summarised, source};
+use super::{ApiError, Cluster, Name, Reflector, Sighting, Summarised, source};
 use crate::budget::Tenant;
+use crate::content::release::Staged;
 use crate::content::{Digest, Key, Origin};
 
 /// A page is read one ConfigMap at a time. With few pages, a list of a large cluster ends before its version expires.
 const PAGE_SIZE: u32 = 500;
 
-/// Takes a ConfigMap's labels, and the digest of each of its values.
-pub type Summarise<T> = fn(BTreeMap<String, String>, &mut dyn Iterator<Item = (Key, Digest)>) -> T;
+/// Takes a ConfigMap's labels, the digest of each of its values, and what it says of its stages.
+pub type Summarise<T> = fn(BTreeMap<String, String>, &mut dyn Iterator<Item = (Key, Digest)>, Option<Box<Staged>>) -> T;
 
 pub struct ConfigMapSummaries<T> {
     client: kube::Client,
@@ -29,11 +30,20 @@ impl<T: Summarised> ConfigMapSummaries<T> {
         Self { client: cluster.client(), own_tenant: cluster.budget.tenant(""), summarise }
     }
 
-    /// Keeps the reflector current with all of the cluster's ConfigMaps, for ever.
-    pub async fn watch(&self, reflector: &Reflector<T>, changed: impl Fn(Option<&Name>) + Sync) {
+    /// Keeps the reflector current with all of the cluster's ConfigMaps, for ever. `seen` gets each version.
+    pub async fn watch(
+        &self,
+        reflector: &Reflector<T>,
+        changed: impl Fn(Option<&Name>) + Sync,
+        seen: impl Fn(Sighting) + Sync,
+    ) {
         let all = ConfigMaps::new(self.client.clone(), None, &self.own_tenant);
         let scope = Scope::new(all, ListParams::default().limit(PAGE_SIZE));
-        reflector.run(scope, |config_map| Some(summary(&config_map, self.summarise)), changed).await
+        let summarise = |config_map| {
+            seen(Sighting(&config_map));
+            Some(summary(&config_map, self.summarise))
+        };
+        reflector.run(scope, summarise, changed).await
     }
 
     /// Reads an origin's ConfigMaps now, at the tenant's cost. `admit` sees each as it comes, and can end the read.
@@ -53,5 +63,9 @@ impl<T: Summarised> ConfigMapSummaries<T> {
 }
 
 fn summary<T>(config_map: &ConfigMap, summarise: Summarise<T>) -> T {
-    summarise(config_map.labels(), &mut config_map.entries().map(|(key, bytes, _)| (key, Digest::of(&bytes))))
+    summarise(
+        config_map.labels(),
+        &mut config_map.entries().map(|(key, bytes, _)| (key, Digest::of(&bytes))),
+        config_map.staged(),
+    )
 }

@@ -73,8 +73,9 @@ impl CaBundles {
         timed(api.patch(CA_CONFIG_MAP, &PatchParams::apply("csi-cm").force(), &Patch::Apply(object))).await.map(drop)
     }
 
-    pub async fn publish_in_webhook(&self, configuration: &str, bundle: &str) -> Result<(), ApiError> {
-        let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", "MutatingWebhookConfiguration");
+    /// `kind` is `Mutating` or `Validating`.
+    pub async fn publish_in_webhook(&self, kind: &str, configuration: &str, bundle: &str) -> Result<(), ApiError> {
+        let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", &format!("{kind}WebhookConfiguration"));
         let (api, bundle) =
             (Api::<DynamicObject>::all_with(self.client.clone(), &ApiResource::from_gvk(&kind)), BASE64.encode(bundle));
         let found = timed(api.get(configuration)).await?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
+use super::release::Staged;
 use super::{Digest, Key, Values};
 
 /// ConfigMaps by name.
@@ -13,6 +14,7 @@ pub type Members = BTreeMap<String, Arc<Member>>;
 pub struct Member {
     pub uid: String,
     pub values: Values,
+    pub staged: Option<Box<Staged>>,
 }
 
 /// A key with different values in two ConfigMaps.

@@ -4,6 +4,7 @@ pub mod acknowledgement;
 pub mod cex;
 mod commit;
 pub mod condition;
+pub mod diff;
 pub mod document;
 pub mod gather;
 pub mod items;
@@ -16,6 +17,7 @@ pub mod pace;
 mod problem;
 mod quantity;
 mod receipt;
+pub mod release;
 pub mod report;
 pub mod rescued;
 mod rights;
@@ -26,6 +28,7 @@ pub mod size;
 mod snapshot;
 pub mod text;
 mod value;
+mod version;
 
 pub use commit::{Commit, Mutation};
 pub use names::{Key, PodRef, is_label_value, is_namespace, is_object_name, is_partial_mount};
@@ -37,8 +40,9 @@ pub use rights::{Rights, missing_grant};
 pub use selector::Selector;
 pub use severity::Severity;
 pub use share::Share;
-pub use snapshot::{Snapshot, is_newer};
+pub use snapshot::Snapshot;
 pub use value::{Digest, Value, Values};
+pub use version::is_newer;
 
 #[cfg(test)]
 pub mod testing;

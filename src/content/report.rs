@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::release::Held;
 use super::{Choice, Origin, Problem, ProblemReason, is_newer};
 
 /// Groups may take this much JSON, and the names of their volumes as much again. etcd takes 1.5 MiB.
@@ -43,8 +44,13 @@ pub struct VolumeState {
     #[serde(skip_serializing_if = "is_default")]
     pub selector: Option<String>,
     pub follows: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub commits: bool,
     /// The files hold the content of this `resourceVersion`, or of a newer one.
     pub version: String,
+    /// What they hold of each ConfigMap that has stages, by its name. That can be older than `version`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revisions: BTreeMap<String, Held>,
     #[serde(skip_serializing_if = "is_default")]
     pub problem: Option<Problem>,
     /// `None` if no program has spoken.
@@ -85,6 +91,9 @@ pub struct VolumeName {
     pub namespace: String,
     pub pod: String,
     pub name: String,
+    /// The id of its shared copy, if stages apply to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub copy: Option<String>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -104,8 +113,12 @@ impl VolumeState {
         self.config_map == other.config_map && self.selector == other.selector
     }
 
-    pub fn holds(&self, version: &str) -> bool {
+    /// Without a name, this asks of all its ConfigMaps.
+    pub fn holds(&self, config_map: Option<&str>, version: &str) -> bool {
+        let mut held = self.revisions.iter().filter(|(name, _)| config_map.is_none_or(|asked| asked == *name));
         !is_newer(version, &self.version)
+            && held
+                .all(|(_, held)| !is_newer(version, &held.version) || (config_map.is_none() && held.id == held.newest))
     }
 
     pub fn has_loaded(&self, version: &str) -> bool {
@@ -150,8 +163,9 @@ impl Report {
 
     /// Whether this report holds up every wait for a version that a following volume in this state lacks.
     pub fn covers(&self, volume: &VolumeState) -> bool {
-        let is_as_old =
-            |state: &VolumeState| state.follows && state.has_same_origin(volume) && volume.holds(&state.version);
+        let is_as_old = |state: &VolumeState| {
+            state.follows && state.has_same_origin(volume) && !is_newer(&state.version, &volume.version)
+        };
         self.incomplete || self.groups.iter().any(|group| is_as_old(&group.state))
     }
 }
@@ -179,7 +193,7 @@ mod tests {
     }
 
     fn pod(name: impl ToString) -> VolumeName {
-        VolumeName { namespace: "shop".into(), pod: name.to_string(), name: "v".into() }
+        VolumeName { namespace: "shop".into(), pod: name.to_string(), name: "v".into(), copy: None }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::gather::Members;
+use super::release::{Staged, Staging};
 use super::{Key, Receipts, Value, Values};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,19 +18,15 @@ pub struct Snapshot {
     pub receipts: Receipts,
     /// The ConfigMaps that a selector matches. All other fields but `version` are then empty.
     pub members: Members,
+    /// Set if the ConfigMap has stages.
+    pub staged: Option<Box<Staged>>,
+    /// Only a volume's own feed sets this.
+    pub staging: Staging,
 }
 
 impl Snapshot {
     /// The value as text, if a commit would put it in `data` under this key.
     pub fn as_text<'a>(&self, key: &Key, value: &'a Value) -> Option<&'a str> {
         value.text().filter(|_| !self.binary.contains(key))
-    }
-}
-
-/// Versions are decimal numbers that grow. Where they are not, arrival order is all there is.
-pub fn is_newer(version: &str, than: &str) -> bool {
-    match (version.parse::<u128>(), than.parse::<u128>()) {
-        (Ok(version), Ok(than)) => version > than,
-        _ => version != than,
     }
 }

@@ -1,11 +1,18 @@
-//! Rolls workloads when their config changes, serves `/update-config`, and removes nodes' start-up taints.
+//! Validates ConfigMaps and releases their changes in stages, rolls workloads when their config changes, serves
+//! `/update-config`, and removes nodes' start-up taints.
 //!
 //! Replicas need no leader: each acts on what it has just read, with a write that is conditional on that.
 
 mod endpoint;
+mod reconcilers;
+mod release;
 mod rollout;
 mod startup_taint;
+mod watches;
+mod webhook;
 
 pub use endpoint::{CallerRate, Endpoint};
-pub use rollout::{Pacing, Rollouts};
+pub use reconcilers::Reconcilers;
+pub use rollout::Pacing;
 pub use startup_taint::remove_startup_taints;
+pub use webhook::Webhook;

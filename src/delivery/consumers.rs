@@ -1,13 +1,14 @@
 //! Joins the nodes' reports and a namespace's pods into one row for each volume.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use serde::Serialize;
 
-use crate::cluster::{CsiPod, CsiVolume};
+use super::releasing::{Place, Releasing};
+use crate::cluster::CsiPod;
+use crate::consumers::{Target, origin_of};
 use crate::content::report::{Group, LoadState, Report, VolumeName, VolumeState};
-use crate::content::{Origin, Problem, ProblemReason, Selector};
-use crate::volume::{Attributes, Context, Dialect};
+use crate::content::{Problem, ProblemReason};
 
 /// The field names are those of the JSON, and never change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -25,6 +26,9 @@ pub struct Consumer {
     /// What the pod's programs have made of that content. `None` if none has spoken.
     pub loaded: Option<LoadState>,
     pub problem: Option<Problem>,
+    /// Only for a ConfigMap with stages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Place>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,12 +47,14 @@ impl Consumer {
         self.loaded == Some(LoadState::Rejected)
     }
 
-    /// Takes what a report says of the volume. `version` is the ConfigMap's, if that is known.
-    pub fn note_state(&mut self, state: &VolumeState, version: Option<&str>) {
-        self.version.clone_from(&state.version);
-        self.delivered = version.map(|version| state.holds(version));
+    /// Takes what a report says of the volume. `version` is that of the named ConfigMap, or else the newest of all the
+    /// volume's, if it is known.
+    pub fn note_state(&mut self, state: &VolumeState, config_map: Option<&str>, version: Option<&str>) {
+        let held = config_map.and_then(|name| state.revisions.get(name));
+        self.version.clone_from(held.map_or(&state.version, |held| &held.version));
+        self.delivered = version.map(|version| state.holds(config_map, version));
         self.loaded = state.loaded.map(|loaded| match version {
-            Some(version) if !state.holds(version) => LoadState::Pending,
+            Some(version) if !state.holds(config_map, version) => LoadState::Pending,
             // The programs have had that version, and are yet to take a later one.
             Some(version) if loaded < LoadState::Checked && state.has_loaded(version) => LoadState::Loaded,
             _ => loaded,
@@ -75,27 +81,6 @@ impl Consumer {
     }
 }
 
-/// One version of a ConfigMap.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Target {
-    pub namespace: String,
-    pub name: String,
-    pub version: String,
-    pub labels: BTreeMap<String, String>,
-}
-
-impl Target {
-    fn is_used_by(&self, state: &VolumeState) -> bool {
-        let selector = state.selector.clone().map(Selector::try_from);
-        match selector {
-            None => state.config_map.as_ref() == Some(&self.name),
-            Some(Ok(selector)) => selector.matches(|label| self.labels.get(label).map(String::as_str)),
-            // A later release may know more forms. Waiting for too many volumes is the safe mistake.
-            Some(Err(_)) => true,
-        }
-    }
-}
-
 fn origin_name(state: &VolumeState, namespace: &str) -> String {
     match &state.selector {
         Some(selector) => format!("{namespace}/{{{selector}}}"),
@@ -103,19 +88,10 @@ fn origin_name(state: &VolumeState, namespace: &str) -> String {
     }
 }
 
-/// What a volume of this pod asks for. `None` if it is another driver's, or could not be mounted.
-pub fn origin_of(pod: &CsiPod, volume: &CsiVolume) -> Option<(Origin, VolumeState)> {
-    let (dialect, read_only) = (Dialect::named(&volume.driver)?, volume.read_only);
-    let context = Context { dialect, pod_namespace: &pod.namespace, read_only, max_size_limit: u64::MAX };
-    let options = Attributes::parse(&volume.attributes, &context).ok()?.options;
-    let state = VolumeState::new(&options.config_map, options.follows, String::new(), None);
-    Some((options.config_map, state))
-}
-
 /// `reports` are by node. `pods` are those of the ConfigMap's own namespace, and bring to light a node whose report is
 /// missing.
 pub fn consumers<'r, 'p>(
-    target: &Target,
+    (target, releasing): (&Target, Option<Releasing>),
     reports: impl Iterator<Item = (&'r String, &'r Report)>,
     pods: impl Iterator<Item = &'p CsiPod>,
 ) -> Vec<Consumer> {
@@ -127,7 +103,7 @@ pub fn consumers<'r, 'p>(
             all.push(Consumer { node: node.clone(), follows: true, problem, ..Consumer::default() });
         }
         for group in report.groups.iter().filter(|group| target.is_used_by(&group.state)) {
-            all.extend(rows(target, node, group));
+            all.extend(rows(target, releasing, node, group));
             if group.unlisted > 0 {
                 nodes_with_unlisted.insert(node);
             }
@@ -137,7 +113,8 @@ pub fn consumers<'r, 'p>(
     let mut unreported = Vec::new();
     for pod in pods.filter(|pod| pod.is_running && !nodes_with_unlisted.contains(&pod.node)) {
         for volume in &pod.volumes {
-            let Some((origin, state)) = origin_of(pod, volume) else { continue };
+            let Some((options, state)) = origin_of(pod, volume) else { continue };
+            let origin = options.config_map;
             let row = Consumer::unreported(pod, &volume.name, &state, &origin.namespace);
             let is_listed = listed.contains(&(&row.pod, &row.volume, &row.node));
             if origin.namespace == target.namespace && target.is_used_by(&state) && !is_listed {
@@ -150,14 +127,22 @@ pub fn consumers<'r, 'p>(
     all
 }
 
-fn rows(target: &Target, node: &str, Group { state, volumes, unlisted }: &Group) -> Vec<Consumer> {
+fn rows(
+    target: &Target,
+    releasing: Option<Releasing>,
+    node: &str,
+    Group { state, volumes, unlisted }: &Group,
+) -> Vec<Consumer> {
     let (config_map, follows) = (origin_name(state, &target.namespace), state.follows);
     let mut common = Consumer { node: node.into(), config_map, follows, ..Consumer::default() };
-    common.note_state(state, Some(&target.version));
-    let row = |pod, volume| Consumer { pod, volume, ..common.clone() };
+    common.note_state(state, Some(&target.name), Some(&target.version));
+    let row = |pod, volume, name: Option<&VolumeName>| {
+        let release = releasing.map(|releasing| releasing.place(&target.name, state, name));
+        Consumer { pod, volume, release, ..common.clone() }
+    };
     let named =
-        volumes.iter().map(|VolumeName { namespace, pod, name }| row(format!("{namespace}/{pod}"), name.clone()));
-    named.chain((*unlisted > 0).then(|| row(String::new(), format!("({unlisted} more)")))).collect()
+        volumes.iter().map(|name| row(format!("{}/{}", name.namespace, name.pod), name.name.clone(), Some(name)));
+    named.chain((*unlisted > 0).then(|| row(String::new(), format!("({unlisted} more)"), None))).collect()
 }
 
 #[cfg(test)]
@@ -165,10 +150,11 @@ mod tests {
     use serde_json::{Value as Json, json};
 
     use super::*;
+    use crate::cluster::CsiVolume;
 
     fn pod(name: &str, attributes: Json) -> CsiPod {
         let attributes = serde_json::from_value(attributes).unwrap();
-        let volumes = vec![CsiVolume { name: "v".into(), driver: "csi-cm".into(), read_only: false, attributes }];
+        let volumes = vec![CsiVolume { name: "v".into(), driver: "csi-cm".into(), attributes, ..CsiVolume::default() }];
         CsiPod {
             namespace: "n".into(),
             name: name.into(),
@@ -188,7 +174,7 @@ mod tests {
         let labels = [("app".into(), "shop".into())].into();
         let target = Target { namespace: "n".into(), name: "c".into(), version: "10".into(), labels };
         let (node, report) = ("a".to_owned(), serde_json::from_value(report).unwrap());
-        let all = consumers(&target, [(&node, &report)].into_iter(), pods.iter());
+        let all = consumers((&target, None), [(&node, &report)].into_iter(), pods.iter());
         all.into_iter().filter(counts).map(|consumer| consumer.pod).collect()
     }
 

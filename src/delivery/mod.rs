@@ -1,13 +1,16 @@
-//! Tells from a workstation who has a ConfigMap's content, for `csi-cm status` and `csi-cm wait`. It needs only the
-//! built-in role `view` in one namespace.
+//! What a team does from a workstation, with the rights of one namespace: `csi-cm status`, `wait`, `history`, `undo` and
+//! `promote`.
 
 mod consumers;
+mod history;
 mod pod_survey;
+mod releasing;
 mod rollouts;
 mod survey;
 mod wait;
 
 pub use consumers::{Consumer, Goal};
+pub use history::History;
 pub use pod_survey::survey_pod;
 pub use survey::Survey;
 pub use wait::{Progress, wait};

@@ -4,9 +4,10 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use super::consumers::{Consumer, origin_of};
+use super::consumers::Consumer;
 use super::survey::explain;
 use crate::cluster::{ApiError, CsiPod, Namespace};
+use crate::consumers::origin_of;
 use crate::content::report::{LoadState, Report, VolumeName, VolumeState};
 use crate::content::{Origin, Problem, ProblemReason};
 
@@ -19,7 +20,8 @@ pub async fn survey_pod(namespace: &Namespace, name: &str) -> Result<Vec<Consume
     })?;
     let (mut versions, mut reports, mut all) = (BTreeMap::<Origin, _>::new(), BTreeMap::new(), Vec::new());
     for volume in &pod.volumes {
-        let Some((origin, state)) = origin_of(&pod, volume) else { continue };
+        let Some((options, state)) = origin_of(&pod, volume) else { continue };
+        let origin = options.config_map;
         let owner = namespace.other(&origin.namespace);
         if let Entry::Vacant(entry) = versions.entry(origin.clone()) {
             entry.insert(unless_forbidden(owner.newest_version(&origin.choice).await, "ConfigMaps", &owner)?.flatten());
@@ -49,11 +51,11 @@ fn judge(
     version: Option<&str>,
 ) -> Consumer {
     let mut row = Consumer::unreported(pod, volume, asked, &origin.namespace);
-    let name = VolumeName { namespace: pod.namespace.clone(), pod: pod.name.clone(), name: volume.into() };
-    let group = report.and_then(|report| report.groups.iter().find(|group| group.volumes.contains(&name)));
+    let is_it = |name: &VolumeName| name.namespace == pod.namespace && name.pod == pod.name && name.name == volume;
+    let group = report.and_then(|report| report.groups.iter().find(|group| group.volumes.iter().any(is_it)));
     let in_condition = pod.condition.as_ref().and_then(|condition| condition.problem_of(volume));
     if let Some(group) = group {
-        row.note_state(&group.state, version);
+        row.note_state(&group.state, None, version);
     } else if in_condition.is_some() || (report.is_none() && pod.is_running) {
         let is_rejected = in_condition.as_ref().is_some_and(|problem| problem.reason == ProblemReason::Rejected);
         (row.loaded, row.problem) = (is_rejected.then_some(LoadState::Rejected), in_condition);

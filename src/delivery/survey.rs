@@ -1,10 +1,12 @@
-//! A ConfigMap, its namespace's reports and its namespace's pods, kept current by watches.
+//! A ConfigMap, its release, its namespace's reports and its namespace's pods, kept current by watches.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::consumers::{Consumer, Target, consumers};
-use crate::cluster::{ApiError, CsiPod, Informer, Namespace, Summarised};
+use super::consumers::{Consumer, consumers};
+use super::releasing::{ReleaseState, Releasing};
+use crate::cluster::{ApiError, CsiPod, Informer, Namespace, StoredRelease, Summarised};
+use crate::consumers::Target;
 use crate::content::report::Report;
 use crate::rollout::baseline::Summary;
 
@@ -26,6 +28,8 @@ pub struct Survey {
     config_map: Informer<ConfigMap>,
     reports: Informer<Arc<Report>>,
     pods: Informer<Arc<CsiPod>>,
+    /// `None` if the ConfigMap had no stages at first, or if releases are not installed.
+    release: Option<Informer<Arc<StoredRelease>>>,
 }
 
 impl Survey {
@@ -36,18 +40,24 @@ impl Survey {
             version: String::new(),
             labels: BTreeMap::new(),
         };
-        let config_map = namespace.config_map(name, move |version, labels, digests| ConfigMap {
-            hashes: Summary::of(labels.clone(), digests),
+        let config_map = namespace.config_map(name, move |version, labels, digests, staged| ConfigMap {
+            hashes: Summary::of(labels.clone(), digests, staged),
             target: Target { version: version.into(), labels, ..target.clone() },
         });
         let config_map = config_map.await.map_err(|error| explain("ConfigMaps", namespace.name(), &error))?;
-        let first = config_map.read(|all| all.values().next().cloned())?.ok_or_else(|| {
-            format!("ConfigMap {}/{name} does not exist; check the name, and the namespace with -n", namespace.name())
-        })?;
-        let (reports, pods) = tokio::join!(namespace.reports(name), namespace.pods());
+        let first =
+            config_map.read(|all| all.values().next().cloned())?.ok_or_else(|| no_config_map(namespace, name))?;
+        let release = match first.hashes.staged.as_ref().map(|_| namespace.release(name)) {
+            Some(started) => match started.await {
+                Err(error) if error.code == Some(404) => None,
+                started => Some(started.map_err(|error| explain("ConfigReleases", namespace.name(), &error))?),
+            },
+            None => None,
+        };
+        let (reports, pods) = tokio::join!(namespace.reports(name), namespace.pods(name));
         let reports = reports.map_err(|error| explain("NodeReports", namespace.name(), &error))?;
         let pods = pods.map_err(|error| explain("pods", namespace.name(), &error))?;
-        Ok(Self { first, config_map, reports, pods })
+        Ok(Self { first, config_map, reports, pods, release })
     }
 
     /// `None` while the ConfigMap is deleted.
@@ -55,11 +65,33 @@ impl Survey {
         self.config_map.read(|all| all.values().next().cloned()).ok()?
     }
 
-    pub fn consumers(&self, target: &Target) -> Result<Vec<Consumer>, String> {
-        self.reports.read(|reports| {
-            let reports = reports.iter().map(|((_, node), report)| (node, &**report));
-            self.pods.read(|pods| consumers(target, reports, pods.values().map(Arc::as_ref)))
-        })?
+    pub fn consumers(&self, config_map: &ConfigMap) -> Result<Vec<Consumer>, String> {
+        self.with_release(config_map, |releasing| {
+            self.reports.read(|reports| {
+                let reports = reports.iter().map(|((_, node), report)| (node, &**report));
+                self.pods
+                    .read(|pods| consumers((&config_map.target, releasing), reports, pods.values().map(Arc::as_ref)))
+            })?
+        })
+    }
+
+    /// `None` without stages, also if they have been removed since.
+    pub fn release_state(&self, config_map: &ConfigMap) -> Option<ReleaseState> {
+        self.with_release(config_map, |releasing| Some(releasing?.state()))
+    }
+
+    fn with_release<T>(&self, config_map: &ConfigMap, look: impl FnOnce(Option<Releasing>) -> T) -> T {
+        let stored = self.release.as_ref().and_then(|release| release.read(|all| all.values().next().cloned()).ok()?);
+        let is_still_staged = self.latest().is_none_or(|latest| latest.hashes.staged.is_some());
+        let staged = config_map.hashes.staged.as_deref().filter(|_| is_still_staged);
+        look(staged.map(|staged| Releasing { staged, release: stored.as_ref().map(|stored| &stored.release) }))
+    }
+
+    /// The namespace's pods that have the ConfigMap in `env`, or as a built-in volume.
+    pub fn other_users(&self) -> Vec<String> {
+        let uses_it = |pod: &&Arc<CsiPod>| pod.other_config_maps.contains(&self.first.target.name);
+        let name = |pod: &Arc<CsiPod>| format!("{}/{}", pod.namespace, pod.name);
+        self.pods.read(|pods| pods.values().filter(uses_it).map(name).collect()).unwrap_or_default()
     }
 
     /// `pod` is `namespace/name`.
@@ -76,4 +108,16 @@ pub fn explain(kind: &str, namespace: &str, error: &ApiError) -> String {
         _ => "",
     };
     format!("cannot read the {kind} of namespace {namespace}: {error}{advice}")
+}
+
+pub fn explain_config_map(namespace: &Namespace, name: &str, error: &ApiError) -> String {
+    if error.code == Some(404) {
+        no_config_map(namespace, name)
+    } else {
+        explain("ConfigMaps", namespace.name(), error)
+    }
+}
+
+fn no_config_map(namespace: &Namespace, name: &str) -> String {
+    format!("ConfigMap {}/{name} does not exist; check the name, and the namespace with -n", namespace.name())
 }

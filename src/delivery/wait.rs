@@ -9,9 +9,11 @@ use futures::{StreamExt, stream};
 use serde::Serialize;
 
 use super::consumers::{Consumer, Goal};
+use super::releasing::ReleaseState;
 use super::rollouts::{Rolling, Rollout};
 use super::survey::{Survey, explain};
 use crate::cluster::{CsiPod, Informer, Namespace, WorkloadKind};
+use crate::content::release::Outcome;
 use crate::rollout::baseline::Summary;
 use crate::task::{AbortOnDropHandle, join_slot, sleep_until, spawn_owned};
 
@@ -32,11 +34,19 @@ pub struct Progress {
     pub loaded: bool,
     pub consumers: Vec<Consumer>,
     pub rollouts: Vec<Rollout>,
+    /// Only for a ConfigMap with stages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<ReleaseState>,
 }
 
 impl Progress {
     pub fn has_reached(&self, goal: Goal) -> bool {
         if goal == Goal::Loaded { self.loaded } else { self.delivered }
+    }
+
+    /// Why the release has failed, if it has.
+    pub fn failure(&self) -> Option<&str> {
+        Some(&self.release.as_ref().filter(|release| release.outcome == Outcome::Failed)?.summary)
     }
 
     pub fn is_rejected(&self) -> bool {
@@ -68,7 +78,8 @@ pub async fn wait(
     let (mut probe, mut probe_at) = (None, Instant::now() + PROBE_INTERVAL);
     loop {
         let (started, progress) = (Instant::now(), waiter.progress()?);
-        if progress.has_reached(goal) || (goal == Goal::Loaded && progress.is_rejected()) || started >= deadline {
+        let is_out_of_reach = progress.failure().is_some() || (goal == Goal::Loaded && progress.is_rejected());
+        if progress.has_reached(goal) || is_out_of_reach || started >= deadline {
             return Ok(progress);
         }
         show(&progress);
@@ -98,14 +109,17 @@ impl Waiter {
             self.versions.push(latest.hashes);
         }
         let target = &self.survey.first.target;
-        let mut consumers = self.survey.consumers(target)?;
+        let mut consumers = self.survey.consumers(&self.survey.first)?;
         let is_gone = |pod: &str| self.survey.pod(pod).is_some_and(|pod| self.gone.contains(&pod.uid));
         consumers.retain(|consumer| !(consumer.is_unreported() && is_gone(&consumer.pod)));
         let (name, mut rollouts) = ((target.namespace.clone(), target.name.clone()), Vec::new());
         for of_kind in &self.workloads {
             of_kind.read(|all| rollouts.extend(all.values().filter_map(|one| one.rollout(&name, &self.versions))))?;
         }
-        let is_rolled_out = rollouts.iter().all(|rollout| rollout.pending.is_none());
+        // Until its release is complete, content can be taken back from pods that have it.
+        let release = self.survey.release_state(&self.survey.first);
+        let is_rolled_out = rollouts.iter().all(|rollout| rollout.pending.is_none())
+            && release.as_ref().is_none_or(|release| release.outcome == Outcome::Complete);
         let has_reached = |goal| is_rolled_out && !consumers.iter().any(|consumer| consumer.is_behind(goal));
         Ok(Progress {
             config_map: format!("{}/{}", target.namespace, target.name),
@@ -114,6 +128,7 @@ impl Waiter {
             loaded: has_reached(Goal::Loaded),
             consumers,
             rollouts,
+            release,
         })
     }
 

@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 
 use super::view::{Access, CommitReply, MountError, StatusError, Unavailable, View};
 use crate::content::condition::{Condition, PodCondition};
+use crate::content::release::Holder;
 use crate::content::report::Report;
 use crate::content::rescued::{RescuedEdit, StoredCopy};
 use crate::content::{Commit, Origin, PodRef, Severity, Snapshot};
@@ -52,6 +53,8 @@ pub struct Interest<'a> {
     pub pod: &'a PodRef,
     pub origin: &'a Origin,
     pub commits: bool,
+    /// Stages give content to some holders before others.
+    pub holder: &'a Holder,
     /// The feed keeps a watch open.
     pub watches: bool,
     /// A read or a review that was made at this time or later need not be repeated.

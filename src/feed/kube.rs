@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 
 use super::contract::{ControlPlane, Feed, Interest};
 use super::grant::{self, Grant, ago};
+use super::staged::StagedFeed;
 use super::view::{Access, CommitReply, MountError, Unavailable, View};
 use crate::cluster::{ApiError, Cluster, CommitFailure, Landed, Observed, PodSpecs, SourceUse, Subscription};
 use crate::content::{Commit, PodRef, Rights, Severity, Snapshot};
@@ -16,26 +17,40 @@ use crate::content::{Commit, PodRef, Rights, Severity, Snapshot};
 const COMMIT_REVIEW_AGE: Duration = Duration::from_secs(5);
 
 pub struct KubeControlPlane {
-    cluster: Cluster,
+    cluster: Arc<Cluster>,
     pods: PodSpecs,
 }
 
 impl KubeControlPlane {
     pub fn new(cluster: Cluster) -> Self {
-        Self { pods: PodSpecs::new(&cluster), cluster }
+        Self { pods: PodSpecs::new(&cluster), cluster: cluster.into() }
     }
 }
 
 impl ControlPlane for KubeControlPlane {
-    fn feed(&self, Interest { pod, origin, commits, watches, since }: Interest) -> Box<dyn Feed> {
+    fn feed(&self, Interest { pod, origin, commits, holder, watches, since }: Interest) -> Box<dyn Feed> {
         let source = Arc::new(self.cluster.source(origin, &pod.namespace));
-        Box::new(KubeFeed {
+        let inner = Box::new(KubeFeed {
             subscription: watches.then(|| source.subscribe(since)),
             source,
             grant: self.cluster.review(pod, origin, commits).map(|review| Grant::new(review, since)),
             author: commits.then(|| pod.clone().into()),
             is_selector: origin.name().is_none(),
             since,
+        });
+        // A commit is made onto the latest content, so its volume must show that.
+        if commits {
+            return inner;
+        }
+        let (cluster, origin, pod_namespace) = (self.cluster.clone(), origin.clone(), pod.namespace.clone());
+        Box::new(StagedFeed {
+            inner,
+            cluster,
+            origin,
+            pod_namespace,
+            holder: holder.clone(),
+            since,
+            releases: Default::default(),
         })
     }
 

@@ -6,6 +6,7 @@ mod contract;
 mod grant;
 mod kube;
 mod rescue_api;
+mod staged;
 mod status_api;
 mod view;
 

@@ -30,7 +30,8 @@ impl View {
     /// The version that files have reached if they hold this view. `earlier` is the feed's version from before it.
     pub fn version<'a>(&'a self, earlier: &'a str) -> &'a str {
         match self.snapshot() {
-            Some(snapshot) if is_newer(&snapshot.version, earlier) => &snapshot.version,
+            // Stages may give a volume older content than its ConfigMap has.
+            Some(snapshot) if snapshot.staged.is_some() || is_newer(&snapshot.version, earlier) => &snapshot.version,
             _ => earlier,
         }
     }

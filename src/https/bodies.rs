@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
+use axum::http::StatusCode;
 use http_body_util::BodyExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -27,6 +28,19 @@ pub enum BodyError {
     BrokeOff,
     #[error("the body did not arrive within {PATIENCE:?}; send it at once")]
     TooSlow,
+}
+
+impl BodyError {
+    /// A webhook's answer.
+    pub fn refusal(self) -> (StatusCode, String) {
+        let status = match self {
+            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::BrokeOff => StatusCode::BAD_REQUEST,
+            Self::Crowded => StatusCode::TOO_MANY_REQUESTS,
+            Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
+        };
+        (status, format!("{self}\n"))
+    }
 }
 
 pub struct Bodies<S> {

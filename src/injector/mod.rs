@@ -83,7 +83,8 @@ impl Injector {
     async fn mutate(&self, peer: Peer, request: Request) -> Result<axum::Json<Json>, Refusal> {
         let content_type = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
         let is_json = content_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("application/json"));
-        let (body, _room) = self.bodies.read(request.into_body(), peer.address.ip()).await.map_err(unread)?;
+        let (body, _room) =
+            self.bodies.read(request.into_body(), peer.address.ip()).await.map_err(BodyError::refusal)?;
         let refuse = |status, cause: &str| Err((status, format!("{cause}\n")));
         match self.library.borrow().clone() {
             _ if body.is_empty() => refuse(StatusCode::BAD_REQUEST, "the body is empty; send an AdmissionReview"),
@@ -132,14 +133,4 @@ impl Injector {
         }
         response
     }
-}
-
-fn unread(error: BodyError) -> Refusal {
-    let status = match error {
-        BodyError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-        BodyError::BrokeOff => StatusCode::BAD_REQUEST,
-        BodyError::Crowded => StatusCode::TOO_MANY_REQUESTS,
-        BodyError::TooSlow => StatusCode::REQUEST_TIMEOUT,
-    };
-    (status, format!("{error}\n"))
 }

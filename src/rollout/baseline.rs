@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::uses::Uses;
 use crate::cluster::{Name, Summarised};
+use crate::content::release::Staged;
 use crate::content::{Choice, Digest, Key, Origin};
 
 /// An object's annotations may add up to 256 KiB. Past its part of this, a source gets one hash for all its keys.
@@ -22,6 +23,7 @@ const ALL_KEYS: &str = "*";
 pub struct Summary {
     labels: Box<[(Box<str>, Box<str>)]>,
     hashes: Box<[(Key, u64)]>,
+    pub staged: Option<Box<Staged>>,
     weight: u64,
 }
 
@@ -66,14 +68,19 @@ impl Summarised for Arc<Summary> {
 }
 
 impl Summary {
-    pub fn of(labels: BTreeMap<String, String>, digests: &mut dyn Iterator<Item = (Key, Digest)>) -> Arc<Self> {
+    pub fn of(
+        labels: BTreeMap<String, String>,
+        digests: &mut dyn Iterator<Item = (Key, Digest)>,
+        staged: Option<Box<Staged>>,
+    ) -> Arc<Self> {
         let hashes: Box<[_]> = digests.map(|(key, digest)| (key, digest.head())).collect();
         let labels_weight = labels.iter().map(|(name, value)| 80 + name.len() + value.len());
         let weight = labels_weight.chain(hashes.iter().map(|(key, _)| 56 + key.as_str().len())).sum::<usize>() as u64;
         Arc::new(Self {
             labels: labels.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             hashes,
-            weight,
+            weight: weight + staged.as_ref().map_or(0, |_| 512),
+            staged,
         })
     }
 
@@ -193,6 +200,7 @@ mod tests {
                 Summary::of(
                     [("l".into(), "1".into())].into(),
                     &mut values(pairs).into_iter().map(|(key, value)| (key, value.digest())),
+                    None,
                 )
             };
             let all = maps.iter().map(|(name, pairs)| (("n".into(), name.to_string()), summary(pairs))).collect();

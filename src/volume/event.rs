@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::store::Record;
 use crate::content::gather::Clash;
+use crate::content::release::CONTROLLER_IS_LATE;
 use crate::content::size::format_bytes;
 use crate::content::text::{listed, quoted};
 use crate::content::{Key, Origin, Rights, Severity, missing_grant};
@@ -48,6 +49,8 @@ pub enum Event {
         error: String,
     },
     AcknowledgementIgnored(String),
+    /// With the ConfigMap's name.
+    ReleaseDelayed(String),
     SyncFailed(String),
     /// The volume's worker panicked.
     Restarted,
@@ -320,6 +323,10 @@ impl Event {
             Self::AcknowledgementIgnored(cause) => {
                 ("AcknowledgementIgnored", format!("a message to ..csi-cm/notify is ignored, because {cause}"))
             }
+            Self::ReleaseDelayed(name) => (
+                "ChangeHeldBack",
+                format!("a change to ConfigMap {}/{name} is held back, because {CONTROLLER_IS_LATE}", source.namespace),
+            ),
             Self::SyncFailed(cause) => {
                 ("SyncFailed", format!("syncing with ConfigMap {source} is held up, because {cause}"))
             }

@@ -24,5 +24,7 @@ pub use attributes::{Attributes, Context, Dialect, NO_BLOCK_DEVICE, SMALLEST_SIZ
 pub use cluster_status::StatusSettings;
 pub use mounts::is_mounted;
 pub use node::{Error, Request, Settings, Status, Volumes};
+pub use options::Options;
+pub use pattern::Pattern;
 pub use store::{Bounds, Rescue, state_folder};
 pub use sync::DeliveryLimits;

@@ -1,9 +1,11 @@
 //! What a volume was asked to do. `attributes/` parses these types, and `store/format.rs` has their stored form.
 
+use std::path::{Path, PathBuf};
+
 use super::pattern::Pattern;
 use crate::budget::{INODE_COST, PER_FOLDER, PER_KEY, total_pages};
 use crate::content::gather::{Clash, gather};
-use crate::content::items::Items;
+use crate::content::items::{Items, path_names};
 use crate::content::oversize::Truncation;
 use crate::content::{Key, Origin, Snapshot, Values};
 
@@ -37,6 +39,22 @@ pub struct Projection {
 impl Options {
     pub fn shows(&self, key: &Key) -> bool {
         self.single_key.as_ref().is_none_or(|single| single == key) && self.items.shows(key)
+    }
+
+    /// Whether a pod sees the key, if its containers mount only these parts of the volume, or else all of it.
+    pub fn mounts_key(&self, key: &Key, sub_paths: Option<&[String]>) -> bool {
+        // A selector's files may have other names than their keys.
+        let is_mounted = |path: &str| {
+            let is_below = |part: &String| {
+                part.starts_with("..") || Path::new(path).starts_with(path_names(part).collect::<PathBuf>())
+            };
+            self.unique_names || sub_paths.is_none_or(|parts| parts.iter().any(is_below))
+        };
+        match &self.single_key {
+            Some(single) => self.unique_names || single == key,
+            None if self.items.is_empty() || self.unique_names => is_mounted(key.as_str()),
+            None => self.items.iter().any(|(_, item)| item.key == *key && is_mounted(item.path.as_str())),
+        }
     }
 
     /// Whether a key's file stays when the key is removed. A mounted file cannot be taken away.

@@ -24,6 +24,10 @@ impl Pattern {
         globs.as_ref().is_some_and(|globs| globs.is_match(&mut globs.create_cache(), key.as_str()))
     }
 
+    pub fn matches_even_if_hidden(&self, key: &str) -> bool {
+        self.visible.iter().chain(&self.hidden).any(|globs| globs.is_match(&mut globs.create_cache(), key))
+    }
+
     /// The memory that the pattern takes.
     pub fn cost(&self) -> u64 {
         COST_PER_BYTE * self.text.len() as u64

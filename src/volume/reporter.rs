@@ -10,6 +10,7 @@ use super::event::{Event, Place, Reason};
 use super::rescue_copies::RescueCopies;
 use super::status::{Listeners, VolumeStatus, Warning};
 use super::store::Record;
+use crate::content::release::Held;
 use crate::content::text::listed;
 use crate::content::{Problem, Severity};
 use crate::feed::ControlPlane;
@@ -76,6 +77,27 @@ impl Reporter {
         }
         if has_new_problem && let Some(conditions) = &self.listeners.conditions {
             conditions.send_replace(());
+        }
+    }
+
+    /// The version changes with the revisions, so that no reader pairs the one with the other's past.
+    pub fn set_revisions(&self, version: &str, revisions: &BTreeMap<String, Held>) {
+        let has_changed = self.status.send_if_modified(|status| {
+            let has_changed = status.revisions != *revisions;
+            if has_changed {
+                (status.version, status.revisions) = (version.into(), revisions.clone());
+            }
+            has_changed
+        });
+        if has_changed && let Some(report) = &self.listeners.report {
+            report.note_news();
+        }
+    }
+
+    /// A pod has rejected content that is in a release.
+    pub fn raise_alarm(&self) {
+        if let Some(report) = &self.listeners.report {
+            report.alarm.notify_one();
         }
     }
 

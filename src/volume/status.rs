@@ -1,6 +1,7 @@
 //! What a volume publishes about itself. Reports, the pod's condition, `csi-cm status`, the metrics and volumes that
 //! would share its files read this.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,14 +10,17 @@ use std::time::Instant;
 use tokio::sync::{Notify, watch};
 
 use super::store::Record;
+use crate::content::release::Held;
 use crate::content::report::LoadState;
-use crate::content::{Key, Problem};
+use crate::content::{Key, Problem, is_newer};
 
 #[derive(Clone, Debug, Default)]
 pub struct VolumeStatus {
     /// For a volume that follows, the newest `resourceVersion` whose content its files are known to hold. For any
     /// other, the one that it last read.
     pub version: String,
+    /// What the files hold of each ConfigMap that has stages, by its name.
+    pub revisions: BTreeMap<String, Held>,
     pub problem: Option<Problem>,
     /// The volume may have a problem that it cannot know of yet, as after the driver's start.
     pub is_unverified: bool,
@@ -35,6 +39,17 @@ impl VolumeStatus {
         Self { version: record.version.clone(), is_unverified: record.options.watches(), ..Self::default() }
     }
 
+    /// Changes whenever the files may have.
+    pub fn content_mark(&self) -> String {
+        self.revisions.values().fold(self.version.clone(), |mark, held| format!("{mark} {}", held.id))
+    }
+
+    /// The version that the files have reached for all of their ConfigMaps.
+    pub fn oldest_version(&self) -> &str {
+        let held_back = self.revisions.values().filter(|held| held.id != held.newest).map(|held| &held.version);
+        held_back.fold(&self.version, |oldest, version| if is_newer(oldest, version) { version } else { oldest })
+    }
+
     pub fn stale_problem(&self) -> Option<&Problem> {
         self.problem.as_ref().filter(|problem| problem.is_stale())
     }
@@ -44,8 +59,8 @@ impl VolumeStatus {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Loading {
     pub state: LoadState,
-    /// The volume's version when `state` was found.
-    pub compared_version: String,
+    /// The volume's `content_mark` when `state` was found.
+    pub compared_mark: String,
     pub loaded_version: String,
     pub rejection: Option<Problem>,
     pub since: Instant,
@@ -59,6 +74,8 @@ pub type SharedLoading = Arc<Mutex<Option<Box<Loading>>>>;
 pub struct ReportChanges {
     notify: Notify,
     has_news: AtomicBool,
+    /// Notified of what halts a release.
+    pub alarm: Notify,
 }
 
 impl ReportChanges {

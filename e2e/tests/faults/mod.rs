@@ -13,6 +13,7 @@ mod neighbours;
 mod node;
 mod operating;
 mod packages;
+mod releases;
 mod soak;
 mod topology;
 mod upgrade;

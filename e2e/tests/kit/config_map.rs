@@ -1,6 +1,6 @@
 //! A ConfigMap, and grants on it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -73,6 +73,28 @@ impl ConfigMap {
     #[track_caller]
     pub fn wait_for(&self, key: &str, value: &str) {
         wait_for(json!(value), || self.data()[key].take());
+    }
+
+    /// Returns once the controller has the present content as the good one.
+    #[track_caller]
+    pub fn stage(&self, stages: &str, bake: &str) {
+        self.patch(json!({"metadata": {"annotations": {"csi-cm/stages": stages, "csi-cm/bake": bake}}}));
+        wait_for(1, || self.revisions().len());
+    }
+
+    /// The names of the namespace's ConfigRevisions that are this ConfigMap's.
+    pub fn revisions(&self) -> BTreeSet<String> {
+        let all = api::list(&format!("/apis/config.csi-cm/v1/namespaces/{}/configrevisions", self.namespace));
+        let own = all
+            .iter()
+            .map(|revision| &revision["metadata"])
+            .filter(|its| its["ownerReferences"][0]["name"] == *self.name);
+        own.map(|metadata| api::text(&metadata["name"])).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_event(&self, reason: &str, words: &[&str]) -> String {
+        api::wait_for_event(&self.namespace, &api::text(&self.object()["metadata"]["uid"]), reason, words)
     }
 
     /// Grants the right to the default account of `to_namespace`.

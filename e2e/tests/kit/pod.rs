@@ -108,6 +108,11 @@ impl Pod {
         retry(|| self.locate());
     }
 
+    #[track_caller]
+    pub fn wait_until_ready(&self) {
+        wait_for(json!("True"), || self.condition("Ready")["status"].take());
+    }
+
     /// The path by which this process sees what the container sees at `path`.
     #[track_caller]
     pub fn path(&self, path: &str) -> PathBuf {

@@ -82,6 +82,11 @@ false
 {{ if .Values.controller.enabled }}{{ include "csi-cm.unlessOff" .Values.controller.updateEndpoint }}{{ end }}
 {{- end }}
 
+{{/* Unless it is set, validation is on with the update endpoint, which needs the same certificate. */}}
+{{- define "csi-cm.validates" -}}
+{{ if kindIs "bool" .Values.controller.validation }}{{ if and .Values.controller.enabled .Values.controller.validation }}true{{ end }}{{ else }}{{ include "csi-cm.servesUpdates" . }}{{ end }}
+{{- end }}
+
 {{/* Those in which the chart runs pods, as JSON. */}}
 {{- define "csi-cm.namespaces" -}}
 {{ list .Release.Namespace (.Values.cex.enabled | ternary .Values.cex.namespace .Release.Namespace) | uniq | toJson }}

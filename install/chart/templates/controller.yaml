@@ -8,6 +8,35 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
+{{- if include "csi-cm.unlessOff" .Values.controller.releases }}
+- apiGroups: [config.csi-cm]
+  resources: [configreleases]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [config.csi-cm]
+  resources: [configrevisions]
+  verbs: [get, list, create, delete]
+- apiGroups: [config.csi-cm]
+  resources: [nodereports]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
+{{- else }}
+# A workload does not roll for content that an earlier release has held back.
+- apiGroups: [config.csi-cm]
+  resources: [configreleases, configrevisions]
+  verbs: [get]
+{{- end }}
+{{- if include "csi-cm.validates" . }}
+# The policy csi-cm-webhook narrows this to the caBundle.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [csi-cm-controller]
+  verbs: [get, patch]
+{{- end }}
 {{- if include "csi-cm.servesUpdates" . }}
 - apiGroups: [""]
   resources: [configmaps]
@@ -43,8 +72,15 @@
 {{- if not $servesUpdates }}
 {{- $args = append $args "--update-endpoint=false" }}
 {{- end }}
+{{- $validates := include "csi-cm.validates" $ }}
+{{- if $validates }}
+{{- $args = append $args "--validation-webhook=csi-cm-controller" }}
+{{- end }}
+{{- if not (include "csi-cm.unlessOff" .releases) }}
+{{- $args = append $args "--releases=false" }}
+{{- end }}
 {{ include "csi-cm.server" (dict "root" $ "name" "controller" "role" . "args" $args "toleratesStartupTaint" true
-  "httpsPort" (and $servesUpdates 8443) "httpPort" 9809
+  "httpsPort" (and (or $servesUpdates $validates) 8443) "httpPort" 9809
   "rules" (include "csi-cm.controllerRules" $) "ownRules" (include "csi-cm.controllerOwnRules" $)) }}
 {{- if $servesUpdates }}
 ---

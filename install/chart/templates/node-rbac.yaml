@@ -16,6 +16,12 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch{{ if .Values.node.commits }}, patch{{ end }}]
+  - apiGroups: [config.csi-cm]
+    resources: [configreleases]
+    verbs: [list, watch]
+  - apiGroups: [config.csi-cm]
+    resources: [configrevisions]
+    verbs: [get]
   # Only the pod's spec tells of its readiness gates, and whether a container mounts a key with its own subPath.
   - apiGroups: [""]
     resources: [pods]

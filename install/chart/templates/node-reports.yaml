@@ -31,6 +31,16 @@ spec:
                       configMap: {type: string}
                       selector: {type: string}
                       follows: {type: boolean}
+                      commits: {type: boolean}
+                      revisions:
+                        type: object
+                        description: What the files hold of each ConfigMap that has stages.
+                        additionalProperties:
+                          type: object
+                          properties:
+                            id: {type: string}
+                            version: {type: string}
+                            newest: {type: string}
                       version: {type: string, description: The files hold this resourceVersion or a newer one.}
                       loaded: {type: string, description: What the pods' programs have made of that content.}
                       loadedVersion: {type: string, description: They have loaded this resourceVersion or a newer one.}
@@ -49,6 +59,7 @@ spec:
                             namespace: {type: string}
                             pod: {type: string}
                             name: {type: string}
+                            copy: {type: string}
                       unlisted: {type: integer, minimum: 0, description: Volumes that are left out for lack of room.}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

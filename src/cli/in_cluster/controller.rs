@@ -12,7 +12,7 @@ use crate::cli::daemon::{Logging, connect, serve_then_drain};
 use crate::cli::flags::{Failure, duration, lifetime};
 use crate::cluster::Access;
 use crate::cluster::CaBundles;
-use crate::controller::{CallerRate, Endpoint, Pacing, Rollouts, remove_startup_taints};
+use crate::controller::{CallerRate, Endpoint, Pacing, Reconcilers, Webhook, remove_startup_taints};
 use crate::https::{Certificates, Server, Supply, serve_plainly};
 use crate::socket::Address;
 use crate::telemetry::Health;
@@ -37,6 +37,12 @@ pub struct Arguments {
     /// Serve /update-config. Without it, the controller needs no right to write a ConfigMap
     #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
     update_endpoint: bool,
+    /// Keep ConfigMaps' history, and release their changes in stages
+    #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
+    releases: bool,
+    /// Serve /validate, and publish the certificate's authority in the ValidatingWebhookConfiguration of this name
+    #[arg(long, value_name = "NAME")]
+    validation_webhook: Option<String>,
     /// How many requests to /update-config an account may send at once
     #[arg(long, value_parser = value_parser!(u32).range(1..=100_000), default_value_t = 100, value_name = "COUNT")]
     caller_burst: u32,
@@ -55,7 +61,7 @@ pub struct Arguments {
     /// How long a certificate that it makes is valid
     #[arg(long, value_parser = lifetime, default_value = "8760h", value_name = "DURATION")]
     certificate_lifetime: Duration,
-    /// The port of /update-config
+    /// The port of /update-config and /validate
     #[arg(long, default_value_t = 8443, value_name = "PORT")]
     https_port: u16,
     /// The port of /metrics, /healthz and /readyz
@@ -79,7 +85,8 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
         longest_wait: arguments.max_wait,
         shortest_interval: arguments.min_interval,
     };
-    let rollouts = Rollouts::new(cluster.clone(), pacing);
+    let (reconcilers, webhook) =
+        (Reconcilers::new(&cluster, pacing, arguments.releases), Webhook::new(cluster.budget.clone()));
     let endpoint =
         Endpoint::new(cluster.clone(), CallerRate { burst: arguments.caller_burst, per_second: arguments.caller_rate });
     let supply = match arguments.tls_cert_file.zip(arguments.tls_key_file) {
@@ -87,21 +94,38 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
         None => Supply::Own { name: NAME.into(), lifetime: arguments.certificate_lifetime },
     };
 
-    let (mut health, measured) = (Health::default(), (rollouts.clone(), endpoint.clone()));
-    let certified = arguments.update_endpoint.then(|| health.require("there is no certificate yet".into()));
+    let (mut health, measured) = (Health::default(), (reconcilers.clone(), endpoint.clone(), webhook.clone()));
+    let serves_https = arguments.update_endpoint || arguments.validation_webhook.is_some();
+    let certified = serves_https.then(|| health.require("there is no certificate yet".into()));
     let health = health.with_metrics(move || {
         let mut registry = Registry::with_prefix("csi_cm_controller");
         measured.0.register_metrics(&mut registry);
         measured.1.register_metrics(&mut registry);
+        measured.2.register_metrics(&mut registry);
         registry
     });
-    let publish = async |bundle: &str| CaBundles::new(&cluster).publish_in_config_map(bundle).await;
-    let serve_updates = async {
+    let publish = async |bundle: &str| {
+        let bundles = CaBundles::new(&cluster);
+        if arguments.update_endpoint {
+            bundles.publish_in_config_map(bundle).await?;
+        }
+        let Some(name) = &arguments.validation_webhook else { return Ok(()) };
+        // An operator may delete the webhook to get past an outage, and the controller must still start.
+        bundles
+            .publish_in_webhook("Validating", name, bundle)
+            .await
+            .or_else(|error| if error.code == Some(404) { Ok(()) } else { Err(error) })
+    };
+    let mut routes = if arguments.update_endpoint { endpoint.routes() } else { axum::Router::new() };
+    if arguments.validation_webhook.is_some() {
+        routes = routes.merge(webhook.routes());
+    }
+    let serve_https = async {
         let Some(certified) = certified else { return pending().await };
         let (certificates, address) = (Arc::<Certificates>::default(), Address::any(arguments.https_port));
         tokio::select! {
             () = certificates.maintain(&supply, &cluster, publish, certified) => Ok(()),
-            served = server.serve(address, Some(certificates.clone()), endpoint.routes()) => served,
+            served = server.serve(address, Some(certificates.clone()), routes) => served,
         }
     };
     let remove_taints = async {
@@ -109,9 +133,9 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
         remove_startup_taints(&cluster, key).await
     };
     let served = tokio::select! {
-        () = rollouts.run() => Ok(()),
+        () = reconcilers.run() => Ok(()),
         () = remove_taints => Ok(()),
-        served = serve_updates => served,
+        served = serve_https => served,
         served = serve_plainly(Address::any(arguments.http_port), health.routes()) => served,
     };
     served.map_err(|error| error.to_string())

@@ -157,7 +157,9 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
     let loaded = health.require("the sidecar configs are not loaded yet".into());
     let certified = supply.as_ref().map(|_| health.require("there is no certificate yet".into()));
     let publish = async |bundle: &str| {
-        CaBundles::new(&cluster).publish_in_webhook(arguments.service.as_deref().unwrap_or_default(), bundle).await
+        CaBundles::new(&cluster)
+            .publish_in_webhook("Mutating", arguments.service.as_deref().unwrap_or_default(), bundle)
+            .await
     };
     let certify = async {
         certificates.as_ref()?.maintain(supply.as_ref()?, &cluster, publish, certified?).await;

@@ -26,7 +26,7 @@ pub enum Command {
         after_help = "Examples:\n  NODENAME=worker-1 csi-cm cex --enforce-project\n  csi-cm cex check cex_resources.json"
     )]
     Cex(cex::Arguments),
-    /// Roll workloads when their config changes, and serve /update-config
+    /// Validate and stage ConfigMaps, roll workloads when their config changes, and serve /update-config
     #[command(after_help = "Example:\n  csi-cm controller --quiet-period 10s --min-interval 5m")]
     Controller(controller::Arguments),
     /// Add sidecars to pods, as k8s-sidecar-injector does, or preview that

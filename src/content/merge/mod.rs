@@ -16,5 +16,6 @@ mod undo;
 #[cfg(test)]
 mod tests;
 
+pub use sequence::{Hunk, diff};
 pub use three_way::merge;
 pub use undo::{stale_ancestor, undoes};

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use crate::cluster::{Cluster, ConfigMapSummaries, Reflector};
-use crate::rollout::baseline::Summary;
+use crate::cluster::Cluster;
+use crate::controller::watches::Watches;
 use crate::telemetry::Tally;
 use crate::weak_map::WeakMap;
 
@@ -24,20 +24,18 @@ pub struct Pacing {
 pub struct Context {
     pub cluster: Arc<Cluster>,
     pub pacing: Pacing,
-    pub summaries: ConfigMapSummaries<Arc<Summary>>,
-    pub config_maps: Reflector<Arc<Summary>>,
+    pub watches: Arc<Watches>,
     pub outcomes: Tally,
     turns: Semaphore,
     namespace_turns: WeakMap<String, Semaphore>,
 }
 
 impl Context {
-    pub fn new(cluster: Arc<Cluster>, pacing: Pacing) -> Self {
+    pub fn new(cluster: Arc<Cluster>, watches: Arc<Watches>, pacing: Pacing) -> Self {
         Self {
-            summaries: ConfigMapSummaries::new(&cluster, Summary::of),
             cluster,
             pacing,
-            config_maps: Reflector::default(),
+            watches,
             outcomes: Tally::new("outcome", &["started", "held", "failed"]),
             turns: Semaphore::new(AT_ONCE),
             namespace_turns: WeakMap::default(),

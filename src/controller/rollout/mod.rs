@@ -1,7 +1,8 @@
-//! Keeps hashes of the cluster's ConfigMaps, and a reconciler for each workload that asks for rollouts.
+//! Keeps a reconciler for each workload that asks for rollouts.
 
 mod context;
 mod reconciler;
+mod released;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -13,6 +14,7 @@ use tokio::sync::watch;
 use self::context::Context;
 pub use self::context::Pacing;
 use crate::cluster::{Cluster, Name, Reflector, WorkloadKind, Workloads};
+use crate::controller::watches::Watches;
 use crate::mutex::lock;
 use crate::rollout::workload::Workload;
 use crate::task::{AbortOnDropHandle, spawn_owned};
@@ -29,8 +31,8 @@ struct Running {
 }
 
 impl Rollouts {
-    pub fn new(cluster: Arc<Cluster>, pacing: Pacing) -> Arc<Self> {
-        Arc::new(Self { context: Context::new(cluster, pacing).into(), reconcilers: Mutex::default() })
+    pub fn new(cluster: Arc<Cluster>, watches: Arc<Watches>, pacing: Pacing) -> Self {
+        Self { context: Context::new(cluster, watches, pacing).into(), reconcilers: Mutex::default() }
     }
 
     /// Runs for ever.
@@ -42,8 +44,7 @@ impl Rollouts {
                 |name: Option<&Name>| _ = reflector.read(|entries| self.update_reconcilers(kind, name, &entries.all));
             Workloads::new(&self.context.cluster, kind).watch(&reflector, summarise, changed).await
         });
-        let config_maps = self.context.summaries.watch(&self.context.config_maps, |name| self.wake(name));
-        tokio::join!(futures::future::join_all(workloads), config_maps);
+        futures::future::join_all(workloads).await;
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -52,8 +53,10 @@ impl Rollouts {
             "Rollouts that this replica started, held back or failed to start",
             self.context.outcomes.family.clone(),
         );
-        let (workloads, config_maps) =
-            (lock(&self.reconcilers).len(), self.context.config_maps.read(|entries| entries.all.len()).unwrap_or(0));
+        let (workloads, config_maps) = (
+            lock(&self.reconcilers).len(),
+            self.context.watches.config_maps.read(|entries| entries.all.len()).unwrap_or(0),
+        );
         registry.register("workloads", "Workloads that ask for rollouts", ConstGauge::new(workloads as u64));
         registry.register("config_maps", "ConfigMaps whose hashes it keeps", ConstGauge::new(config_maps as u64));
     }
@@ -88,7 +91,8 @@ impl Rollouts {
         }
     }
 
-    fn wake(&self, config_map: Option<&Name>) {
+    /// Takes the name of a ConfigMap that has changed, or whose release has. `None` is any.
+    pub fn wake(&self, config_map: Option<&Name>) {
         for reconcilers in lock(&self.reconcilers).values() {
             reconcilers.workload.send_if_modified(|workload| {
                 let mut origins = workload.uses.iter().flatten().flat_map(|uses| uses.read.keys());

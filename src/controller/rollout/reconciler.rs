@@ -11,6 +11,7 @@ use serde_json::Value as Json;
 use tokio::sync::watch;
 
 use super::context::Context;
+use super::released::Released;
 use crate::budget::Tenant;
 use crate::cluster::{ApiError, Entries, Summarised, WorkloadKind, Workloads};
 use crate::content::pace::{Backoff, Burst, between};
@@ -51,6 +52,7 @@ struct Reconciler {
     mistake: Option<String>,
     /// Set while the reflector cannot tell when to look.
     poll_at: Option<Instant>,
+    released: Released,
     tenant: Arc<Tenant>,
 }
 
@@ -68,6 +70,7 @@ pub async fn run(context: Arc<Context>, kind: WorkloadKind, mut news: watch::Rec
         reviewed: Foreign::new(),
         recheck_at: None,
         mistake: None,
+        released: Released::default(),
     };
     let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
     loop {
@@ -136,13 +139,14 @@ impl Reconciler {
     async fn cached(&self, uses: &Uses) -> Result<Option<Sources>, ApiError> {
         let mut sources = Sources::new();
         for origin in uses.read.keys() {
-            let Some(members) = self.context.config_maps.read(|entries| members(origin, &entries.all)) else {
+            let Some(members) = self.context.watches.config_maps.read(|entries| members(origin, &entries.all)) else {
                 return Ok(None);
             };
             // Whether another namespace is too large is for a fresh read to say, after the access review.
             let is_own = origin.namespace == self.tenant.namespace();
-            let members =
+            let mut members =
                 members.or_else(|cause| if is_own { Err(ApiError::unanswered(cause)) } else { Ok(Vec::new()) })?;
+            self.released.apply_cached(&self.context.watches, &origin.namespace, &mut members);
             sources.extend(self.seen(origin, uses, &members).await.map(|seen| (origin.to_string(), seen)));
         }
         Ok(Some(sources))
@@ -161,7 +165,7 @@ impl Reconciler {
     async fn next_act(&mut self, workload: &Workload, uses: &Uses) -> Result<Option<Instant>, ApiError> {
         let is_left_out =
             |entries: &Entries<_>| uses.read.keys().any(|origin| entries.left_out.contains(&origin.namespace));
-        if self.context.config_maps.read(is_left_out) != Some(true) {
+        if self.context.watches.config_maps.read(is_left_out) != Some(true) {
             self.poll_at = None;
             return Ok(self.cached(uses).await?.and_then(|readable| self.next_act_by_cache(workload, uses, readable)));
         }
@@ -196,7 +200,8 @@ impl Reconciler {
             if self.may_read(workload, origin).await? {
                 let mut size = SourceSize::default();
                 let admit = |member: &_| size.add(origin, member);
-                let members = context.summaries.read(origin, &self.tenant, admit).await?;
+                let mut members = context.watches.summaries.read(origin, &self.tenant, admit).await?;
+                self.released.apply_fresh(&context.watches, &origin.namespace, &mut members, &self.tenant).await?;
                 readable.extend(self.seen(origin, uses, &members).await.map(|seen| (name, seen)));
             } else {
                 denied.insert(name.clone(), cached.remove(&name).unwrap_or_else(|| Seen::nothing(origin, uses)));

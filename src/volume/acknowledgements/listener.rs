@@ -92,10 +92,11 @@ impl Reader {
         let tenant = self.setup.tenant.clone();
         let mut limit = RateLimit::new(BURST, INTERVAL, now());
         let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(30));
-        let (mut compared_version, mut retry_at) = (String::new(), None);
+        let (mut compared_mark, mut retry_at) = (String::new(), None);
         loop {
             let (has_programs, status) = (self.programs.state().is_some(), &mut self.setup.status);
-            let has_new_version = async { status.wait_for(|status| status.version != compared_version).await.is_ok() };
+            let has_new_version =
+                async { status.wait_for(|status| status.content_mark() != compared_mark).await.is_ok() };
             tokio::select! {
                 _ = &mut stopped => break,
                 Ok(()) = self.socket.readable() => {}
@@ -108,14 +109,16 @@ impl Reader {
             limit.spend(now());
             let work = move || {
                 self.receive();
-                let version = self.setup.status.borrow().version.clone();
+                let status = self.setup.status.borrow();
+                let (mark, version) = (status.content_mark(), status.oldest_version().to_owned());
+                drop(status);
                 let is_compared = self.compare(&version);
-                self.publish(version.clone());
+                self.publish(mark.clone());
                 self.store();
-                (self, version, is_compared)
+                (self, mark, is_compared)
             };
             let is_compared;
-            (self, compared_version, is_compared) = Box::pin(tenant.work(work)).await;
+            (self, compared_mark, is_compared) = Box::pin(tenant.work(work)).await;
             if is_compared {
                 backoff.reset();
             }
@@ -160,10 +163,10 @@ impl Reader {
         is_complete
     }
 
-    fn publish(&self, compared_version: String) {
+    fn publish(&self, compared_mark: String) {
         let next = self.programs.state().map(|state| Loading {
             state,
-            compared_version,
+            compared_mark,
             loaded_version: self.programs.loaded_version(),
             rejection: self.programs.rejection(),
             since: now(),
@@ -181,6 +184,9 @@ impl Reader {
         *loading = next.map(Box::new);
         drop(loading);
         self.setup.reporter.note_loading(is_rejected, has_new_problem);
+        if is_rejected && !self.setup.status.borrow().revisions.is_empty() {
+            self.setup.reporter.raise_alarm();
+        }
     }
 
     fn store(&mut self) {
@@ -194,7 +200,7 @@ impl Reader {
     }
 }
 
-/// Each message is kept as text and parsed.
+/// Each message is kept as text and parsed, and so is the one before a rejection.
 fn cost(messages: &[String]) -> u64 {
-    messages.iter().map(|message| 2 * message.len() as u64 + PER_KEY * message.lines().count() as u64).sum()
+    messages.iter().map(|message| 3 * message.len() as u64 + 2 * PER_KEY * message.lines().count() as u64).sum()
 }

@@ -13,6 +13,8 @@ pub struct Programs(BTreeMap<String, Program>);
 
 struct Program {
     last_word: Acknowledgement,
+    /// What it had accepted, while its last word is a rejection.
+    in_force: Option<Acknowledgement>,
     /// `None` until the last word has been compared with the files.
     state: Option<LoadState>,
     /// The newest version whose content it is known to have loaded.
@@ -43,14 +45,27 @@ impl Programs {
         }
         let kept_version = earlier.filter(|_| message.verdict != Verdict::Rejected);
         let loaded_version = kept_version.map(|earlier| earlier.loaded_version.clone()).unwrap_or_default();
+        let accepted = |earlier: &Program| {
+            Some(earlier.last_word.clone())
+                .filter(|word| word.verdict != Verdict::Rejected)
+                .or(earlier.in_force.clone())
+        };
+        let in_force = earlier.filter(|_| message.verdict == Verdict::Rejected).and_then(accepted);
+        let in_force = in_force.filter(|in_force| in_force.digests != message.digests);
         let entry = self.0.entry(message.program.clone());
-        let program = entry.insert_entry(Program { last_word: message, state: None, loaded_version });
+        let program = entry.insert_entry(Program { last_word: message, in_force, state: None, loaded_version });
         Ok(Some(&program.into_mut().last_word))
     }
 
     /// `digest_of` reads files that hold `version`, or a newer one.
     pub fn compare(&mut self, version: &str, mut digest_of: impl FnMut(&Subject) -> Option<Digest>) {
-        for Program { last_word, state, loaded_version } in self.0.values_mut() {
+        for Program { last_word, in_force, state, loaded_version } in self.0.values_mut() {
+            // A program that gets back the content which it has kept in force need not say so.
+            let is_back =
+                |word: &mut Acknowledgement| word.digests.iter().all(|(subject, read)| *read == digest_of(subject));
+            if let Some(restored) = in_force.take_if(is_back) {
+                *last_word = restored;
+            }
             let mut is_current = true;
             for (subject, read) in &mut last_word.digests {
                 let found = digest_of(subject);
@@ -131,6 +146,16 @@ mod tests {
         assert_eq!(all.after(&[(V::Rejected, "b", 2)], "11", 2), (S::Rejected, String::new(), true));
         assert_eq!(all.after(&[(V::Loaded, "a", 3)], "12", 3), (S::Pending, String::new(), true));
         assert_eq!(all.after(&[(V::Gone, "b", 0)], "12", 3), (S::Loaded, "12".into(), false));
+    }
+
+    #[test]
+    fn a_rejection_is_over_when_the_content_from_before_it_is_back() {
+        use {LoadState as S, Verdict as V};
+        let mut all = Programs::default();
+        all.after(&[(V::Loaded, "a", 1)], "1", 1);
+        assert_eq!(all.after(&[(V::Rejected, "a", 2), (V::Rejected, "a", 3)], "3", 3).0, S::Rejected);
+        assert_eq!(all.after(&[], "4", 1), (S::Loaded, "4".into(), false));
+        assert_eq!(all.after(&[(V::Rejected, "a", 1)], "4", 1).0, S::Rejected);
     }
 
     #[test]

@@ -21,23 +21,29 @@ pub struct Listed {
 
 impl Listed {
     pub fn name(&self) -> VolumeName {
-        let Record { pod, name, .. } = &*self.record;
-        VolumeName { namespace: pod.namespace.clone(), pod: pod.name.clone(), name: name.clone() }
+        let Record { pod, name, copy, .. } = &*self.record;
+        let copy = copy.clone().filter(|_| !self.status.borrow().revisions.is_empty());
+        VolumeName { namespace: pod.namespace.clone(), pod: pod.name.clone(), name: name.clone(), copy }
     }
 
     pub fn state(&self) -> VolumeState {
         let (options, problem) = (&self.record.options, self.problem());
+        let status = self.status.borrow();
         // A committing volume that does not follow reads newer versions, and its files do not take them.
-        let version = if options.follows { self.status.borrow().version.clone() } else { self.record.version.clone() };
+        let version = if options.follows { &status.version } else { &self.record.version }.clone();
+        let (mark, revisions, commits) = (status.content_mark(), status.revisions.clone(), options.commit.is_some());
+        drop(status);
         let (loaded, loaded_version) = self
             .with_loading(|loading| {
-                let state = if loading.compared_version == version { loading.state } else { LoadState::Pending };
+                let state = if loading.compared_mark == mark { loading.state } else { LoadState::Pending };
                 (Some(state), loading.loaded_version.clone())
             })
             .unwrap_or_default();
         VolumeState {
             loaded,
             loaded_version,
+            revisions,
+            commits,
             ..VolumeState::new(&options.config_map, options.follows, version, problem)
         }
     }
@@ -55,9 +61,9 @@ impl Listed {
 
     /// Whether a program has yet to answer to content that came after this time.
     pub fn awaits_program(&self, after: Instant) -> bool {
-        let version = self.status.borrow().version.clone();
+        let mark = self.status.borrow().content_mark();
         let awaits = |loading: &Loading| {
-            loading.compared_version != version || (loading.state == LoadState::Pending && loading.since > after)
+            loading.compared_mark != mark || (loading.state == LoadState::Pending && loading.since > after)
         };
         self.with_loading(awaits).unwrap_or(false)
     }

@@ -81,7 +81,8 @@ impl ReportState {
                 *versions.entry(&volume.record.options.config_map).or_insert_with(|| status.version.clone())
                     == status.version
             };
-            status.problem.is_some() || (!status.is_unverified && agrees(&mut versions))
+            // Stages keep volumes apart on purpose.
+            status.problem.is_some() || !status.revisions.is_empty() || (!status.is_unverified && agrees(&mut versions))
         })
     }
 

@@ -43,13 +43,18 @@ pub struct Connection {
 impl ReportWriter {
     /// Runs until `retire` returns true. That is asked whenever there is nothing more to write.
     pub async fn run(&self, connection: &Connection, retire: impl Fn() -> bool) {
-        let mut limit = RateLimit::new(BURST, INTERVAL, now());
+        let (mut limit, mut alarms) = (RateLimit::new(BURST, INTERVAL, now()), RateLimit::new(BURST, INTERVAL, now()));
         loop {
             let mut state = self.state.subscribe();
             let mount_waits = async move { drop(state.wait_for(ReportState::is_urgent).await) };
             let is_urgent = tokio::select! {
                 biased;
                 () = mount_waits => true,
+                // A staged pod's rejection has a rate of its own, since its good content must be back within a second.
+                () = self.changes.alarm.notified(), if alarms.wait(now()).is_zero() => {
+                    alarms.spend(now());
+                    true
+                }
                 () = async { self.await_programs().await; self.pause(&limit).await } => false,
             };
             let has_written = self.write_until_done(connection).await;

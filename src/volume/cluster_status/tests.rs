@@ -143,9 +143,9 @@ impl Volume {
     }
 
     fn acknowledge(&self, state: LoadState) {
-        let (compared_version, since) = (self.status.borrow().version.clone(), crate::task::now());
-        let loaded_version = if state == LoadState::Loaded { compared_version.clone() } else { String::new() };
-        *lock(&self.loading) = Some(Loading { state, compared_version, loaded_version, rejection: None, since }.into());
+        let (compared_mark, since) = (self.status.borrow().version.clone(), crate::task::now());
+        let loaded_version = if state == LoadState::Loaded { compared_mark.clone() } else { String::new() };
+        *lock(&self.loading) = Some(Loading { state, compared_mark, loaded_version, rejection: None, since }.into());
         self.listeners.report.as_ref().unwrap().note_acknowledgement();
     }
 

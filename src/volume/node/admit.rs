@@ -8,6 +8,7 @@ use super::environment::Environment;
 use super::error::Error;
 use crate::budget::{footprint, total_pages};
 use crate::content::items::path_names;
+use crate::content::release::Holder;
 use crate::content::text::nearest;
 use crate::content::{Key, PodRef, Snapshot, Values, missing_grant};
 use crate::feed::{Feed, Interest, MountError};
@@ -30,6 +31,8 @@ pub struct Request {
 pub struct Admitted {
     pub record: Record,
     pub files: Values,
+    /// Stages apply to it, so it shares its files with no other volume.
+    pub is_staged: bool,
     /// What to tell the pod once it has its volume.
     pub warnings: Vec<Event>,
     /// Hold this until the worker has started, whose own feed then finds the same read and review.
@@ -54,7 +57,14 @@ pub async fn admit(
     }
 
     let control_plane = &environment.control_plane;
-    let feed = control_plane.feed(Interest { pod: &pod, origin: &options.config_map, commits, watches: false, since });
+    let feed = control_plane.feed(Interest {
+        pod: &pod,
+        origin: &options.config_map,
+        commits,
+        holder: &Holder::New,
+        watches: false,
+        since,
+    });
     // A volume that follows starts from the node's watch, as the built-in volume does. But no pod fails on a watch's
     // word, so a missing key needs a fresh read.
     let is_enough = |snapshot: &Snapshot| {
@@ -64,6 +74,7 @@ pub async fn admit(
         async { if attributes.replaces_files() { control_plane.sub_paths(&pod, name).await } else { Ok(Vec::new()) } };
     let (snapshot, sub_paths) = tokio::join!(feed.first_read(&is_enough), sub_paths);
     let snapshot = snapshot.map_err(|error| explain(error, &pod, options))?;
+    let is_staged = snapshot.as_ref().is_some_and(|snapshot| !snapshot.staging.revisions.is_empty());
     let (Projection { files, clashes, .. }, version) = initial_files(snapshot, options)?;
     let sub_paths =
         sub_paths.map_err(|error| Error::Api { doing: format!("reading pod {pod}"), cause: error.cause })?;
@@ -84,7 +95,7 @@ pub async fn admit(
         .collect();
     let footprint = footprint(files.values());
     let record = Record { pod, name: name.into(), read_only, group, footprint, version, options, copy: None };
-    Ok(Admitted { record, files, warnings, feed })
+    Ok(Admitted { record, files, is_staged, warnings, feed })
 }
 
 fn explain(error: MountError, pod: &PodRef, Options { config_map, commit, .. }: &Options) -> Error {

@@ -12,6 +12,7 @@ use super::environment::Environment;
 use super::error::Error;
 use super::state_folder::{mount_tmpfs, remove_state};
 use crate::budget::{Charge, PER_SHARER, total_pages};
+use crate::content::release::Holder;
 use crate::content::{Values, is_newer};
 use crate::mutex::lock;
 use crate::task::blocking;
@@ -72,7 +73,7 @@ struct SharedCopy {
 impl SharedCopy {
     /// Waits briefly until the copy shows `version` or a newer one, which is what a new pod must find.
     async fn reaches(&self, version: &str) -> bool {
-        let is_stuck = |status: &VolumeStatus| status.stale_problem().is_some();
+        let is_stuck = |status: &VolumeStatus| status.stale_problem().is_some() || !status.revisions.is_empty();
         let mut status = self.reporter.status();
         let settled = status.wait_for(|status| is_stuck(status) || !is_newer(version, &status.version));
         let settled = tokio::time::timeout(CATCH_UP, settled).await;
@@ -132,12 +133,14 @@ impl SharedCopies {
         Self { environment, slots: WeakMap::default() }
     }
 
-    /// Joins a copy, which is made from `values` if need be.
+    /// Joins a copy, which is made from `values` if need be. A mount cannot be moved to another copy, so a volume that
+    /// must be able to take a change before the others gets a copy that no other joins.
     pub async fn join(
         &self,
         target: &Target,
         record: Record,
         values: Values,
+        needs_own_copy: bool,
         since: Instant,
     ) -> Result<Membership, Error> {
         let tenant = self.environment.tenant(&record);
@@ -146,7 +149,8 @@ impl SharedCopies {
         if !fits {
             return Err(SyncError::Budget.into());
         }
-        let mut slot = self.lock_slot(&record).await;
+        let mut slot =
+            if needs_own_copy { Arc::<Slot>::default().lock_owned().await } else { self.lock_slot(&record).await };
         if let Some(copy) = &*slot
             && copy.reaches(&record.version).await
         {
@@ -201,7 +205,9 @@ impl SharedCopies {
     }
 
     fn start_worker(&self, copy: &SharedCopy, volume: OneWayVolume, since: Instant) {
-        let mut worker = self.environment.one_way_worker(copy.reporter.clone(), copy.mount_state.subscribe(), since);
+        let holder = Holder::Copy(copy.id.clone());
+        let mut worker =
+            self.environment.one_way_worker(copy.reporter.clone(), &holder, copy.mount_state.subscribe(), since);
         let (environment, record) = (self.environment.clone(), copy.reporter.record().clone());
         let (paths, sub_path_mounts, volume) = (copy.paths.clone(), copy.sub_path_mounts.clone(), Box::new(volume));
         let run = async move {

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::error::Error;
 use crate::budget::{Budget, Charge, Tenant};
+use crate::content::release::Holder;
 use crate::feed::{ControlPlane, Feed, Interest, RescueApi};
 use crate::volume::acknowledgements::SocketPlace;
 use crate::volume::cluster_status::{StatusSettings, StatusWriters};
@@ -110,9 +111,9 @@ impl Environment {
     }
 
     /// A read or a review that was made at `since` or later is not repeated.
-    pub fn feed(&self, Record { pod, options, .. }: &Record, since: Instant) -> Box<dyn Feed> {
+    pub fn feed(&self, Record { pod, options, .. }: &Record, holder: &Holder, since: Instant) -> Box<dyn Feed> {
         let (commits, watches) = (options.commit.is_some(), options.watches());
-        self.control_plane.feed(Interest { pod, origin: &options.config_map, commits, watches, since })
+        self.control_plane.feed(Interest { pod, origin: &options.config_map, commits, holder, watches, since })
     }
 
     pub fn problems(&self, reporter: Reporter) -> Problems {
@@ -122,12 +123,13 @@ impl Environment {
     pub fn one_way_worker(
         &self,
         reporter: Reporter,
+        holder: &Holder,
         mount_state: watch::Receiver<MountState>,
         since: Instant,
     ) -> OneWayWorker {
         let record = reporter.record().clone();
         OneWayWorker {
-            feed: record.options.follows.then(|| self.feed(&record, since)),
+            feed: record.options.follows.then(|| self.feed(&record, holder, since)),
             problems: self.problems(reporter),
             mount_state,
             tenant: self.tenant(&record),

@@ -85,10 +85,10 @@ impl Publisher {
         // A pod can have thousands of volumes, and the kubelet asks for all at once.
         let tenant = environment.budget.tenant(&pod.namespace);
         let _turn = tenant.publishes.acquire().await;
-        let Admitted { record, files, warnings, feed } =
+        let Admitted { record, files, is_staged, warnings, feed } =
             admit(environment, request, pod, &target.name, started).await?;
         let id = target.id.clone();
-        let mounted = self.announce_and_mount(target, record, files, started).await;
+        let mounted = self.announce_and_mount(target, record, files, is_staged, started).await;
         match self.registry.get(&id) {
             Some(running) => self.listing.list(&running).await,
             None => self.listing.unlist(&id),
@@ -105,6 +105,7 @@ impl Publisher {
         target: Target,
         record: Record,
         files: Values,
+        is_staged: bool,
         since: Instant,
     ) -> Result<Arc<Record>, Error> {
         let announced = self.environment.status_writers.announce(&target.id, &record).await;
@@ -112,7 +113,7 @@ impl Publisher {
         announced
             .map_err(|cause| Error::Api { doing: format!("reporting the mount to namespace {namespace}"), cause })?;
         if record.read_only {
-            self.publish_shared(target, record, files, since).await
+            self.publish_shared(target, record, files, is_staged, since).await
         } else {
             self.publish_private(target, record.into(), files, since).await
         }
@@ -142,9 +143,10 @@ impl Publisher {
         target: Target,
         record: Record,
         files: Values,
+        is_staged: bool,
         since: Instant,
     ) -> Result<Arc<Record>, Error> {
-        let membership = self.copies.join(&target, record, files, since).await?;
+        let membership = self.copies.join(&target, record, files, is_staged, since).await?;
         let record = membership.record().clone();
         let make = {
             let (environment, target, record) = (self.environment.clone(), target.clone(), record.clone());

@@ -12,6 +12,7 @@ use super::registry::{Files, Registry, Running};
 use super::state_folder::remove_state;
 use super::unmanaged;
 use crate::content::Origin;
+use crate::content::release::Holder;
 use crate::task::blocking;
 use crate::volume::event::Event;
 use crate::volume::file_watch::FileWatcher;
@@ -69,9 +70,10 @@ impl Supervisor {
         reporter.update_status(|status| status.is_parked = is_parked);
         let (status, files) = (reporter.status(), Files::Own(sender));
         self.registry.insert(Running { target: target.clone(), record: record.clone(), status, files });
+        let holder = Holder::Pod(record.pod.uid.clone());
         match volume {
             Volume::OneWay(volume) => {
-                let worker = environment.one_way_worker(reporter, mount_state, since);
+                let worker = environment.one_way_worker(reporter, &holder, mount_state, since);
                 let supervised = self.clone().supervise_one_way(target, worker, volume);
                 environment.settings.one_way_runtime.spawn(supervised.instrument(span.clone()));
             }
@@ -80,7 +82,7 @@ impl Supervisor {
                 let folder = Tree::data_path(&environment.paths(&target.id).tmpfs);
                 let queue = self.queues.get(options.config_map.clone(), DeliveryQueue::default);
                 let worker = CommittingWorker {
-                    feed: environment.feed(&record, since),
+                    feed: environment.feed(&record, &holder, since),
                     problems: environment.problems(reporter),
                     mount_state,
                     file_watch: (!is_parked).then(|| self.file_watcher.watch(folder, options.items.clone(), &tenant)),

@@ -305,6 +305,12 @@ impl OneWayVolume {
             || self.content > LARGEST_LIGHT_CONTENT
     }
 
+    /// Whether following this snapshot would change no file.
+    pub fn holds(&self, snapshot: &Snapshot) -> bool {
+        let Projection { files, missing, .. } = self.context.record.options.project(snapshot);
+        missing.is_none() && self.written.differing_keys(&files).is_empty()
+    }
+
     /// Whether it is worth following the same version again.
     pub fn is_behind(&self) -> bool {
         !self.written.unsure.is_empty()

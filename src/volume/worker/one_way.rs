@@ -1,5 +1,6 @@
 //! Runs a volume that never commits.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use super::problems::Problems;
 use super::restart::Worker;
 use crate::budget::Tenant;
 use crate::content::pace::{Backoff, between};
+use crate::content::release::Staging;
 use crate::feed::{Feed, View};
 use crate::mutex::lock;
 use crate::task::{now, sleep_until};
@@ -74,7 +76,7 @@ impl Worker for OneWayWorker {
         let record = problems.reporter().record().clone();
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         let (mut shown_version, mut cleanup_at, mut was_slow) = (None::<String>, None, false);
-        let mut slot = None;
+        let (mut slot, mut shown_revisions, no_stages) = (None, BTreeMap::new(), Staging::default());
         loop {
             let state = *mount_state.borrow_and_update();
             if state.is_unpublished() {
@@ -83,12 +85,23 @@ impl Worker for OneWayWorker {
             let (latest_version, view) = (feed.version(), feed.view());
             problems.note_access(&feed.access());
             problems.note_view(&view);
+            let staging = view.snapshot().map_or(&no_stages, |snapshot| &snapshot.staging);
+            // Comparing thousands of keys is heavy work too.
+            if staging.is_undecided && slot.is_none() && volume.is_heavy(view.snapshot().map(Arc::as_ref)) {
+                drop(view);
+                slot = Some(Box::pin(tenant.slot()).await);
+                continue;
+            }
             let offered_version = match &view {
+                View::Ready { snapshot, .. } if staging.is_undecided && !volume.holds(snapshot) => None,
                 View::Ready { snapshot, .. } => Some(snapshot.version.as_str()),
                 View::Missing if record.options.optional => Some(""),
                 _ => None,
             };
-            let is_new = offered_version.is_some() && offered_version != shown_version.as_deref();
+            let is_shown = |version: &Option<String>, revisions: &_| {
+                offered_version == version.as_deref() && staging.revisions == *revisions
+            };
+            let is_new = offered_version.is_some() && !is_shown(&shown_version, &shown_revisions);
             let update = (is_new || (offered_version.is_some() && volume.is_behind())).then_some(&view);
             if update.is_some() || cleanup_at.is_some() || shown_version.is_none() {
                 if slot.is_none() && (was_slow || volume.is_heavy(update.and_then(View::snapshot).map(Arc::as_ref))) {
@@ -115,6 +128,7 @@ impl Worker for OneWayWorker {
                                 METRICS.update_seconds.observe((now() - received_at).as_secs_f64());
                             }
                             shown_version = Some(version.into());
+                            shown_revisions.clone_from(&staging.revisions);
                         }
                         backoff.reset();
                         cleanup_at = wake;
@@ -124,10 +138,15 @@ impl Worker for OneWayWorker {
             }
             let obstacle = volume.obstacle();
             let is_current = offered_version.is_some()
-                && offered_version == shown_version.as_deref()
+                && is_shown(&shown_version, &shown_revisions)
                 && obstacle.is_none()
                 && !volume.is_behind();
             problems.note_obstacle(obstacle, now());
+            let is_held_back = staging.revisions.values().any(|held| held.id != held.newest) || !is_current;
+            problems.note_overdue_release(staging.overdue.as_ref().filter(|_| is_held_back));
+            if is_current {
+                problems.reporter().set_revisions(view.version(&latest_version), &staging.revisions);
+            }
             problems.publish(is_current.then(|| view.version(&latest_version)));
             // The view must not keep a snapshot in memory that the budget no longer counts.
             drop(view);

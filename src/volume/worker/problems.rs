@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::content::release::CONTROLLER_IS_LATE;
 use crate::content::{Problem, ProblemReason, Rights, missing_grant};
 use crate::feed::{Access, View};
 use crate::volume::event::Event;
@@ -31,6 +32,8 @@ pub struct Problems {
     is_view_unknown: bool,
     delayed_since: Option<Instant>,
     is_delay_reported: bool,
+    /// A staged ConfigMap whose change the controller is late to release.
+    overdue_release: Option<String>,
 }
 
 impl Problems {
@@ -48,6 +51,7 @@ impl Problems {
             is_view_unknown: true,
             delayed_since: None,
             is_delay_reported: false,
+            overdue_release: None,
         }
     }
 
@@ -110,6 +114,13 @@ impl Problems {
         notable_at
     }
 
+    pub fn note_overdue_release(&mut self, config_map: Option<&String>) {
+        if let Some(name) = config_map.filter(|_| config_map != self.overdue_release.as_ref()) {
+            self.reporter.report(&Event::ReleaseDelayed(name.clone()));
+        }
+        self.overdue_release = config_map.cloned();
+    }
+
     pub fn note_panic(&mut self) {
         self.reporter.report(&Event::Restarted);
         let cause = "the volume met a bug in the driver, and starts again; please report the panic in the driver's log";
@@ -141,7 +152,7 @@ impl Problems {
             (_, Some(Event::ConfigMapDeleted), _) => {
                 Some(Problem::new(ProblemReason::ConfigMapDeleted, "the files stay until the ConfigMap is re-created"))
             }
-            _ => None,
+            _ => self.overdue_release.as_ref().map(|_| Problem::new(ProblemReason::ReleaseDelayed, CONTROLLER_IS_LATE)),
         }
     }
 

@@ -1,0 +1,143 @@
+//! Releases while the controller and the drivers fail.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixDatagram;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::kit::*;
+
+const WAIT: &str = "wait cm/site --timeout=150s";
+/// It crashes on a mode that begins with "crash", and is ready only while the key ready is there.
+const PROGRAM: &str = "trap exit TERM; httpd -p 8080 -h /v; \
+    while read mode </v/mode; do case $mode in crash*) exit 1; esac; usleep 400000; done";
+
+#[test]
+fn without_the_controller_a_change_is_held_back_pods_start_and_undo_works() {
+    let scene = Scene::alone();
+    let (site, owner) = (scene.config_map("site", &[("a", "1")]), Viewer::with_role(&scene.namespace, "edit"));
+    let [validated, plain] = ["validated", "plain"].map(|name| scene.config_map(name, &[("a", "1")]));
+    validated.patch(json!({"metadata": {"annotations": {"csi-cm/validate": "a=json"}}}));
+    site.stage("1,100%", "manual");
+    site.set("a", "2");
+    owner.csi_cm(WAIT).unwrap();
+    let pod = (scene.pod("p").read_only("v", &format!("configMap=site {FOLLOW}")))
+        .volume("plain", &format!("configMap=plain {FOLLOW}"))
+        .start();
+
+    let removed = controller::remove("controller");
+    let edit = ["kubectl", "-n", &scene.namespace, "patch", "cm/validated", "-p", r#"{"data": {"a": "2"}}"#];
+    assert!(try_run(&edit, "").unwrap_err().contains("keys.csi-cm.internal"));
+    validated.label("still", Some("possible"));
+    validated.patch(json!({"metadata": {"annotations": {"csi-cm/validate": null}}, "data": {"a": "{"}}));
+    // The controller has never seen this one.
+    plain.patch(json!({"metadata": {"annotations": {"csi-cm/stages": "1"}}}));
+    [&site, &plain].iter().for_each(|config_map| config_map.set("a", "3"));
+    for config_map in [&site, &plain] {
+        config_map.wait_for_event("ChangeHeldBack", &["controller"]);
+        pod.wait_for_event("ChangeHeldBack", &[&format!("/{} is held back", config_map.name)]);
+    }
+    driver::kill(&driver::pod());
+    let late = scene.pod("late").volume("v", "configMap=site").volume("plain", "configMap=plain").start();
+    wait_for(json!({"v": [false, "ReleaseDelayed"], "plain": [false, "ReleaseDelayed"]}), || owner.status("pod/p"));
+    assert_eq!([&pod, &late].map(|pod| pod.read("/v/a") + &pod.read("/plain/a")), ["21", "23"]);
+
+    owner.csi_cm("undo cm/site --to-revision 1").unwrap();
+    owner.csi_cm("promote cm/plain --full").unwrap();
+    owner.csi_cm(WAIT).unwrap();
+    assert_eq!(pod.read("/v/a"), "1");
+    pod.wait_for("/plain/a", "3");
+    site.set("a", "4");
+    drop(removed);
+    pod.wait_for("/v/a", "4");
+    assert_eq!(scene.pod("last").volume("v", "configMap=site").start().read("/v/a"), "1");
+}
+
+/// Speaks for each pod's program, which rejects a mode that begins with "reject", and notes every mode that it finds.
+fn play_programs(volumes: &[PathBuf], reached: &Mutex<BTreeMap<String, BTreeSet<usize>>>, is_done: &AtomicBool) {
+    let (socket, mut said) = (UnixDatagram::unbound().unwrap(), vec![None; volumes.len()]);
+    socket.set_nonblocking(true).unwrap();
+    while !is_done.load(Ordering::Relaxed) {
+        for (index, volume) in volumes.iter().enumerate() {
+            let Ok(mode) = fs::read_to_string(volume.join("mode")) else { continue };
+            reached.lock().unwrap().entry(mode.trim().into()).or_default().insert(index);
+            let now = fs::metadata(volume.join("..csi-cm/notify")).ok().map(|socket| (socket.ino(), mode.clone()));
+            if now != said[index] {
+                let verdict = if mode.starts_with("reject") { "rejected" } else { "loaded" };
+                let message = format!("{verdict}\n{}  mode\n", hex::encode(Sha256::digest(&mode)));
+                let folder = fs::File::open(volume.join("..csi-cm")).unwrap();
+                let sent = socket.send_to(message.as_bytes(), format!("/proc/self/fd/{}/notify", folder.as_raw_fd()));
+                said[index] = sent.ok().and(now);
+            }
+        }
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}
+
+#[test]
+fn no_bad_edit_gets_past_the_first_stage_and_every_good_one_arrives() {
+    let scene = Scene::alone();
+    let (nodes, pods, edits) = if is_long_form() { (3, 30, 50) } else { (1, 5, 3) };
+    let nodes = &["node1", "node2", "node3"][..nodes];
+    let _nodes = Vec::from_iter(nodes[1..].iter().map(|name| node::add(name, &[])));
+    let (site, viewer) = (scene.config_map("site", &[("mode", "good\n"), ("ready", "")]), Viewer::of(&scene.namespace));
+    site.stage("1,25%,100%", "0s");
+    let probe = json!({"httpGet": {"path": "/ready", "port": 8080}, "periodSeconds": 1, "timeoutSeconds": 30, "failureThreshold": 1});
+    let create = |number: usize| {
+        let pod = scene.pod(&format!("p{number}")).volume("v", &format!("configMap=site {FOLLOW}"));
+        let pod = pod.csi("readOnly", number.is_multiple_of(2)).spec("nodeName", nodes[number % nodes.len()].into());
+        pod.command(PROGRAM).container("readinessProbe", probe.clone()).create()
+    };
+    let pods = Vec::from_iter((0..pods).map(create));
+    pods.iter().for_each(Pod::wait_until_ready);
+    let on_its_node = |pod: &Pod| {
+        let mut paths =
+            node::roots().into_iter().map(|root| PathBuf::from(format!("{root}{}", pod.target("v").display())));
+        paths.find(|path| path.join("mode").exists()).unwrap()
+    };
+    let volumes = Vec::from_iter(pods.iter().map(on_its_node));
+    let victims =
+        Vec::from_iter(nodes.iter().map(|node| driver::pod_on(node)).chain(controller::replicas("controller")));
+    let (reached, is_done, mut random) = (Mutex::default(), AtomicBool::new(false), fastrand::Rng::with_seed(2));
+    let mut edit = |mode: &str, bake: &str| {
+        let ready = (!mode.starts_with("unready")).then_some("");
+        site.patch(json!({"metadata": {"annotations": {"csi-cm/bake": bake}}, "data": {"mode": format!("{mode}\n"), "ready": ready}}));
+        // The kill is to come at any moment of the release.
+        std::thread::sleep(std::time::Duration::from_millis(random.u64(..1500)));
+        victims[random.usize(..victims.len())].kill_if_running();
+        viewer.csi_cm(WAIT)
+    };
+    let all_hold = |mode: &str| {
+        volumes.iter().all(|volume| fs::read_to_string(volume.join("mode")).is_ok_and(|its| its.trim() == mode))
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| play_programs(&volumes, &reached, &is_done));
+        let edits = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            let mut good = "good".to_owned();
+            viewer.csi_cm("wait cm/site --for=loaded --timeout=150s").unwrap();
+            for number in 0..edits {
+                let (harm, words) =
+                    [("reject", "rejected"), ("crash", "restart"), ("unready", "readiness")][number % 3];
+                let bad = format!("{harm}-{number}");
+                let said = edit(&bad, "60s").unwrap_err();
+                assert!(said.contains("failed at stage 1 of 3") && said.contains(words), "{bad}: {said}");
+                wait_until("the last good content is back", || all_hold(&good));
+                good = format!("good-{number}");
+                edit(&good, "0s").unwrap();
+                assert!(all_hold(&good));
+                assert_eq!(reached.lock().unwrap()[&bad].len(), 1, "{bad}");
+            }
+        }));
+        is_done.store(true, Ordering::Relaxed);
+        edits.unwrap();
+    });
+    driver::wait_until_ready();
+    controller::wait_until_ready("controller");
+}

@@ -1,0 +1,191 @@
+//! Validation, stages, history and undo.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::kit::controller::Caller;
+use crate::kit::manual::{block, shell};
+use crate::kit::*;
+
+const WAIT: &str = "wait cm/site --timeout=150s";
+
+fn count_with(pods: &[Pod], content: &str) -> usize {
+    pods.iter().filter(|pod| pod.read("/v/a") == content).count()
+}
+
+fn history(viewer: &Viewer) -> Vec<String> {
+    let revisions: Vec<Value> =
+        serde_json::from_str(&viewer.csi_cm("history cm/site -o json").unwrap_or("[]".into())).unwrap();
+    revisions.iter().map(|revision| format!("{} {}", revision["number"], api::text(&revision["outcome"]))).collect()
+}
+
+#[test]
+fn every_way_to_write_is_validated_and_check_says_the_same() {
+    let scene = Scene::new();
+    let site = scene.writable("site", &[("app.yaml", "a: 1"), ("notes", "{")]);
+    let example: Value = serde_saphyr::from_str(&block("docs/releases.md", 1)).unwrap();
+    site.patch(example);
+    let kubectl =
+        |patch: Value| try_run(&["kubectl", "-n", &scene.namespace, "patch", "cm/site", "-p", &patch.to_string()], "");
+    let (bad, words) = ("a: 1\nb: c: d", "key \"app.yaml\" is not valid yaml: line 2, column 5");
+    assert!(kubectl(json!({"data": {"app.yaml": bad}})).unwrap_err().contains(words));
+    assert!(
+        kubectl(json!({"metadata": {"annotations": {"csi-cm/bake": "60"}}}))
+            .unwrap_err()
+            .contains("csi-cm/bake is invalid")
+    );
+
+    let pod = scene.pod("p").volume("v", "configMap=site commitChangesOn=modify conflictPolicy=override").start();
+    pod.sh("printf 'a: 1\\nb: c: d' >/v/app.yaml");
+    pod.wait_for_event("CommitRefused", &[words, "is rescued"]);
+    let (status, reply) = Caller::new(&scene.namespace).send(json!({"name": "site", "data": {"app.yaml": bad}}));
+    assert!(status == 422 && reply.to_string().contains("line 2, column 5"), "{status} {reply}");
+    assert_eq!(site.get("app.yaml"), "a: 1");
+    kubectl(json!({"data": {"app.yaml": "a: 2"}})).unwrap();
+
+    let mut object = site.object();
+    assert!(csi_cm("check -", &object.to_string()).unwrap().contains("1 ConfigMap(s) checked, 0 error(s)"));
+    object["data"]["app.yaml"] = bad.into();
+    assert!(shell(&format!("! csi-cm check - <<'END'\n{object}\nEND")).unwrap().contains(words));
+}
+
+#[test]
+fn an_edit_goes_stage_by_stage_across_namespaces_and_new_pods_get_the_last_good_content() {
+    let (platform, shop) = Scene::pair();
+    let site = platform.config_map("site", &[("a", "1"), ("b", "1")]);
+    site.label("shared", Some("yes"));
+    site.grant(&shop.namespace, "get", "configmaps");
+    site.grant(&platform.namespace, "update", "configmaps/commit");
+    let (owner, viewer) = (Viewer::with_role(&platform.namespace, "edit"), Viewer::of(&platform.namespace));
+    let follows = format!("{} {FOLLOW}", site.attributes());
+    let sharing = ["one", "two"].map(|name| shop.pod(name).read_only("v", &follows).create());
+    sharing.iter().for_each(Pod::wait_until_running);
+    site.stage("1,2,100%", "manual");
+    let own = [
+        platform.pod("named").read_only("v", &follows).create(),
+        platform.pod("selecting").volume("v", &format!("selector=shared {FOLLOW}")).create(),
+    ];
+    let other_key = platform.pod("other-key").volume("v", &format!("{follows} subPath=b")).create();
+    let commits = format!("{follows} commitChangesOn=modify conflictPolicy=merge");
+    let committing =
+        platform.pod("committing").volume("v", &commits).any_volume("w", "configMap", json!({"name": "site"})).create();
+    let rolling =
+        platform.pod("w").volume("v", "configMap=site").workload("Deployment", 0, rollouts::asks("true")).reconciled();
+    own.iter().chain(&sharing).chain([&other_key, &committing]).for_each(Pod::wait_until_ready);
+
+    site.set("a", "2");
+    committing.wait_for("/v/a", "2");
+    let status = || owner.csi_cm("status cm/site").unwrap();
+    wait_until("the first stage is there", || status().contains("stage 1 of 3, and waits for `csi-cm promote`"));
+    assert_eq!((count_with(&own, "2"), count_with(&sharing, "2")), (1, 0));
+    let shown = status();
+    assert!(shown.contains(&format!("re-created: {0}/one, {0}/two\n", shop.namespace)), "{shown}");
+    assert!(shown.contains(&format!("committing volume: {}/committing\n", platform.namespace)), "{shown}");
+    assert!(owner.csi_cm("wait cm/site --timeout=0").unwrap_err().contains("waits for its stage"));
+    let late = shop.pod("late").volume("v", &site.attributes()).read_only("follows", &follows).start();
+    assert_eq!([late.read("/v/a"), late.read("/follows/a")], ["1", "1"]);
+    assert_ne!(late.copy("follows"), sharing[0].copy("v"));
+    late.delete();
+
+    assert!(viewer.csi_cm("promote cm/site").unwrap_err().contains("right to update"));
+    assert!(owner.csi_cm("promote cm/site").unwrap().contains("past stage 1 of 3"));
+    wait_until("the second stage is there", || status().contains("stage 2 of 3, and waits for `csi-cm promote`"));
+    assert_eq!((count_with(&own, "2"), count_with(&sharing, "2"), rolling.rollouts()), (2, 0, 0));
+    assert!(own.iter().chain(&sharing).all(|pod| pod.condition("csi-cm/Synced").is_null()));
+
+    let script = block("docs/releases.md", 2).replace("platform", &platform.namespace);
+    let (before_undo, undo) = script.trim_end().rsplit_once('\n').unwrap();
+    assert!(shell(before_undo).unwrap().contains("\n-1\n\\ No newline at end of file\n+2\n"));
+    owner.csi_cm(WAIT).unwrap();
+    assert_eq!((count_with(&sharing, "2"), rolling.rollouts()), (2, 1));
+    shell(undo).unwrap();
+    own.iter().chain(&sharing).for_each(|pod| pod.wait_for("/v/a", "1"));
+    wait_for(["1 Complete", "2 Undone", "3 Complete"].map(String::from).into(), || history(&viewer));
+    assert!(viewer.csi_cm("history cm/site").unwrap().lines().last().unwrap().contains("csi-cm-undo"));
+
+    site.set("a", "3");
+    wait_for(1, || count_with(&own, "3"));
+    site.patch(json!({"metadata": {"annotations": {"csi-cm/stages": null}}}));
+    own.iter().chain(&sharing).for_each(|pod| pod.wait_for("/v/a", "3"));
+    wait_for(0, || site.revisions().len());
+}
+
+#[test]
+fn only_a_trusted_namespace_goes_first_and_its_rejection_takes_the_edit_back() {
+    let (platform, shop) = Scene::pair();
+    let (site, owner) = (platform.config_map("site", &[("a", "1")]), Viewer::with_role(&platform.namespace, "edit"));
+    site.grant(&shop.namespace, "get", "configmaps");
+    let trusted = format!("kubernetes.io/metadata.name={}", platform.namespace);
+    site.patch(json!({"metadata": {"annotations": {"csi-cm/stage-namespaces": trusted}}}));
+    site.stage("2,100%", "0s");
+    let follows = format!("{} {FOLLOW}", site.attributes());
+    let [ours, theirs] = [&platform, &shop].map(|scene| scene.pod("p").read_only("v", &follows).create());
+    for pod in [&ours, &theirs] {
+        pod.wait_until_ready();
+        pod.acknowledge("v", "loaded", "sha256sum a", "");
+    }
+    owner.csi_cm("wait cm/site --for=loaded").unwrap();
+
+    site.set("a", "2");
+    ours.wait_for("/v/a", "2");
+    ours.acknowledge("v", "rejected", "sha256sum a", "too large");
+    let words = format!("pod {}/p rejected the content", platform.namespace);
+    assert!(owner.csi_cm(WAIT).unwrap_err().contains(&words));
+    ours.wait_for("/v/a", "1");
+    assert_eq!((site.get("a"), theirs.read("/v/a")), ("2".into(), "1".into()));
+    site.wait_for_event("ReleaseFailed", &[&words]);
+    assert!(owner.csi_cm("status cm/site").unwrap().contains(&words));
+    wait_for(json!({"v": [false, null]}), || owner.status("pod/p"));
+    assert_eq!(platform.pod("late").volume("v", "configMap=site").start().read("/v/a"), "1");
+
+    site.set("a", "3");
+    ours.wait_for("/v/a", "3");
+    assert_eq!(theirs.read("/v/a"), "1");
+    ours.acknowledge("v", "loaded", "sha256sum a", "");
+    theirs.wait_for("/v/a", "3");
+    theirs.acknowledge("v", "rejected", "sha256sum a", "we are not trusted");
+    owner.csi_cm(WAIT).unwrap();
+    assert_eq!(history(&owner), ["1 Complete", "2 Failed", "3 Complete"]);
+}
+
+#[test]
+fn history_is_bounded_gives_every_byte_back_is_the_controllers_alone_and_goes_with_its_config_map() {
+    let scene = Scene::new();
+    let (site, owner) = (scene.config_map("site", &[("a", "0")]), Viewer::with_role(&scene.namespace, "admin"));
+    assert!(owner.csi_cm("history cm/site").unwrap_err().contains("csi-cm/history"));
+    site.patch(json!({"metadata": {"annotations": {"csi-cm/history": "3"}}}));
+    site.set("a", "1");
+    site.patch(json!({"data": {"a": null, "large": "<".repeat(MIB - 10)}, "binaryData": {"b": "/wA="}}));
+    let large = site.object();
+    site.patch(json!({"data": {"large": null}, "binaryData": null}));
+    site.set("a", "4");
+    wait_for(["3 Complete", "4 Complete", "5 Complete"].map(String::from).into(), || history(&owner));
+    wait_for(3, || site.revisions().len());
+    assert!(owner.csi_cm("undo cm/site --to-revision 2").unwrap_err().contains("has no revision 2"));
+    owner.csi_cm("undo cm/site --to-revision 3").unwrap();
+    assert!(["data", "binaryData"].iter().all(|field| site.object()[field] == large[field]));
+
+    let release = format!("/apis/config.csi-cm/v1/namespaces/{}/configreleases/site", scene.namespace);
+    let forged = json!({"status": {"good": 1}});
+    assert!(
+        api::patch_as(&format!("system:serviceaccount:{}:admin", scene.namespace), &release, &forged)
+            .unwrap_err()
+            .contains("cannot patch")
+    );
+    let as_cluster_admin =
+        ["kubectl", "-n", &scene.namespace, "patch", "configrelease/site", "--type=merge", "-p", &forged.to_string()];
+    assert!(try_run(&as_cluster_admin, "").unwrap_err().contains("only the controller"));
+    let webhook = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/csi-cm-controller";
+    let mut widened = api::get(webhook)["webhooks"].take();
+    widened[1]["rules"][0]["resources"] = json!(["secrets"]);
+    let as_controller = api::patch_as(
+        "system:serviceaccount:csi-cm:csi-cm-controller",
+        &format!("{webhook}?dryRun=All"),
+        &json!({"webhooks": widened}),
+    );
+    assert!(as_controller.unwrap_err().contains("only the caBundle"));
+
+    site.delete();
+    wait_for((Value::Null, BTreeSet::new()), || (api::get(&release), site.revisions()));
+}

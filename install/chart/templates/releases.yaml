@@ -1,0 +1,92 @@
+{{- /* These are there without the controller too, so that turning it off for a while loses no last good content. */ -}}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: configreleases.config.csi-cm
+  labels:
+    app.kubernetes.io/name: csi-cm
+spec:
+  group: config.csi-cm
+  scope: Namespaced
+  names: {kind: ConfigRelease, plural: configreleases, singular: configrelease}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: The history of the ConfigMap of this name, and how far its latest revision has come. Read it with `csi-cm history`.
+          properties:
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true, x-kubernetes-map-type: atomic}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: configrevisions.config.csi-cm
+  labels:
+    app.kubernetes.io/name: csi-cm
+spec:
+  group: config.csi-cm
+  scope: Namespaced
+  names: {kind: ConfigRevision, plural: configrevisions, singular: configrevision}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: One content of a ConfigMap. Read it with `csi-cm history --revision`.
+          properties:
+            content: {type: string, description: A ConfigMap with only its keys in Kubernetes' protobuf and base64.}
+---
+# The role view can read every ConfigMap of its namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: csi-cm-history
+  labels:
+    app.kubernetes.io/name: csi-cm
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [config.csi-cm]
+    resources: [configreleases, configrevisions]
+    verbs: [get, list, watch]
+{{- if or .Values.node.admissionPolicy .Values.controller.enabled }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: csi-cm-releases
+  labels:
+    app.kubernetes.io/name: csi-cm
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [config.csi-cm]
+        apiVersions: ["*"]
+        resources: [configreleases, configrevisions]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: not-by-the-controller
+      expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:csi-cm-controller'
+  validations:
+    # The garbage collector and storage migration must get through.
+    - expression: >-
+        request.operation == 'UPDATE' &&
+        dyn(object).?status == dyn(oldObject).?status && dyn(object).?content == dyn(oldObject).?content
+      reason: Forbidden
+      message: only the controller writes releases and revisions; use csi-cm promote or csi-cm undo
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: csi-cm-releases
+  labels:
+    app.kubernetes.io/name: csi-cm
+spec:
+  policyName: csi-cm-releases
+  validationActions: [Deny]
+{{- end }}

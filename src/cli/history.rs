@@ -1,0 +1,87 @@
+//! `csi-cm history`, `csi-cm undo` and `csi-cm promote`.
+
+use clap::Args;
+
+use super::flags::Failure;
+use super::kubeconfig::InNamespace;
+use super::object::config_map;
+use super::output::{Format, print, table};
+use crate::content::release::Revision;
+use crate::delivery::History;
+
+#[derive(Args)]
+pub struct ConfigMap {
+    /// configmap/NAME
+    #[arg(value_parser = config_map, value_name = "OBJECT")]
+    name: String,
+    #[command(flatten)]
+    namespace: InNamespace,
+}
+
+#[derive(Args)]
+pub struct HistoryArguments {
+    #[command(flatten)]
+    config_map: ConfigMap,
+    /// Show how this revision differs from the one before
+    #[arg(long, value_name = "NUMBER")]
+    revision: Option<u64>,
+    #[arg(short, long, value_enum, ignore_case = true, default_value = "table", value_name = "FORMAT")]
+    output: Format,
+}
+
+#[derive(Args)]
+pub struct UndoArguments {
+    #[command(flatten)]
+    config_map: ConfigMap,
+    /// Write this revision back [default: the previous good one]
+    #[arg(long, value_name = "NUMBER")]
+    to_revision: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct PromoteArguments {
+    #[command(flatten)]
+    config_map: ConfigMap,
+    /// Pass all stages, and not only the current one
+    #[arg(long)]
+    full: bool,
+}
+
+impl ConfigMap {
+    fn run(self, work: impl AsyncFnOnce(History) -> Result<String, Failure>) -> Result<(), Failure> {
+        self.namespace
+            .run(async |namespace| print(&mut work(History::open(&namespace, &self.name).await?).await?.as_bytes()))
+    }
+}
+
+pub fn history(HistoryArguments { config_map, revision, output }: HistoryArguments) -> Result<(), Failure> {
+    config_map.run(async |history| match revision {
+        Some(number) => {
+            let change = history.change(number).await?;
+            let since = change.since.map_or("nothing".into(), |since| format!("revision {since}"));
+            output.render(&change, || format!("Revision {number}, compared with {since}:\n{}", change.diff))
+        }
+        None => {
+            let revisions = history.release().await?.revisions;
+            let header = ["REVISION", "TIME", "MANAGER", "CHANGED KEYS", "OUTCOME"];
+            output.render(&revisions, || table(header, revisions.iter().map(cells), "No revisions."))
+        }
+    })
+}
+
+fn cells(
+    Revision { number, time, manager, changed_keys, changed_key_count, outcome, failure, .. }: &Revision,
+) -> [String; 5] {
+    let more = changed_key_count.saturating_sub(changed_keys.len());
+    let keys = changed_keys.iter().map(ToString::to_string).chain((more > 0).then(|| format!("+{more} more")));
+    let outcome = if failure.is_empty() { format!("{outcome:?}") } else { format!("{outcome:?}: {failure}") };
+    [number.to_string(), time.clone(), manager.clone(), keys.collect::<Vec<_>>().join(","), outcome]
+}
+
+pub fn undo(UndoArguments { config_map, to_revision }: UndoArguments) -> Result<(), Failure> {
+    config_map.run(async |history| Ok(history.undo(to_revision).await? + "\n"))
+}
+
+pub fn promote(PromoteArguments { config_map, full }: PromoteArguments) -> Result<(), Failure> {
+    config_map.run(async |history| Ok(history.promote(full).await? + "\n"))
+}

@@ -1,0 +1,11 @@
+//! A ConfigMap's history, and the release of its latest revision in stages. The controller decides, in
+//! `controller/release/`. These are the values and rules that nodes and commands share with it.
+
+mod annotations;
+mod state;
+
+pub use annotations::{Annotations, PROMOTED, Plan, Promotion, VALIDATE};
+pub use state::{
+    Baking, CONTROLLER_IS_LATE, Held, Holder, Outcome, Progress, Release, Revision, Staged, StagedPod, Staging,
+    content_id,
+};

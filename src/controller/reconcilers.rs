@@ -1,0 +1,57 @@
+//! Feeds rollouts and releases from the shared watches.
+
+use std::sync::Arc;
+
+use prometheus_client::registry::Registry;
+
+use super::release::Releaser;
+use super::rollout::{Pacing, Rollouts};
+use super::watches::Watches;
+use crate::cluster::{Cluster, Name};
+
+pub struct Reconcilers {
+    watches: Arc<Watches>,
+    rollouts: Rollouts,
+    releaser: Option<Arc<Releaser>>,
+}
+
+impl Reconcilers {
+    pub fn new(cluster: &Arc<Cluster>, pacing: Pacing, has_releases: bool) -> Arc<Self> {
+        let watches = Watches::new(cluster);
+        let rollouts = Rollouts::new(cluster.clone(), watches.clone(), pacing);
+        let releaser = has_releases.then(|| Releaser::new(cluster.clone(), watches.clone()));
+        Arc::new(Self { watches, rollouts, releaser })
+    }
+
+    /// Runs for ever.
+    pub async fn run(&self) {
+        let (Watches { summaries, config_maps, api, releases }, releaser) = (&*self.watches, self.releaser.as_ref());
+        let config_map_changed = |name: Option<&Name>| {
+            self.rollouts.wake(name);
+            if let Some(releaser) = releaser {
+                releaser.note_deletions(name);
+            }
+        };
+        let watch_config_maps = summaries.watch(config_maps, config_map_changed, |sighting| {
+            if let Some(releaser) = releaser {
+                releaser.note_version(&sighting);
+            }
+        });
+        let watch_releases = async {
+            let Some(releaser) = releaser else { return };
+            let changed = |name: Option<&Name>| {
+                self.rollouts.wake(name);
+                releaser.note_releases(name);
+            };
+            api.watch(releases, Into::into, changed).await
+        };
+        tokio::join!(self.rollouts.run(), watch_config_maps, watch_releases);
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.rollouts.register_metrics(registry);
+        if let Some(releaser) = &self.releaser {
+            releaser.register_metrics(registry);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! `csi-cm history`, `undo` and `promote`.
+
+use serde::Serialize;
+
+use super::survey::{explain, explain_config_map};
+use crate::cluster::{ApiError, EditableConfigMap, Namespace};
+use crate::content::diff::unified;
+use crate::content::release::{Outcome, Release, Revision};
+use crate::content::{Snapshot, Values};
+
+/// The field names are those of the JSON, and never change.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    #[serde(flatten)]
+    pub revision: Revision,
+    /// The revision that the diff starts from. Without one, it starts from nothing.
+    pub since: Option<u64>,
+    pub diff: String,
+}
+
+pub struct History<'a> {
+    namespace: &'a Namespace,
+    name: &'a str,
+    config_map: EditableConfigMap,
+}
+
+impl<'a> History<'a> {
+    pub async fn open(namespace: &'a Namespace, name: &'a str) -> Result<Self, String> {
+        let config_map = namespace.editable_config_map(name).await;
+        Ok(Self {
+            namespace,
+            name,
+            config_map: config_map.map_err(|error| explain_config_map(namespace, name, &error))?,
+        })
+    }
+
+    pub async fn release(&self) -> Result<Release, String> {
+        let (namespace, name) = (self.namespace.name(), self.name);
+        let stored = self.namespace.releases().read(&(namespace.into(), name.into())).await;
+        let stored = stored.map_err(|error| explain("ConfigReleases", namespace, &error))?;
+        stored
+            .map(|stored| stored.release)
+            .filter(|release| release.config_map_uid == self.config_map.uid())
+            .ok_or_else(|| {
+                let advice = if self.config_map.annotations().has_history() {
+                    "see its events, and that the controller is installed and runs"
+                } else {
+                    "to keep one from now on, give it the annotation csi-cm/history: \"10\""
+                };
+                format!("ConfigMap {namespace}/{name} has no history; {advice}")
+            })
+    }
+
+    pub async fn change(&self, number: u64) -> Result<Change, String> {
+        let release = self.release().await?;
+        let revision = self.find(&release, number)?.clone();
+        let before = release.revisions.iter().rfind(|earlier| earlier.number < number);
+        let old = if let Some(before) = before { self.content(before).await?.values } else { Values::new() };
+        let diff = unified(&old, &self.content(&revision).await?.values);
+        Ok(Change { revision, since: before.map(|before| before.number), diff })
+    }
+
+    /// Returns what to tell the user.
+    pub async fn undo(mut self, number: Option<u64>) -> Result<String, String> {
+        let (release, name) = (self.release().await?, self.name);
+        let revision = match number {
+            Some(number) => self.find(&release, number)?,
+            None => release.previous_good(&self.config_map.content_id()).ok_or_else(|| {
+                format!(
+                    "configmap/{name} has no earlier good revision; choose one from `csi-cm history` with --to-revision"
+                )
+            })?,
+        };
+        if revision.id == self.config_map.content_id() && release.last_good().is_some_and(|good| good.id == revision.id)
+        {
+            return Ok(format!("configmap/{name} has the content of revision {} already", revision.number));
+        }
+        let content = self.content(revision).await?;
+        self.config_map.set_content(&content);
+        self.write(None, "csi-cm-undo").await?;
+        Ok(format!("configmap/{name} has the content of revision {} again", revision.number))
+    }
+
+    /// Returns what to tell the user.
+    pub async fn promote(self, is_full: bool) -> Result<String, String> {
+        let (name, id) = (self.name, self.config_map.content_id());
+        if !self.config_map.annotations().is_staged() {
+            return Err(format!("configmap/{name} has no annotation csi-cm/stages, so nothing is held back"));
+        }
+        // All stages can be passed without the controller, and without the right to read its release.
+        let release = if is_full { self.release().await.ok() } else { Some(self.release().await?) };
+        let taken_up = release.as_ref().filter(|release| release.latest().is_some_and(|latest| latest.id == id));
+        if taken_up.and_then(Release::latest).is_some_and(|latest| latest.outcome == Outcome::Complete) {
+            return Ok(format!("configmap/{name} has no release under way"));
+        }
+        if is_full {
+            self.write(None, "csi-cm-promote").await?;
+            return Ok(format!("configmap/{name} is promoted past all stages"));
+        }
+        let progress = taken_up.and_then(|release| release.progress.as_ref()).filter(|progress| progress.stages > 0);
+        let progress = progress.ok_or_else(|| {
+            format!("the controller has not begun to release configmap/{name}; see its events, or use --full")
+        })?;
+        self.write(Some(progress.stage), "csi-cm-promote").await?;
+        Ok(format!("configmap/{name} is promoted past stage {} of {}", progress.stage, progress.stages))
+    }
+
+    fn find<'r>(&self, release: &'r Release, number: u64) -> Result<&'r Revision, String> {
+        let found = release.revisions.iter().find(|revision| revision.number == number);
+        found.ok_or_else(|| {
+            format!("configmap/{} has no revision {number}; `csi-cm history` lists those that are kept", self.name)
+        })
+    }
+
+    async fn content(&self, revision: &Revision) -> Result<Snapshot, String> {
+        let content = self.namespace.revision(self.name, self.config_map.uid(), revision).await;
+        let content = content.map_err(|error| explain("ConfigRevisions", self.namespace.name(), &error))?;
+        content.ok_or_else(|| format!("the content of revision {} is no longer kept; choose another", revision.number))
+    }
+
+    async fn write(self, stage: Option<usize>, manager: &str) -> Result<(), String> {
+        let explain = |error: ApiError| {
+            let advice = match error.code {
+                Some(403) => "; this needs the right to update it",
+                Some(409) => "; it has just changed, so look at it and try again",
+                _ => "",
+            };
+            format!("cannot update ConfigMap {}/{}: {error}{advice}", self.namespace.name(), self.name)
+        };
+        self.config_map.write_promoted(stage, manager).await.map_err(explain)
+    }
+}
