@@ -48,7 +48,11 @@ async fn show(namespace: &Namespace, object: &Object, watches: bool, output: For
     let mut printer = Printer { object, output, shown: None, notes: String::new() };
     match object {
         Object::Pod(name) => loop {
-            let has_reader = printer.print(survey_pod(namespace, name).await?, String::new())?;
+            let volumes = survey_pod(namespace, name).await?.or(printer.shown.as_ref().map(|_| Vec::new()));
+            let volumes = volumes.ok_or_else(|| {
+                format!("pod {}/{name} does not exist; check the name, and the namespace with -n", namespace.name())
+            })?;
+            let has_reader = printer.print(volumes, String::new())?;
             if !(has_reader && watches) {
                 return Ok(());
             }
@@ -115,7 +119,12 @@ impl Printer<'_> {
     }
 
     fn table<'c>(&self, rows: impl Iterator<Item = (&'c Consumer, &'static str)>) -> String {
-        let problem = |consumer: &Consumer| consumer.problem.as_ref().map(ToString::to_string).unwrap_or_default();
+        let problem = |consumer: &Consumer| match (&consumer.problem, delivered(consumer)) {
+            (Some(problem), _) => problem.to_string(),
+            (None, "behind") => "its node has not reported since the edit".into(),
+            (None, "unknown") => "the ConfigMap is deleted, or you may not read its namespace".into(),
+            (None, _) => String::new(),
+        };
         let loaded = |consumer: &Consumer| consumer.loaded.map_or("", LoadState::word);
         match self.object {
             Object::ConfigMap(name) => table(

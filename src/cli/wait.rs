@@ -72,6 +72,7 @@ pub fn run(Arguments { name, goal, timeout, output, namespace }: Arguments) -> R
             Some(row) => {
                 Err(format!("ConfigMap {config_map} was rejected by pod {}: {}", row.pod.escape_debug(), words(row)))
             }
+            None if timeout.is_zero() => Err(format!("ConfigMap {config_map} is not {word} yet: {tally}")),
             None => Err(format!("ConfigMap {config_map} was not {word} within {timeout:?}: {tally}")),
         }
     })
@@ -120,9 +121,11 @@ fn why(consumer: &Consumer) -> String {
             "no program says what it has loaded; use csi-cm reload or the library, on a mount of the whole volume"
         }
         (None, Some(true), Some(LoadState::Notified)) => {
-            "the program was only notified; give csi-cm reload a --check, or a --url"
+            "the program was only notified; give csi-cm reload a --check or a --url, or edit again if it missed this edit while it restarted"
         }
-        (None, Some(true), Some(_)) => "the files have it, and a program has not answered yet; see the pod's log",
+        (None, Some(true), Some(_)) => {
+            "the files have it, and a program has not answered yet, or named other sums or paths; see the pod's log"
+        }
         (None, ..) if consumer.release.as_ref().is_some_and(|place| place.release.outcome != Outcome::Complete) => {
             "it waits for its stage"
         }

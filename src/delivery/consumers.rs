@@ -29,6 +29,9 @@ pub struct Consumer {
     /// Only for a ConfigMap with stages.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<Place>,
+    /// The pod is known to be starting or ending, so it may have no program that could speak.
+    #[serde(skip)]
+    pub is_not_running: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,8 +42,8 @@ pub enum Goal {
 
 impl Consumer {
     pub fn is_behind(&self, goal: Goal) -> bool {
-        self.follows
-            && (self.delivered != Some(true) || (goal == Goal::Loaded && self.loaded < Some(LoadState::Checked)))
+        let owes_a_word = self.loaded < Some(LoadState::Checked) && (self.loaded.is_some() || !self.is_not_running);
+        self.follows && (self.delivered != Some(true) || (goal == Goal::Loaded && owes_a_word))
     }
 
     pub fn has_rejected(&self) -> bool {
@@ -109,9 +112,14 @@ pub fn consumers<'r, 'p>(
             }
         }
     }
+    let (running, not_running): (Vec<_>, Vec<_>) = pods.partition(|pod| pod.is_running);
+    let not_running: HashSet<_> = not_running.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
+    for row in &mut all {
+        row.is_not_running = not_running.contains(&row.pod);
+    }
     let listed: HashSet<_> = all.iter().map(|row| (&row.pod, &row.volume, &row.node)).collect();
     let mut unreported = Vec::new();
-    for pod in pods.filter(|pod| pod.is_running && !nodes_with_unlisted.contains(&pod.node)) {
+    for pod in running.into_iter().filter(|pod| !nodes_with_unlisted.contains(&pod.node)) {
         for volume in &pod.volumes {
             let Some((options, state)) = origin_of(pod, volume) else { continue };
             let origin = options.config_map;
@@ -219,6 +227,14 @@ mod tests {
         let behind = pods_that(|consumer| consumer.is_behind(Goal::Loaded), json!({"groups": groups}), &[]);
         assert_eq!(behind, ["n/notified", "n/old-loaded", "n/old-rejected", "n/pending", "n/rejected", "n/silent"]);
         assert_eq!(pods_that(Consumer::has_rejected, json!({"groups": groups}), &[]), ["n/rejected"]);
+    }
+
+    #[test]
+    fn a_pod_that_cannot_start_holds_up_no_wait_for_loading() {
+        let groups = ["stuck", "silent"].map(|name| group(name, ("configMap", "c"), true, "10"));
+        let pods = [CsiPod { is_running: false, ..pod("stuck", json!({})) }, pod("silent", json!({}))];
+        let behind = pods_that(|consumer| consumer.is_behind(Goal::Loaded), json!({"groups": groups}), &pods);
+        assert_eq!(behind, ["n/silent"]);
     }
 
     #[test]

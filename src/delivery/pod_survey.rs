@@ -11,13 +11,12 @@ use crate::consumers::origin_of;
 use crate::content::report::{LoadState, Report, VolumeName, VolumeState};
 use crate::content::{Origin, Problem, ProblemReason};
 
-pub async fn survey_pod(namespace: &Namespace, name: &str) -> Result<Vec<Consumer>, String> {
-    let pod = namespace.pod(name).await.map_err(|error| match error.code {
-        Some(404) => {
-            format!("pod {}/{name} does not exist; check the name, and the namespace with -n", namespace.name())
-        }
-        _ => explain("pods", namespace.name(), &error),
-    })?;
+/// `None` if there is no such pod.
+pub async fn survey_pod(namespace: &Namespace, name: &str) -> Result<Option<Vec<Consumer>>, String> {
+    let pod = match namespace.pod(name).await {
+        Err(error) if error.code == Some(404) => return Ok(None),
+        read => read.map_err(|error| explain("pods", namespace.name(), &error))?,
+    };
     let (mut versions, mut reports, mut all) = (BTreeMap::<Origin, _>::new(), BTreeMap::new(), Vec::new());
     for volume in &pod.volumes {
         let Some((options, state)) = origin_of(&pod, volume) else { continue };
@@ -32,7 +31,7 @@ pub async fn survey_pod(namespace: &Namespace, name: &str) -> Result<Vec<Consume
         let (report, version) = (reports[&origin.namespace].as_ref(), versions[&origin].as_deref());
         all.push(judge(&pod, &volume.name, (&origin, &state), report, version));
     }
-    Ok(all)
+    Ok(Some(all))
 }
 
 fn unless_forbidden<T>(read: Result<T, ApiError>, kind: &str, namespace: &Namespace) -> Result<Option<T>, String> {

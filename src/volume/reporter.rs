@@ -127,6 +127,8 @@ impl Reporter {
         match (&self.sharers, &self.rescue_copies, event) {
             (Some(sharers), ..) => lock(sharers).values().for_each(|record| self.emit(record, event, None)),
             (_, Some(copies), Event::Rescued { entries, .. }) if !entries.is_empty() => {
+                // The event waits for the copy, and is lost if the driver ends meanwhile.
+                tracing::warn!(parent: None, %pod, volume, ids = listed(entries), "an edit is kept on the node");
                 let (reporter, copies, event, entries) = (self.clone(), copies.clone(), event.clone(), entries.clone());
                 tokio::spawn(async move {
                     let copied = copies.copy_for_event(&reporter.record.pod.namespace, &entries).await;

@@ -3,6 +3,7 @@
 //! All its work takes a slot of the pod's namespace. That bounds what a flood of messages costs, and a descriptor that is
 //! passed with a message, and whose closing blocks, holds up only that namespace.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -27,6 +28,9 @@ use crate::volume::store::{Paths, load_acknowledgements, save_acknowledgements};
 const BURST: u32 = 20;
 const INTERVAL: Duration = Duration::from_millis(100);
 const MOST_MESSAGES_AT_ONCE: usize = 32;
+/// A pod must not be able to flush the driver's log with its messages.
+const EVENT_BURST: u32 = 10;
+const EVENT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Setup {
     pub place: SocketPlace,
@@ -57,6 +61,9 @@ struct Reader {
     /// Held while the volume's state is written, because that state is removed once the listener is dropped.
     is_closed: Arc<Mutex<bool>>,
     last_refusal: Option<String>,
+    /// The programs whose new rejections are yet to be compared with the files.
+    newly_rejecting: BTreeSet<String>,
+    events: RateLimit,
 }
 
 impl Listener {
@@ -70,7 +77,18 @@ impl Listener {
         let (loading, is_closed, (stop, stopped)) = (SharedLoading::default(), Arc::default(), oneshot::channel());
         let listener = Self { loading: loading.clone(), is_closed: Arc::clone(&is_closed), _stop: stop };
         let charge = Charge::new(&setup.tenant);
-        let reader = Reader { setup, socket, programs, stored, charge, loading, is_closed, last_refusal: None };
+        let reader = Reader {
+            setup,
+            socket,
+            programs,
+            stored,
+            charge,
+            loading,
+            is_closed,
+            last_refusal: None,
+            newly_rejecting: BTreeSet::new(),
+            events: RateLimit::new(EVENT_BURST, EVENT_INTERVAL, now()),
+        };
         reader.publish(String::new());
         tokio::spawn(Box::new(reader).run(stopped));
         Ok(listener)
@@ -114,6 +132,9 @@ impl Reader {
                 drop(status);
                 let is_compared = self.compare(&version);
                 self.publish(mark.clone());
+                if is_compared {
+                    self.announce_rejections();
+                }
                 self.store();
                 (self, mark, is_compared)
             };
@@ -134,7 +155,7 @@ impl Reader {
             let Ok(length) = self.socket.try_recv(&mut buffer) else { return };
             let refusal = self.hear(&buffer[..length]).err();
             if let Some(cause) = refusal.filter(|cause| self.last_refusal.as_ref() != Some(cause)) {
-                self.setup.reporter.report(&Event::AcknowledgementIgnored(cause.clone()));
+                self.report(&Event::AcknowledgementIgnored(cause.clone()));
                 self.last_refusal = Some(cause);
             }
         }
@@ -149,9 +170,24 @@ impl Reader {
             return Err(self.charge.used_up().into());
         }
         if let Some(news) = self.programs.hear(message)?.filter(|news| news.verdict == Verdict::Rejected) {
-            self.setup.reporter.report(&Event::Rejected { program: news.program.clone(), error: news.error.clone() });
+            self.newly_rejecting.insert(news.program.clone());
         }
         Ok(())
+    }
+
+    fn announce_rejections(&mut self) {
+        for program in std::mem::take(&mut self.newly_rejecting) {
+            if let Some(error) = self.programs.current_error(&program).map(String::from) {
+                self.report(&Event::Rejected { program, error });
+            }
+        }
+    }
+
+    fn report(&mut self, event: &Event) {
+        if self.events.wait(now()).is_zero() {
+            self.events.spend(now());
+            self.setup.reporter.report(event);
+        }
     }
 
     /// Returns whether all files could be read.

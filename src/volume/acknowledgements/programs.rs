@@ -40,7 +40,8 @@ impl Programs {
             (Verdict::Started, Some(_)) => Verdict::Notified,
             (verdict, _) => verdict,
         };
-        if earlier.is_some_and(|earlier| earlier.last_word == message) {
+        // An error's text may have a time in it, and differ with every repeat.
+        if is_of_same_content && earlier.is_some_and(|earlier| earlier.last_word.verdict == message.verdict) {
             return Ok(None);
         }
         let kept_version = earlier.filter(|_| message.verdict != Verdict::Rejected);
@@ -106,6 +107,12 @@ impl Programs {
         let Acknowledgement { program, error, .. } = &rejecting.min_by_key(|program| program.state)?.last_word;
         let error = if error.is_empty() { "it gives no reason" } else { error };
         Some(Problem::new(ProblemReason::Rejected, &format!("{program}: {error}")))
+    }
+
+    /// The program's error, if it has rejected the content that the files hold.
+    pub fn current_error(&self, program: &str) -> Option<&str> {
+        let rejecting = self.0.get(program).filter(|program| program.state == Some(LoadState::Rejected))?;
+        Some(&rejecting.last_word.error)
     }
 
     pub fn messages(&self) -> Vec<String> {
@@ -175,6 +182,15 @@ mod tests {
         };
         assert!((1..=8).all(|program| hear(program) == Ok(true)));
         assert_eq!([hear(8), hear(9)], [Ok(false), Err(())]);
+        let reworded = Acknowledgement { error: "bad, at 12:00:01".into(), ..message(Verdict::Rejected, "8", 1) };
+        assert_eq!(all.hear(reworded), Ok(None));
+    }
+
+    #[test]
+    fn only_a_rejection_of_the_present_content_has_an_error_to_announce() {
+        let mut all = Programs::default();
+        all.after(&[(Verdict::Rejected, "right", 1), (Verdict::Rejected, "wrong-sum", 2)], "1", 1);
+        assert_eq!(["right", "wrong-sum"].map(|program| all.current_error(program)), [Some("bad"), None]);
     }
 
     proptest! {

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::RenameFlags;
 
 use crate::content::acknowledgement::{SOCKET_FOLDER, SOCKET_NAME};
-use crate::volume::files::{Dir, Permissions, Tree};
+use crate::volume::files::{Dir, Kind, Permissions, Tree};
 use crate::volume::mounts;
 use crate::volume::store::Paths;
 
@@ -52,6 +52,9 @@ impl SocketPlace {
             work.remove(staged)?;
             let socket = UnixDatagram::bind(work.path().join(staged))?;
             fs::set_permissions(work.path().join(staged), PermissionsExt::from_mode(0o666))?;
+            if folder.kind(SOCKET_NAME)? == Some(Kind::Folder) {
+                folder.remove_all(SOCKET_NAME)?;
+            }
             work.rename(staged, &folder, SOCKET_NAME, RenameFlags::empty())?;
             socket.set_nonblocking(true).map(|()| socket)
         })
