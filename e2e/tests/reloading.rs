@@ -1,6 +1,9 @@
 //! `csi-cm reload`, with shell scripts as the programs. The examples have real ones.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -99,16 +102,11 @@ fn a_notice_waits_for_its_process_be_it_found_by_pid_file_or_by_name() {
 
 #[test]
 fn a_url_is_called_until_it_answers_with_success() {
-    use std::io::{BufRead, BufReader, Write};
-    let (bench, server) = (Bench::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (bench, server) = (Bench::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let _reload = bench.reload(&["--method=put", "--url", &format!("http://{}/reload", server.local_addr().unwrap())]);
     bench.write("a", "second");
     for status in [500, 204] {
-        let (mut client, _) = server.accept().unwrap();
-        let head: Vec<_> =
-            BufReader::new(&client).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-        assert_eq!(head[0], "PUT /reload HTTP/1.1");
-        write!(client, "HTTP/1.1 {status} -\r\ncontent-length: 0\r\n\r\n").unwrap();
+        assert_eq!(answer(&server, status)[0], "PUT /reload HTTP/1.1");
     }
     bench.wait_for_log("told the program", 1);
 }
@@ -128,7 +126,7 @@ fn a_missing_path_holds_up_no_other_and_a_check_that_hangs_is_ended_with_its_chi
 fn an_https_url_is_called_only_if_its_certificate_is_trusted() {
     let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let stranger = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    let (bench, listener) = (Bench::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (bench, listener) = (Bench::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let url = format!("--url=https://{}/reload", listener.local_addr().unwrap());
     let routes = axum::Router::new().route("/reload", axum::routing::post(|| async {}));
     let server = serve_tls(listener, &certified, routes);
@@ -140,4 +138,119 @@ fn an_https_url_is_called_only_if_its_certificate_is_trusted() {
     fs::write(bench.path("trusted"), certified.cert.pem()).unwrap();
     bench.wait_for_log("told the program", 1);
     server.abort();
+}
+
+/// Takes one request, and returns the lines of its head.
+fn answer(server: &TcpListener, status: u16) -> Vec<String> {
+    let (mut client, _) = server.accept().unwrap();
+    let head = BufReader::new(&client).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    write!(client, "HTTP/1.1 {status} -\r\ncontent-length: 0\r\n\r\n").unwrap();
+    head
+}
+
+#[test]
+fn a_revert_is_told_if_the_program_may_have_read_the_edit() {
+    let (bench, server) = (Bench::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let _reload = bench.reload(&["--url", &format!("http://{}/", server.local_addr().unwrap())]);
+    bench.write("a", "second");
+    let (broken_off, _) = server.accept().unwrap();
+    bench.write("a", "first");
+    drop(broken_off);
+    std::thread::spawn(move || answer(&server, 200));
+    bench.wait_for_log("told the program", 1);
+}
+
+#[test]
+fn each_url_gets_its_credentials_and_no_message_has_them() {
+    let (bench, servers) = (Bench::new(), [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()));
+    let [first, second] = servers.each_ref().map(|server| server.local_addr().unwrap());
+    fs::write(bench.path("token"), "hunter1\r\n").unwrap();
+    let urls = [format!("--url=http://admin:hunter2@{first}/"), format!("--url=http://{second}/")];
+    let _reload = bench.reload(&[&urls[0], &urls[1], "--bearer-token-file=token"]);
+    bench.write("a", "second");
+    let sends = |server, status, value: &str| answer(server, status).contains(&format!("authorization: {value}"));
+    assert!(sends(&servers[0], 200, "Basic YWRtaW46aHVudGVyMg==") && sends(&servers[1], 401, "Bearer hunter1"));
+    fs::write(bench.path("token"), "hunter3").unwrap();
+    wait_until("the rotated token is sent", || sends(&servers[1], 401, "Bearer hunter3"));
+    servers[0].set_nonblocking(true).unwrap();
+    assert!(servers[0].accept().is_err(), "one URL's failure repeats no other's notice");
+
+    for wrong in ["--url=ftp://a:hunter2@host", "http://a:hunter2@host", "--timeout=http://a:hunter2@host"] {
+        assert!(!bench.start(&[CSI_CM, "reload", "--watch=config", &urls[0], wrong]).wait().success());
+    }
+    let log = fs::read_to_string(bench.path("log")).unwrap();
+    assert!(log.contains("401") && log.contains("--url number 2") && !log.contains("hunter"), "{log}");
+}
+
+#[test]
+fn a_server_with_a_certificate_from_openssl_gets_the_clients() {
+    let bench = Bench::new();
+    for name in ["server", "client"] {
+        let make = format!(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /O=shop/CN=127.0.0.1 -keyout {name}.key -out {name}.crt"
+        );
+        assert!(bench.start(&["sh", "-c", &make]).wait().success());
+    }
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let serve = format!(
+        "exec openssl s_server -quiet -www -accept {address} -cert server.crt -key server.key -CAfile client.crt -Verify 1 -verify_return_error"
+    );
+    let (_server, url) = (bench.start(&["sh", "-c", &serve]), format!("https://{address}/"));
+    let curl = [
+        "curl",
+        "-fso/dev/null",
+        "--noproxy",
+        "*",
+        "--cacert",
+        "server.crt",
+        "--cert",
+        "client.crt",
+        "--key",
+        "client.key",
+        &url,
+    ];
+    wait_until("curl trusts it", || bench.start(&curl).wait().success());
+    let flags = ["--method=GET", "--ca-file=server.crt", "--cert-file=client.crt", "--key-file=client.key"];
+    let _reload = bench.reload(&[&flags[..], &["--url", &url]].concat());
+    bench.write("a", "second");
+    bench.wait_for_log("told the program", 1);
+}
+
+#[test]
+fn a_change_that_inotify_does_not_tell_of_is_found_by_polling() {
+    let bench = Bench::new();
+    let _reload = bench.reload(&["--watch=/proc/uptime", "--interval=100ms", "--process=none"]);
+    retry_within(std::time::Duration::from_secs(50), || {
+        let log = fs::read_to_string(bench.path("log")).unwrap();
+        (log.matches("read the files").count() > 3).then_some(()).ok_or(log)
+    });
+}
+
+#[test]
+fn a_wrapper_rejects_what_its_program_fails_on_and_a_sidecar_speaks_only_for_a_program_that_runs() {
+    let bench = Bench::new();
+    fs::create_dir(bench.path("config/..csi-cm")).unwrap();
+    let socket = UnixDatagram::bind(bench.path("config/..csi-cm/notify")).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let heard = || {
+        let mut buffer = [0; 4096];
+        let next =
+            || socket.recv(&mut buffer).ok().map(|length| String::from_utf8_lossy(&buffer[..length]).into_owned());
+        std::iter::from_fn(next).collect::<Vec<_>>()
+    };
+    let names = ["exit 3", "exit 4"].map(|script| {
+        bench.start(&[CSI_CM, "reload", "--watch=config", "--", "sh", "-c", script]).wait();
+        let last = heard().into_iter().rfind(|message| message.starts_with("rejected sh #")).unwrap();
+        assert!(last.contains("ended with status"), "{last}");
+        last.lines().next().unwrap().to_owned()
+    });
+    assert_ne!(names[0], names[1]);
+
+    let sidecar = bench.reload(&["--check=sh -c 'echo checked >&2'", "--pid-file=pid"]);
+    bench.wait_for_log("checked", 2);
+    assert_eq!(heard(), [""; 0]);
+    let _program = bench.start(&["sh", "-c", PROGRAM]);
+    wait_until("it is started", || heard().iter().any(|message| message.starts_with("started pid #")));
+    drop(sidecar);
+    assert_eq!(heard(), [""; 0], "the program is not gone");
 }

@@ -71,11 +71,27 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    let cli: Cli = go_flags::parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
+    let cli: Cli = match go_flags::parse(std::env::args_os().collect()) {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && error.to_string().contains('@') => {
+            eprint!("{}", without_passwords(&error.to_string()));
+            return ExitCode::from(2);
+        }
+        Err(error) => error.exit(),
+    };
     carry_out(cli.command).unwrap_or_else(|failure| {
         eprintln!("error: {failure}");
         ExitCode::FAILURE
     })
+}
+
+/// clap quotes an argument that it refuses, which may be a URL in the wrong place.
+fn without_passwords(message: &str) -> String {
+    let hide = |line: &str| {
+        let (scheme, rest) = line.split_once("://")?;
+        Some(format!("{scheme}://***@{}", rest.rsplit_once('@')?.1))
+    };
+    message.split_inclusive('\n').map(|line| hide(line).unwrap_or_else(|| line.into())).collect()
 }
 
 fn carry_out(command: Command) -> Result<ExitCode, Failure> {

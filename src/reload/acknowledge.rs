@@ -35,13 +35,21 @@ pub struct Acknowledger {
     program: String,
     files: FileSet,
     messages: Arc<watch::Sender<Vec<Message>>>,
+    says_gone_when_dropped: bool,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Acknowledger {
     pub(super) fn new(program: String, files: FileSet) -> Self {
         let messages = Arc::<watch::Sender<_>>::default();
-        Self { program, files, _task: spawn_owned(repeat_what_was_missed(messages.clone())), messages }
+        let task = spawn_owned(repeat_what_was_missed(messages.clone()));
+        Self { program, files, messages, says_gone_when_dropped: true, _task: task }
+    }
+
+    /// For one that speaks for another process, which does not end with it.
+    pub fn leaving_its_last_word(mut self) -> Self {
+        self.says_gone_when_dropped = false;
+        self
     }
 
     /// Whether anyone would hear a verdict. This blocks.
@@ -61,15 +69,21 @@ impl Acknowledger {
             *earlier = messages;
         });
     }
-}
 
-impl Drop for Acknowledger {
     /// A rejection is left standing, because it may be why the program ends.
-    fn drop(&mut self) {
+    pub fn say_gone(&self) {
         for Message { volume, acknowledgement, .. } in self.messages.send_replace(Vec::new()) {
             if acknowledgement.verdict != Verdict::Rejected {
                 drop(send(&volume, &Acknowledgement::new(Verdict::Gone, &self.program, Digests::new(), "")));
             }
+        }
+    }
+}
+
+impl Drop for Acknowledger {
+    fn drop(&mut self) {
+        if self.says_gone_when_dropped {
+            self.say_gone();
         }
     }
 }

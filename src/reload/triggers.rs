@@ -152,7 +152,10 @@ impl Triggers {
 
     fn matters(&self, event: &EventOwned) -> bool {
         let concerns = |names: &HashSet<OsString>| {
-            event.name.as_ref().is_none_or(|name| names.contains(name) || names.contains(OsStr::new(ANY_NAME)))
+            // Generations come and go around each switch of `..data`, and would use up the rate of checks.
+            let is_listed =
+                |name: &OsString| names.contains(OsStr::new(ANY_NAME)) && !name.as_encoded_bytes().starts_with(b"..");
+            event.name.as_ref().is_none_or(|name| names.contains(name) || is_listed(name))
         };
         event.mask.contains(EventMask::Q_OVERFLOW) || self.watched.get(&event.wd).is_some_and(concerns)
     }

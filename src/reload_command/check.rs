@@ -16,6 +16,7 @@ use crate::mutex::lock;
 /// A process that the check has left running may keep its output open for ever.
 const OUTPUT_PATIENCE: Duration = Duration::from_millis(100);
 
+#[derive(Clone)]
 pub struct Check {
     pub command: Vec<String>,
     pub patience: Duration,

@@ -3,25 +3,19 @@
 use std::fs;
 use std::io::Read;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use http_body_util::{BodyExt, Empty};
-use hyper::body::Bytes;
-use hyper::header::CONTENT_LENGTH;
-use hyper::{Method, Request, Uri};
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::content::acknowledgement::LONGEST_ERROR;
+use super::notice::Failure;
+use super::url::Call;
+use crate::content::acknowledgement::Verdict;
 use crate::content::document::decode;
-use crate::content::text::{quoted, with_causes};
+use crate::content::text::quoted;
 
 pub enum Recipient {
     Process(Process, Signal),
-    Url { url: Uri, method: Method, patience: Duration },
+    Url(Box<Call>),
 }
 
 pub enum Process {
@@ -30,26 +24,24 @@ pub enum Process {
     Named(String),
 }
 
-/// Why a notice has to be repeated.
-pub struct Failure {
-    pub cause: String,
-    /// The program's own words, if it has refused the content. They may quote a value, so they are not logged.
-    pub refusal: Option<String>,
-}
-
-impl From<String> for Failure {
-    fn from(cause: String) -> Self {
-        Self { cause, refusal: None }
-    }
-}
-
 impl Recipient {
-    /// Whether the URL's port takes a connection, which a program that failed on its config would not.
-    pub(super) async fn is_listening(&self) -> bool {
-        let Self::Url { url, patience, .. } = self else { return false };
-        let port = url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 });
-        let connect = tokio::net::TcpStream::connect(format!("{}:{port}", url.host().unwrap_or_default()));
-        matches!(tokio::time::timeout(*patience, connect).await, Ok(Ok(_)))
+    /// Whether the program is there, which one that failed on its config would not be.
+    pub(super) async fn is_running(&self) -> bool {
+        match self {
+            Self::Process(process, _) => {
+                process.find().is_ok_and(|pids| pids.iter().all(|pid| kill(*pid, None).is_ok()))
+            }
+            Self::Url(call) => call.is_listening().await,
+        }
+    }
+
+    /// What is said when content returns that the program has had all along. `started` is only for a first message.
+    pub(super) fn verdict_to_repeat(&self, verdict: Verdict) -> Verdict {
+        match (verdict, self) {
+            (Verdict::Started, Self::Process(..)) => Verdict::Checked,
+            (Verdict::Started, Self::Url(_)) => Verdict::Loaded,
+            _ => verdict,
+        }
     }
 
     pub(super) async fn notify(&self) -> Result<(), Failure> {
@@ -67,10 +59,7 @@ impl Recipient {
                 };
                 Ok(pids.iter().try_for_each(send)?)
             }
-            Self::Url { url, method, patience } => {
-                let called = tokio::time::timeout(*patience, call(url, method)).await;
-                called.map_err(|_| format!("the URL did not answer within {patience:?}; raise --timeout"))?
-            }
+            Self::Url(call) => call.send().await,
         }
     }
 }
@@ -151,35 +140,6 @@ fn would_end(pid: Pid, signal: Signal) -> bool {
         && !has("SigCgt:", signal)
         && !blocks()
         && !waits()
-}
-
-async fn call(url: &Uri, method: &Method) -> Result<(), Failure> {
-    let request = Request::builder().method(method).uri(url).header(CONTENT_LENGTH, 0).body(Empty::<Bytes>::new());
-    let (request, client) = (request.map_err(|error| error.to_string())?, Client::builder(TokioExecutor::new()));
-    let response = if url.scheme_str() == Some("https") {
-        let tls = HttpsConnectorBuilder::new()
-            .with_provider_and_native_roots(crate::https::crypto_provider())
-            .map_err(|error| format!("{error}; set SSL_CERT_FILE"))?;
-        client.build(tls.https_only().enable_http1().build()).request(request).await
-    } else {
-        client.build_http().request(request).await
-    };
-    let response = response.map_err(|error| format!("the URL cannot be reached: {}", with_causes(&error)))?;
-    let (status, mut body, mut words) = (response.status(), response.into_body(), Vec::new());
-    if status.is_success() {
-        return Ok(());
-    }
-    let cause = format!("the URL answered {status}");
-    // Other codes tell of a wrong URL, or of a program that is not ready.
-    if !matches!(status.as_u16(), 400 | 422 | 500) {
-        return Err(cause.into());
-    }
-    while words.len() < LONGEST_ERROR
-        && let Some(Ok(frame)) = body.frame().await
-    {
-        words.extend(frame.into_data().unwrap_or_default());
-    }
-    Err(Failure { refusal: Some(format!("{cause}: {}", String::from_utf8_lossy(&words))), cause })
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ mod node;
 pub mod node_rescued;
 pub mod node_status;
 mod reload;
+mod reload_url;
 mod uninstall_guard;
 
 use std::process::ExitCode;

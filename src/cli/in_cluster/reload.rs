@@ -7,11 +7,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
-use hyper::{Method, Uri};
+use futures::future::join_all;
 use nix::sys::signal::Signal;
 
+use super::reload_url::UrlFlags;
 use crate::cli::daemon::{Logging, runtime, serve_until_stopped};
 use crate::cli::flags::{Failure, duration};
+use crate::content::Digest;
 use crate::reload_command::{Check, Child, Notifier, Process, Recipient};
 
 #[derive(Args)]
@@ -32,15 +34,12 @@ pub struct Arguments {
     /// Signal the processes of this name, but not their workers
     #[arg(long, value_name = "NAME")]
     process: Option<String>,
-    /// Call this URL, which must answer with 2xx
-    #[arg(long, value_parser = url)]
-    url: Option<Uri>,
-    /// The method of that call
-    #[arg(long, value_parser = |text: &str| text.to_uppercase().parse::<Method>(), default_value = "POST")]
-    method: Method,
     /// How long the check and the call may each take
     #[arg(long, value_parser = duration, default_value = "30s", value_name = "DURATION")]
     timeout: Duration,
+    /// How often the files are read, in case inotify tells of no change, as on NFS or under Kata
+    #[arg(long, value_parser = interval, default_value = "60s", value_name = "DURATION")]
+    interval: Duration,
     /// Only copy csi-cm to this file, so that another container of the pod can run it
     #[arg(long, conflicts_with = "watch", value_name = "FILE")]
     copy_to: Option<PathBuf>,
@@ -49,6 +48,8 @@ pub struct Arguments {
     /// Run this program, signal it, and end as it does
     #[arg(last = true)]
     program: Vec<OsString>,
+    #[command(flatten)]
+    urls: UrlFlags,
 }
 
 #[derive(Clone)]
@@ -70,16 +71,9 @@ fn signal(text: &str) -> Result<Signal, String> {
         .map_err(|_| "name a signal, such as HUP or USR1".into())
 }
 
-fn url(text: &str) -> Result<Uri, String> {
-    let is_usable = |url: &Uri| {
-        matches!(url.scheme_str(), Some("http" | "https"))
-            && url.authority().is_some_and(|host| !host.as_str().contains('@'))
-    };
-    text.trim()
-        .parse()
-        .ok()
-        .filter(is_usable)
-        .ok_or_else(|| "write it like http://127.0.0.1:9090/-/reload, with no user name".into())
+fn interval(text: &str) -> Result<Duration, String> {
+    let is_usable = |interval: &Duration| (Duration::from_millis(100)..=Duration::from_secs(86_400)).contains(interval);
+    Some(duration(text)?).filter(is_usable).ok_or_else(|| "use from 100ms to 24h".into())
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
@@ -88,32 +82,32 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         return copied.map(|_| ExitCode::SUCCESS).map_err(|error| format!("cannot write {}: {error}", path.display()));
     }
     arguments.logging.start();
-    let (patience, signal) = (arguments.timeout, arguments.signal);
-    let name = program_name(&arguments);
-    let notifier = Notifier::new(arguments.watch, arguments.check.map(|Words(command)| Check { command, patience }));
-    let recipient = match (arguments.program.split_first(), arguments.url, arguments.pid_file) {
-        (Some((program, rest)), ..) => return wrap(notifier, name, program, rest, signal),
-        (_, Some(url), _) => Recipient::Url { url, method: arguments.method, patience },
-        (_, _, Some(path)) => Recipient::Process(Process::InFile(path), signal),
-        _ => Recipient::Process(Process::Named(arguments.process.unwrap_or_default()), signal),
+    let Arguments { watch, check, signal, pid_file, process, timeout: patience, interval, program, urls, .. } =
+        arguments;
+    let check = check.map(|Words(command)| Check { command, patience });
+    let notifier = || Notifier::new(watch.clone(), interval, check.clone());
+    // Several containers may watch one volume, even with programs of one name, and each needs a name of its own.
+    let named = |name: &str, number: usize| {
+        let command = check.as_ref().map(|check| &check.command);
+        let mark = Digest::of(format!("{watch:?}{command:?}{program:?}{number}").as_bytes()).to_string();
+        format!("{} #{}", &name[..name.floor_char_boundary(80)], &mark[..4])
     };
+    if let Some((command, rest)) = program.split_first() {
+        let name = named(&Path::new(command).file_name().unwrap_or_default().to_string_lossy(), 0);
+        return wrap(notifier(), name, command, rest, signal);
+    }
+    let by_file = pid_file.map(|path| (path.display().to_string(), Process::InFile(path)));
+    let signalled = by_file.or(process.map(|name| (name.clone(), Process::Named(name))));
+    let signalled = signalled.map(|(name, process)| (name, Recipient::Process(process, signal)));
+    let called = urls.calls(patience)?.into_iter().map(|call| (call.url.address(), Recipient::Url(call.into())));
+    let run =
+        |(number, (name, recipient)): (usize, (String, _))| notifier().run_beside(named(&name, number), recipient);
+    let all: Vec<_> = signalled.into_iter().chain(called).enumerate().map(run).collect();
     let served = serve_until_stopped(async {
-        notifier.run(name, recipient).await;
+        join_all(all).await;
         Ok(())
     });
     served.map(|()| ExitCode::SUCCESS)
-}
-
-/// Several sidecars may watch one volume, and each needs a name of its own. A URL's path and query may hold a secret.
-fn program_name(Arguments { program, url, pid_file, process, .. }: &Arguments) -> String {
-    let program = program.first().and_then(|program| Path::new(program).file_name());
-    let named = [
-        program.map(|name| name.to_string_lossy().into()),
-        url.as_ref().and_then(Uri::authority).map(ToString::to_string),
-        pid_file.as_ref().map(|path| path.to_string_lossy().into()),
-        process.clone(),
-    ];
-    named.into_iter().flatten().next().unwrap_or_default()
 }
 
 fn wrap(
@@ -124,14 +118,7 @@ fn wrap(
     signal: Signal,
 ) -> Result<ExitCode, Failure> {
     let runtime = runtime(1)?;
-    let status = runtime.block_on(async {
-        let child = Child::start(program, arguments)?;
-        let recipient = Recipient::Process(Process::Child(child.pid), signal);
-        tokio::select! {
-            status = child.attend() => status,
-            () = notifier.run(name, recipient) => Ok(1),
-        }
-    });
+    let status = runtime.block_on(async { notifier.wrap(name, Child::start(program, arguments)?, signal).await });
     runtime.shutdown_background();
     // As a shell has it.
     Ok(ExitCode::from(status.unwrap_or_else(|error| {
