@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value as Json;
 
-use crate::content::text::{nearest, quoted};
+use crate::content::text::{advice_on_name, quoted};
 use crate::content::{Quantity, document};
 
 pub const FILE_NAME: &str = "NannyConfiguration";
@@ -44,11 +44,8 @@ impl Formulas {
         for unknown in
             fields.keys().filter(|written| !FIELDS.iter().any(|name| written.trim().eq_ignore_ascii_case(name)))
         {
-            let meant = nearest(unknown, FIELDS).unwrap_or_default();
-            warn(format!(
-                "{FILE_NAME} has the unknown field {}, which is ignored; the nearest valid name is {meant}",
-                quoted(unknown)
-            ));
+            let advice = advice_on_name(unknown, FIELDS);
+            warn(format!("{FILE_NAME} has the unknown field {}, which is ignored; {advice}", quoted(unknown)));
         }
         let quantity = |name: &str| {
             field(name).map(str::parse::<Quantity>).transpose().map_err(|cause| format!("{name}: {cause}"))

@@ -23,12 +23,15 @@ pub fn listed(names: impl IntoIterator<Item: AsRef<str>>) -> String {
     }
 }
 
-/// The candidate that is most like what was typed.
+/// The candidate that is most like what was typed, unless none is near.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed[..typed.floor_char_boundary(LONGEST_QUOTE)].trim().to_lowercase();
-    let likeness = |candidate: &str| {
+    // A near name has a slip in every four letters at most, or else shares half of its letters and of their pairs.
+    let likeness_if_near = |candidate: &str| {
         let candidate = candidate.to_lowercase();
-        strsim::normalized_damerau_levenshtein(&typed, &candidate) + strsim::sorensen_dice(&typed, &candidate)
+        let (slips, length) = (strsim::damerau_levenshtein(&typed, &candidate), typed.len().max(candidate.len()));
+        let likeness = 1.0 - slips as f64 / length.max(1) as f64 + strsim::sorensen_dice(&typed, &candidate);
+        (slips <= (length + 1) / 4 || likeness >= 1.0).then_some(likeness)
     };
     let mut candidates: Vec<_> = candidates.into_iter().collect();
     if candidates.len() > COMPARED_CLOSELY {
@@ -39,7 +42,13 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         });
         candidates.truncate(COMPARED_CLOSELY);
     }
-    candidates.into_iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+    let near = candidates.into_iter().filter_map(|name| Some((likeness_if_near(name)?, name)));
+    near.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
+/// What to do about an unknown name.
+pub fn advice_on_name<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(typed, valid).map_or("remove it".into(), |meant| format!("the nearest valid name is {meant}"))
 }
 
 /// An error with all its causes, on one line.
@@ -92,6 +101,16 @@ mod tests {
         let names: Vec<_> = (0..5000).map(|n| format!("{n:x<125}{n:y<125}")).collect();
         let typed = names[4321].replacen("xx", "z", 1);
         assert_eq!(nearest(&typed, names.iter().map(String::as_str)), Some(&*names[4321]));
+    }
+
+    #[test]
+    fn only_a_name_that_is_near_is_offered() {
+        let offered = |typed| nearest(typed, ["selector", "uid", "items", "subPath", "a", "optional"]);
+        assert_eq!(
+            ["selecter", "udi", "Item", "sub-path"].map(offered),
+            ["selector", "uid", "items", "subPath"].map(Some)
+        );
+        assert_eq!(["secret", "user", "times-out", "b", "", "options-file"].map(offered), [None; 6]);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use serde_json::{Map, Value as Json};
 
 use super::refusal::{Cause, Refusal};
 use crate::content::oversize::CONFIG_MAP_LIMIT;
-use crate::content::text::{nearest, quoted};
+use crate::content::text::{advice_on_name, quoted};
 use crate::content::{Commit, Key, Origin, Receipt, Snapshot, Value, document, is_namespace, is_object_name};
 
 const FIELDS: [&str; 5] = ["namespace", "name", "data", "binaryData", "resourceVersion"];
@@ -46,8 +46,8 @@ impl Update {
             }
         })?;
         if let Some(unknown) = fields.keys().find(|field| !FIELDS.contains(&field.as_str())) {
-            let meant = nearest(unknown, FIELDS).unwrap_or_default();
-            return Err(malformed(format!("unknown field {}; the nearest valid name is {meant}", quoted(unknown))));
+            let advice = advice_on_name(unknown, FIELDS);
+            return Err(malformed(format!("unknown field {}; {advice}", quoted(unknown))));
         }
         let text = |field: &str| match fields.get(field) {
             None | Some(Json::Null) => Ok(None),

@@ -10,7 +10,7 @@ use super::pattern::Pattern;
 use crate::content::items::{Items, parse_mode};
 use crate::content::oversize::Truncation;
 use crate::content::size::{format_bytes, parse_bytes};
-use crate::content::text::{nearest, quoted};
+use crate::content::text::{advice_on_name, quoted};
 use crate::content::{Choice, Key, Origin, Selector, Values, is_namespace, is_object_name};
 
 pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
@@ -231,8 +231,12 @@ impl Given<'_> {
         for (name, value) in authored() {
             let longest = if name == "items" { LONGEST_ITEMS } else { LONGEST_VALUE };
             if !NAMES.contains(&name.as_str()) {
-                let meant = if name == "name" { "configMap" } else { nearest(name, NAMES).unwrap_or_default() };
-                let sentence = format!("unknown attribute {}; the nearest valid name is {meant}", quoted(name));
+                let advice = match name.to_ascii_lowercase().as_str() {
+                    "name" => advice_on_name("configMap", NAMES),
+                    "secret" | "secretname" => "csi-cm mounts no Secrets, so use a built-in secret volume".into(),
+                    _ => advice_on_name(name, NAMES),
+                };
+                let sentence = format!("unknown attribute {}; {advice}", quoted(name));
                 match dialect {
                     Dialect::Native => return bad(sentence),
                     Dialect::WarmMetal => warnings.push(sentence),

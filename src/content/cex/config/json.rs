@@ -8,7 +8,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::content::document::{DEEPEST, explain_json, too_deep_at};
-use crate::content::text::{nearest, quoted};
+use crate::content::text::{advice_on_name, quoted};
 
 /// More would be noise, and finding their positions takes time.
 const MOST_PROBLEMS: usize = 1000;
@@ -139,11 +139,7 @@ impl<'a> Document<'a> {
                 }
                 None => self.warn(
                     key,
-                    format!(
-                        "the unknown field {} is ignored; the nearest valid name is {}",
-                        quoted(&name),
-                        nearest(&name, names).unwrap_or_default()
-                    ),
+                    format!("the unknown field {} is ignored; {}", quoted(&name), advice_on_name(&name, names)),
                 ),
             }
         }
