@@ -29,6 +29,8 @@ impl Formulas {
     pub fn overridden_by(mut self, file: &[u8], warn: impl Fn(String)) -> Result<Self, String> {
         let fields: Option<BTreeMap<String, Json>> = document::parse(&document::decode(file)?)
             .map_err(|cause| format!("{cause}; write lines such as baseMemory: 100Mi"))?;
+        let bare: Vec<_> =
+            fields.iter().flatten().filter(|(_, value)| value.is_number()).map(|(name, _)| name.clone()).collect();
         let as_text =
             |value: Json| (!value.is_null()).then(|| value.as_str().map_or_else(|| value.to_string(), String::from));
         let fields: BTreeMap<_, _> = fields.into_iter().flatten().map(|(name, value)| (name, as_text(value))).collect();
@@ -48,7 +50,12 @@ impl Formulas {
             warn(format!("{FILE_NAME} has the unknown field {}, which is ignored; {advice}", quoted(unknown)));
         }
         let quantity = |name: &str| {
-            field(name).map(str::parse::<Quantity>).transpose().map_err(|cause| format!("{name}: {cause}"))
+            let quantity =
+                field(name).map(str::parse::<Quantity>).transpose().map_err(|cause| format!("{name}: {cause}"))?;
+            if let Some(number) = quantity.filter(|_| bare.iter().any(|bare| bare.trim().eq_ignore_ascii_case(name))) {
+                warn(judge_bare_number(name, number)?);
+            }
+            Ok::<_, String>(quantity)
         };
         for (formula, base, extra) in
             [(&mut self.cpu, "baseCPU", "cpuPerNode"), (&mut self.memory, "baseMemory", "memoryPerNode")]
@@ -59,6 +66,19 @@ impl Formulas {
         }
         Ok(self)
     }
+}
+
+/// addon-resizer refuses every number that is not in quotes. Such a number has most likely lost its unit. Returns a warning.
+fn judge_bare_number(field: &str, number: Quantity) -> Result<String, String> {
+    let (unit, meant, is_absurd) = if field.to_lowercase().contains("cpu") {
+        ("cores", "100m", number.rounded_up() > 16)
+    } else {
+        ("bytes", "100Mi", (1..1 << 20).contains(&number.rounded_up()))
+    };
+    let sentence = format!(
+        "{field}: a number without a unit means {unit}; add one, as in {meant}, or put it in quotes if you mean that"
+    );
+    if is_absurd { Err(sentence) } else { Ok(sentence) }
 }
 
 #[cfg(test)]
@@ -90,6 +110,24 @@ mod tests {
         for file in [&format!("\u{feff}{HEAD}metadata: {{name: x}}\nbasecpu: \" 1 \" \n").replace('\n', "\r\n"), json] {
             assert_eq!(read(file).unwrap()[0], "1");
         }
+    }
+
+    #[test]
+    fn a_bare_number_is_refused_if_it_is_absurd_and_warned_of_otherwise() {
+        let warnings = |line: &str| {
+            let count = std::cell::Cell::new(0);
+            let read =
+                Formulas::default().overridden_by(format!("{HEAD}{line}").as_bytes(), |_| count.update(|n| n + 1));
+            read.ok().map(|_| count.get())
+        };
+        let absurd =
+            ["baseCPU: 100", "cpupernode: 16.5", "baseMemory: 300", "memoryPerNode: 1048575", "baseMemory: 0.5"];
+        assert_eq!(absurd.map(warnings), [None; 5]);
+        assert_eq!(
+            ["baseCPU: 16", "cpuPerNode: 0.5", "baseMemory: 1048576", "memoryPerNode: 0"].map(warnings),
+            [Some(1); 4]
+        );
+        assert_eq!(["baseCPU: \"100\"", "baseCPU: 100m", "baseMemory: 300Ki"].map(warnings), [Some(0); 3]);
     }
 
     #[test]
