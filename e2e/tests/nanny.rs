@@ -133,3 +133,21 @@ fn its_health_check_fails_while_a_round_hangs() {
         http_get("127.0.0.1:18007", "/health-check").is_err_and(|error| error.contains("HTTP/1.1 5"))
     });
 }
+
+#[test]
+fn it_goes_on_resizing_when_its_ports_are_taken_and_names_their_flags() {
+    let scene = Scene::new();
+    let (workload, log) =
+        (scene.pod("w").workload("Deployment", 0, json!({})), tempfile::NamedTempFile::new().unwrap());
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (namespace, address) = (&scene.namespace, taken.local_addr().unwrap());
+    let line = format!(
+        "nanny --namespace={namespace} --deployment=w --container=app --cpu=40m --expose-metrics --address={address} --healthcheck-address={address}"
+    );
+    let _nanny = Process::spawn(Command::new(CSI_CM).args(line.split(' ')).stderr(log.reopen().unwrap()));
+    wait_for(json!("40m"), || resources(&workload)["limits"]["cpu"].take());
+    wait_until("both flags are named", || {
+        let log = std::fs::read_to_string(&log).unwrap();
+        log.contains("with --address") && log.contains("with --healthcheck-address")
+    });
+}

@@ -21,6 +21,9 @@ use crate::telemetry::Health;
 
 /// addon-resizer's word for a flag that is not set.
 const UNSET: &str = "MISSING";
+/// addon-resizer's default for its health check. The pod's main program gets some time to take it first.
+const POPULAR_PORT: u16 = 8080;
+const HEAD_START: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 #[command(args_override_self = true, args = unsupported())]
@@ -193,10 +196,26 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
         }
     };
     let metrics = Health::default().with_metrics(move || measured.metrics()).routes();
-    let served = tokio::select! {
-        () = nanny.run() => Ok(()),
-        served = serve_plainly(arguments.healthcheck_address, Router::new().route("/health-check", get(check))) => served,
-        served = serve_plainly(arguments.address, metrics), if arguments.expose_metrics => served,
+    let health = Router::new().route("/health-check", get(check));
+    let serve_metrics = async {
+        if arguments.expose_metrics {
+            serve_if_free("--address", arguments.address, metrics).await;
+        }
     };
-    served.map_err(|error| error.to_string())
+    tokio::join!(
+        nanny.run(),
+        serve_if_free("--healthcheck-address", arguments.healthcheck_address, health),
+        serve_metrics
+    );
+    Ok(())
+}
+
+/// The pod's other containers share its ports. It is tried only once, so that a container that restarts gets its port back.
+async fn serve_if_free(flag: &str, address: Address, routes: Router) {
+    if address == Address::any(POPULAR_PORT) {
+        tokio::time::sleep(HEAD_START).await;
+    }
+    if let Err(error) = serve_plainly(address, routes).await {
+        tracing::error!("{error} with {flag}; resizing goes on");
+    }
 }
