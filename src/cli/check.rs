@@ -1,6 +1,6 @@
 //! `csi-cm check`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
@@ -9,11 +9,11 @@ use super::flags::{Failure, namespace, size};
 use super::input;
 use super::output::Format;
 use crate::check::{self, Finding, Severity};
-use crate::content::document::LARGEST_MANIFEST;
+use crate::content::document::{LARGEST_MANIFEST, decode};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// YAML or JSON manifests, or - for standard input
+    /// YAML or JSON manifests, folders of them, or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The namespace of objects that name none
@@ -29,7 +29,19 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let mut report = check::Report::new(arguments.namespace, arguments.max_size_limit);
     for path in &arguments.files {
-        report.add_file(&path.display().to_string(), input::read(path, LARGEST_MANIFEST));
+        let name = |path: &Path| path.display().to_string().replace(char::is_control, "?");
+        match path.is_dir().then(|| input::manifests_below(path)) {
+            None => report.add_file(&name(path), input::read(path, LARGEST_MANIFEST)),
+            Some(Err(cause)) => report.add_file(&name(path), Err(cause)),
+            Some(Ok(files)) => {
+                for file in files {
+                    let content = input::read(&file, LARGEST_MANIFEST);
+                    if !content.as_ref().is_ok_and(|bytes| is_blank(bytes)) {
+                        report.add_file(&name(&file), content);
+                    }
+                }
+            }
+        }
     }
     let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     arguments.output.print(
@@ -41,4 +53,9 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         },
     )?;
     if errors == 0 { Ok(()) } else { Err("the manifests have errors".into()) }
+}
+
+/// `helm template --output-dir` leaves such files. One that is named by itself is more likely a mistake.
+fn is_blank(bytes: &[u8]) -> bool {
+    decode(bytes).is_ok_and(|text| text.lines().map(str::trim).all(|line| matches!(line, "" | "---") || line.starts_with('#')))
 }

@@ -3,7 +3,11 @@
 use super::flags::Failure;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use walkdir::{DirEntry, WalkDir};
+
+const MOST_NAMES: usize = 100_000;
 
 /// `-` is standard input. It reads one byte past the limit, so that the caller can tell that there is more.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Failure> {
@@ -17,4 +21,39 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Failure> {
         .and_then(|input| input.take(limit + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(bytes)
+}
+
+/// The YAML and JSON files below a folder, in order. Hidden folders, such as `.git`, are left out.
+pub fn manifests_below(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
+    let is_visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let is_manifest = |path: &Path| {
+        path.extension().is_some_and(|its| ["yaml", "yml", "json"].iter().any(|known| its.eq_ignore_ascii_case(known)))
+    };
+    let mut files = Vec::new();
+    for (entry, count) in WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_visible).zip(1..) {
+        if count > MOST_NAMES {
+            return Err(format!("it has more than {MOST_NAMES} files; name a folder further down"));
+        }
+        let path = entry.map_err(|error| error.to_string())?.into_path();
+        files.extend(Some(path).filter(|path| is_manifest(path) && path.is_file()));
+    }
+    if files.is_empty() { Err("it has no .yaml, .yml or .json file".into()) } else { Ok(files) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_stands_for_its_manifests_at_any_depth() {
+        let top = tempfile::tempdir().unwrap();
+        assert!(manifests_below(top.path()).is_err());
+        for file in ["b/c/d.YML", "a.json", "README.md", ".git/e.yaml", "f.yaml/g.yaml"].map(|file| top.path().join(file)) {
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            File::create(file).unwrap();
+        }
+        std::os::unix::fs::symlink("..", top.path().join("b/loop")).unwrap();
+        let expected = ["a.json", "b/c/d.YML", "f.yaml/g.yaml"].map(|file| top.path().join(file));
+        assert_eq!(manifests_below(top.path()).unwrap(), expected);
+    }
 }

@@ -120,6 +120,11 @@ pub fn parse_manifests(bytes: &[u8]) -> Result<Vec<Json>, String> {
     }
 }
 
+/// The documents, with the items of a `List` in its place.
+pub fn objects(documents: &[Json]) -> impl Iterator<Item = &Json> {
+    documents.iter().flat_map(|list| list["items"].as_array().map_or(std::slice::from_ref(list), Vec::as_slice))
+}
+
 /// What is no list has none.
 pub fn items(list: &Json) -> impl Iterator<Item = &Json> {
     list.as_array().into_iter().flatten()

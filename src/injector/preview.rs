@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 use super::inject::inject;
 use super::library::{Library, Place, Texts};
 use super::loading::read_folder;
+use crate::content::document::objects;
 use crate::content::{Key, Selector, Value};
 
 #[derive(Default)]
@@ -24,10 +25,7 @@ impl Preview {
     /// Adds a file, which is either one sidecar config or a manifest. Of a manifest, only the labelled ConfigMaps
     /// count.
     pub fn add_file(&mut self, path: &Path, bytes: Vec<u8>, documents: &[Json], labels: &Selector) {
-        let objects = documents
-            .iter()
-            .flat_map(|list| list["items"].as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
-        let config_maps: Vec<_> = objects.filter(|object| object["kind"] == "ConfigMap").collect();
+        let config_maps: Vec<_> = objects(documents).filter(|object| object["kind"] == "ConfigMap").collect();
         if config_maps.is_empty() {
             let name = Path::new(path.file_name().unwrap_or_default()).with_extension("yaml");
             let twin = || format!("{}-{}", self.texts.len(), name.display()).into();

@@ -1,14 +1,12 @@
-//! `csi-cm cex` and `csi-cm cex check`.
+//! `csi-cm cex`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
 use crate::cex::{Plugin, Settings};
 use crate::cli::daemon::{Logging, serve_until_stopped};
 use crate::cli::flags::{Failure, KubeletRoot};
-use crate::cli::{input, output};
-use crate::content::cex::{Config, LARGEST_CONFIG};
 use crate::https::serve_plainly;
 use crate::socket::Address;
 use crate::telemetry::Health;
@@ -34,14 +32,14 @@ pub struct Arguments {
 enum Command {
     /// Report every problem of a config, with its position; needs no cluster and no cards
     Check {
-        /// A cex_resources.json, or - for standard input
+        /// A cex_resources.json or the manifest of its ConfigMap, or - for standard input
         file: PathBuf,
     },
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     if let Some(Command::Check { file }) = &arguments.command {
-        return check(file);
+        return super::cex_check::run(file);
     }
     arguments.logging.start();
     let variable = |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
@@ -64,15 +62,4 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
             served = serve_plainly(Address::any(port), health.with_metrics(move || measured.metrics()).routes()) => served.map_err(|error| error.to_string()),
         }
     })
-}
-
-fn check(path: &Path) -> Result<(), Failure> {
-    let name = path.display();
-    let bytes = input::read(path, LARGEST_CONFIG)?;
-    let (config, problems) = Config::parse(&bytes);
-    let mut report: Vec<_> = problems.iter().map(|problem| format!("{name}:{problem}\n")).collect();
-    report.extend(config.iter().flat_map(|config| &config.sets).map(|set| format!("{set}\n")));
-    report.extend(config.iter().map(|config| format!("{name} is valid, with {} config set(s)\n", config.sets.len())));
-    output::print(&mut report.concat().as_bytes())?;
-    config.map(drop).ok_or_else(|| format!("{name} is not valid; the plugin would keep its last good config"))
 }

@@ -1,6 +1,7 @@
 //! The commands that run in pods. They are built only for Linux.
 
 mod cex;
+mod cex_check;
 mod controller;
 mod injector;
 mod nanny;
