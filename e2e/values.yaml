@@ -4,6 +4,8 @@ controller:
   # So that the tests of these take seconds.
   maxWait: 10s
   minInterval: 15s
+  reloaderAnnotations: true
+  secretNamespaces: ["*"]
 injector:
   enabled: true
 cex:

@@ -28,6 +28,7 @@ mod protocol;
 mod proxies;
 mod refusals;
 mod releases;
+mod reloader;
 mod reloading;
 mod rescue;
 mod rollouts;

@@ -196,3 +196,15 @@ fn an_undo_cannot_bring_earlier_config_back_and_is_followed_by_one_rollout() {
     wait_for(json!("4"), || workload.object()["metadata"]["annotations"]["deployment.kubernetes.io/revision"].take());
     assert_eq!(hash(), rolled);
 }
+
+#[test]
+fn the_annotation_works_on_the_pod_template_and_a_value_that_names_nothing_is_told() {
+    let scene = Scene::new();
+    let config = scene.config_map("c", &[]);
+    let on_template = |name, value| from_environment(&scene, name, &["c"]).metadata("annotations", asks(value));
+    let [workload, slip] = [("w", "true"), ("slip", "ture")]
+        .map(|(name, value)| on_template(name, value).workload("Deployment", 0, json!({})).reconciled());
+    slip.wait_for_event("RolloutMisconfigured", &["/ture, which does not exist", "write \"true\""]);
+    config.set("a", "1");
+    assert_rolled_once(&workload, "NS/c (keys \"a\")");
+}

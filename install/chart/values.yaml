@@ -104,6 +104,10 @@ controller:
   maxWait: 30s
   # The shortest time between two rollouts of one workload.
   minInterval: 30s
+  # Also rolls workloads that have the annotations of stakater/Reloader. Remove Reloader first, or each change rolls twice.
+  reloaderAnnotations: false
+  # The namespaces whose Secrets cause rollouts too, or ["*"] for all. The controller can then read those Secrets.
+  secretNamespaces: []
   # Turn it off for rollouts alone, which need no right to write a ConfigMap.
   updateEndpoint: true
   # History and stages, for which it reads the pods of the namespaces that take part in a release.

@@ -12,6 +12,7 @@ use serde_json::Value as Json;
 use crate::content::Share;
 use crate::content::document::{items, parse_manifests};
 use crate::content::text::quoted;
+use crate::rollout::request::{ASKS, Request};
 use crate::validation::{ConfigMap, Verdict, validate};
 use crate::volume::{Attributes, Context, Dialect, NO_BLOCK_DEVICE};
 
@@ -74,6 +75,7 @@ impl Report {
     fn search<'a>(&mut self, file: &str, mut object: &'a Json, value: &'a Json) {
         if value["kind"].is_string() && value["metadata"].is_object() {
             object = value;
+            self.check_rollout(file, object);
         }
         match value {
             Json::Object(_) if value["kind"] == "ConfigMap" && value["metadata"].is_object() => {
@@ -84,6 +86,30 @@ impl Report {
             Json::Array(items) => items.iter().for_each(|item| self.search(file, object, item)),
             _ => {}
         }
+    }
+
+    fn check_rollout(&mut self, file: &str, object: &Json) {
+        let kind = text(&object["kind"]).unwrap_or("?");
+        let templates = [object, &object["spec"]["template"], &object["spec"]["jobTemplate"]["spec"]["template"]];
+        let (severity, messages) = match kind {
+            "Deployment" | "StatefulSet" | "DaemonSet" if object["spec"].is_object() => {
+                (Severity::Error, Request::of(object, &self.namespace, false).unwrap_or_default().mistakes)
+            }
+            "Pod" | "ReplicaSet" | "Job" | "CronJob" | "Rollout"
+                if object["metadata"]["ownerReferences"].is_null()
+                    && templates.iter().any(|template| !template["metadata"]["annotations"][ASKS].is_null()) =>
+            {
+                (
+                    Severity::Warning,
+                    vec![format!("{ASKS} has an effect only on a Deployment, a StatefulSet or a DaemonSet")],
+                )
+            }
+            _ => return,
+        };
+        let name = format!("{kind}/{}", text(&object["metadata"]["name"]).unwrap_or("?"));
+        let finding =
+            |message| Finding { file: file.into(), object: Some(name.clone()), volume: None, severity, message };
+        self.findings.extend(messages.into_iter().map(finding));
     }
 
     fn check_config_map(&mut self, file: &str, object: &Json) {

@@ -48,7 +48,9 @@ mod tests {
     fn a_folder_stands_for_its_manifests_at_any_depth() {
         let top = tempfile::tempdir().unwrap();
         assert!(manifests_below(top.path()).is_err());
-        for file in ["b/c/d.YML", "a.json", "README.md", ".git/e.yaml", "f.yaml/g.yaml"].map(|file| top.path().join(file)) {
+        for file in
+            ["b/c/d.YML", "a.json", "README.md", ".git/e.yaml", "f.yaml/g.yaml"].map(|file| top.path().join(file))
+        {
             std::fs::create_dir_all(file.parent().unwrap()).unwrap();
             File::create(file).unwrap();
         }

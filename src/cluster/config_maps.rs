@@ -61,6 +61,15 @@ impl ConfigMap {
         all.filter_map(|((name, bytes), is_binary)| Some((Key::new(&name)?, bytes, is_binary)))
     }
 
+    /// Only the keys of `data`, which is all that a Secret has.
+    pub fn data(&self) -> impl Iterator<Item = (Key, Bytes)> {
+        entries(&self.content.data).filter_map(|(name, bytes)| Some((Key::new(&name)?, bytes)))
+    }
+
+    pub fn annotation(&self, name: &str) -> Option<Bytes> {
+        entries(&self.metadata.annotations).find(|(its, _)| its == name).map(|(_, value)| value)
+    }
+
     pub fn annotations(&self) -> Annotations {
         Annotations::new(entries(&self.metadata.annotations))
     }
@@ -101,9 +110,9 @@ impl ConfigMap {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let receipts = entries(&self.metadata.annotations).find(|(name, _)| name == Receipts::ANNOTATION);
+        let receipts = self.annotation(Receipts::ANNOTATION);
         let mut snapshot = Snapshot {
-            receipts: receipts.map(|(_, text)| Receipts::parse(&String::from_utf8_lossy(&text))).unwrap_or_default(),
+            receipts: receipts.map(|text| Receipts::parse(&String::from_utf8_lossy(&text))).unwrap_or_default(),
             version: self.metadata.resource_version.clone(),
             immutable: self.content.immutable,
             staged: self.staged(),
@@ -147,8 +156,17 @@ pub struct ConfigMaps {
 
 impl ConfigMaps {
     pub fn new(client: kube::Client, namespace: Option<&str>, tenant: &Arc<Tenant>) -> Self {
+        Self::of_resource("configmaps", client, namespace, tenant)
+    }
+
+    /// A Secret has its metadata and its `data` in the same fields as a ConfigMap, and so is read as one.
+    pub fn secrets(client: kube::Client, namespace: Option<&str>, tenant: &Arc<Tenant>) -> Self {
+        Self::of_resource("secrets", client, namespace, tenant)
+    }
+
+    fn of_resource(resource: &str, client: kube::Client, namespace: Option<&str>, tenant: &Arc<Tenant>) -> Self {
         let path =
-            namespace.map_or("/api/v1/configmaps".into(), |name| format!("/api/v1/namespaces/{name}/configmaps"));
+            namespace.map_or(format!("/api/v1/{resource}"), |name| format!("/api/v1/namespaces/{name}/{resource}"));
         Self { client, requests: Request::new(path), payers: Arc::new(Payers::new(tenant)) }
     }
 

@@ -1,6 +1,5 @@
 //! One namespace, as a user's kubeconfig reaches it. All reading but that of rescued edits needs only the built-in role `view`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,11 +16,11 @@ use super::json::{JsonEndpoint, JsonObject};
 use super::pods::UNFINISHED;
 use super::watch::{Object, Scope};
 use super::{
-    Access, ApiError, EditableConfigMap, Informer, Releases, RescuedEdits, StoredRelease, Summarised, WorkloadKind,
-    releases, reports, source, workloads,
+    Access, ApiError, EditableConfigMap, Informer, Outline, Releases, RescuedEdits, StoredRelease, Summarised,
+    WorkloadKind, releases, reports, source, summaries, workloads,
 };
 use crate::budget::Budget;
-use crate::content::release::{Revision, Staged};
+use crate::content::release::Revision;
 use crate::content::report::Report;
 use crate::content::rescued::RescuedEdit;
 use crate::content::{Choice, Digest, Key, Origin, Snapshot, is_newer};
@@ -63,19 +62,15 @@ impl Namespace {
         self.changed.notified().await
     }
 
-    /// `summarise` takes the ConfigMap's version, its labels, the digest of each value, and what it says of its stages.
+    /// `summarise` also takes the ConfigMap's version, and the digest of each value.
     pub async fn config_map<T, S>(&self, name: &str, summarise: S) -> Result<Informer<T>, ApiError>
     where
         T: Summarised + 'static,
-        S: Fn(&str, BTreeMap<String, String>, &mut dyn Iterator<Item = (Key, Digest)>, Option<Box<Staged>>) -> T
-            + Send
-            + Sync
-            + 'static,
+        S: Fn(&str, Outline, &mut dyn Iterator<Item = (Key, Digest)>) -> T + Send + Sync + 'static,
     {
         let scope = source::scope(self.client.clone(), &Origin::named(&self.name, name), &Budget::fixed().tenant(""));
         let summary = move |config_map: ConfigMap| {
-            let mut digests = config_map.entries().map(|(key, bytes, _)| (key, Digest::of(&bytes)));
-            Some(summarise(config_map.version(), config_map.labels(), &mut digests, config_map.staged()))
+            Some(summaries::summary(&config_map, |outline, digests| summarise(config_map.version(), outline, digests)))
         };
         Informer::start(scope, summary, self.changed.clone()).await
     }
@@ -102,7 +97,7 @@ impl Namespace {
         Informer::start(scope, summary, self.changed.clone()).await
     }
 
-    /// Only workloads with a `csi-cm/` annotation are summarised.
+    /// Only workloads that may ask for rollouts are summarised.
     pub async fn workloads<T: Summarised + 'static>(
         &self,
         kind: WorkloadKind,

@@ -15,8 +15,31 @@ use crate::content::{Digest, Key, Origin};
 /// A page is read one ConfigMap at a time. With few pages, a list of a large cluster ends before its version expires.
 const PAGE_SIZE: u32 = 500;
 
-/// Takes a ConfigMap's labels, the digest of each of its values, and what it says of its stages.
-pub type Summarise<T> = fn(BTreeMap<String, String>, &mut dyn Iterator<Item = (Key, Digest)>, Option<Box<Staged>>) -> T;
+/// What a summary may keep of an object's metadata.
+#[derive(Default)]
+pub struct Outline {
+    pub labels: BTreeMap<String, String>,
+    pub staged: Option<Box<Staged>>,
+    pub marks: ReloaderMarks,
+}
+
+/// Reloader's annotations on a ConfigMap or a Secret.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ReloaderMarks {
+    pub ignore: bool,
+    pub matches: bool,
+}
+
+impl ReloaderMarks {
+    pub(super) fn of(object: &ConfigMap) -> Self {
+        let is_set =
+            |name| object.annotation(name).is_some_and(|value| value.trim_ascii().eq_ignore_ascii_case(b"true"));
+        Self { ignore: is_set("reloader.stakater.com/ignore"), matches: is_set("reloader.stakater.com/match") }
+    }
+}
+
+/// Also takes the digest of each value.
+pub type Summarise<T> = fn(Outline, &mut dyn Iterator<Item = (Key, Digest)>) -> T;
 
 pub struct ConfigMapSummaries<T> {
     client: kube::Client,
@@ -62,10 +85,11 @@ impl<T: Summarised> ConfigMapSummaries<T> {
     }
 }
 
-fn summary<T>(config_map: &ConfigMap, summarise: Summarise<T>) -> T {
-    summarise(
-        config_map.labels(),
-        &mut config_map.entries().map(|(key, bytes, _)| (key, Digest::of(&bytes))),
-        config_map.staged(),
-    )
+pub(super) fn summary<T>(
+    config_map: &ConfigMap,
+    summarise: impl FnOnce(Outline, &mut dyn Iterator<Item = (Key, Digest)>) -> T,
+) -> T {
+    let outline =
+        Outline { labels: config_map.labels(), staged: config_map.staged(), marks: ReloaderMarks::of(config_map) };
+    summarise(outline, &mut config_map.entries().map(|(key, bytes, _)| (key, Digest::of(&bytes))))
 }

@@ -14,12 +14,12 @@ use crate::content::document::items;
 
 pub const CA_CONFIG_MAP: &str = "csi-cm-ca";
 const CA_KEY: &str = "ca.crt";
-const SECRET_KEY: &str = "certificates.json";
 
-/// The Secret in the role's own namespace that its replicas share.
-pub struct CertificateSecret {
+/// One key of a Secret in the role's own namespace, which its replicas share.
+pub struct SharedSecret {
     api: Api<Secret>,
     name: String,
+    key: &'static str,
 }
 
 pub struct Stored {
@@ -27,22 +27,22 @@ pub struct Stored {
     version: Option<String>,
 }
 
-impl CertificateSecret {
-    pub fn new(cluster: &Cluster, name: &str) -> Self {
-        Self { api: Api::default_namespaced(cluster.client()), name: name.into() }
+impl SharedSecret {
+    pub fn new(cluster: &Cluster, name: &str, key: &'static str) -> Self {
+        Self { api: Api::default_namespaced(cluster.client()), name: name.into(), key }
     }
 
     pub async fn load(&self) -> Result<Stored, ApiError> {
         let Secret { data, metadata, .. } = timed(self.api.get(&self.name)).await?;
-        let ByteString(bytes) = data.unwrap_or_default().remove(SECRET_KEY).unwrap_or_default();
+        let ByteString(bytes) = data.unwrap_or_default().remove(self.key).unwrap_or_default();
         Ok(Stored { bytes, version: metadata.resource_version })
     }
 
-    /// Fails with 409 if another replica has stored its own certificates since `earlier`.
+    /// Fails with 409 if another replica has stored its own since `earlier`.
     pub async fn store(&self, earlier: &Stored, bytes: Vec<u8>) -> Result<(), ApiError> {
         let patch = Secret {
             metadata: ObjectMeta { resource_version: earlier.version.clone(), ..ObjectMeta::default() },
-            data: Some([(SECRET_KEY.into(), ByteString(bytes))].into()),
+            data: Some([(self.key.into(), ByteString(bytes))].into()),
             ..Secret::default()
         };
         timed(self.api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)

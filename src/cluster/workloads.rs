@@ -54,7 +54,7 @@ impl Workloads {
         Self { client: cluster.client(), kind }
     }
 
-    /// Keeps the reflector current, for ever. Only workloads with a `csi-cm/` annotation are summarised, and a `spec`
+    /// Keeps the reflector current, for ever. Only workloads that may ask for rollouts are summarised, and a `spec`
     /// that is too large to parse is null.
     pub async fn watch<T: Summarised>(
         &self,
@@ -91,8 +91,10 @@ impl Workloads {
 }
 
 pub(super) fn if_annotated(mut metadata: Metadata, spec: Option<Box<RawValue>>) -> Option<Json> {
-    metadata.annotations.retain(|name, _| name.starts_with("csi-cm/"));
-    if metadata.annotations.is_empty() {
+    let is_ours = |text: &str| text.contains("csi-cm/") || text.contains("reloader.stakater.com/");
+    metadata.annotations.retain(|name, _| is_ours(name));
+    // The pod template may have the annotations.
+    if metadata.annotations.is_empty() && !spec.as_ref().is_some_and(|spec| is_ours(spec.get())) {
         return None;
     }
     let spec = spec.filter(|spec| count_values(spec.get().as_bytes()) <= MOST_SPEC_VALUES);

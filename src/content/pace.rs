@@ -78,6 +78,10 @@ impl Burst {
         Self { first: burst.map_or(now, |burst| burst.first), last: now }
     }
 
+    pub fn began(self) -> Instant {
+        self.first
+    }
+
     pub fn due(self, quiet: Duration, longest_wait: Duration) -> Instant {
         (self.last + quiet).min(self.first + longest_wait)
     }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use prometheus_client::registry::Registry;
 
 use super::release::Releaser;
-use super::rollout::{Pacing, Rollouts};
+use super::rollout::{RolloutSettings, Rollouts};
 use super::watches::Watches;
 use crate::cluster::{Cluster, Name};
+use crate::rollout::uses::Kind;
 
 pub struct Reconcilers {
     watches: Arc<Watches>,
@@ -16,9 +17,9 @@ pub struct Reconcilers {
 }
 
 impl Reconcilers {
-    pub fn new(cluster: &Arc<Cluster>, pacing: Pacing, has_releases: bool) -> Arc<Self> {
+    pub fn new(cluster: &Arc<Cluster>, settings: RolloutSettings, has_releases: bool) -> Arc<Self> {
         let watches = Watches::new(cluster);
-        let rollouts = Rollouts::new(cluster.clone(), watches.clone(), pacing);
+        let rollouts = Rollouts::new(cluster.clone(), watches.clone(), settings);
         let releaser = has_releases.then(|| Releaser::new(cluster.clone(), watches.clone()));
         Arc::new(Self { watches, rollouts, releaser })
     }
@@ -27,7 +28,7 @@ impl Reconcilers {
     pub async fn run(&self) {
         let (Watches { summaries, config_maps, api, releases }, releaser) = (&*self.watches, self.releaser.as_ref());
         let config_map_changed = |name: Option<&Name>| {
-            self.rollouts.wake(name);
+            self.rollouts.wake(Kind::ConfigMap, name);
             if let Some(releaser) = releaser {
                 releaser.note_deletions(name);
             }
@@ -40,7 +41,7 @@ impl Reconcilers {
         let watch_releases = async {
             let Some(releaser) = releaser else { return };
             let changed = |name: Option<&Name>| {
-                self.rollouts.wake(name);
+                self.rollouts.wake(Kind::ConfigMap, name);
                 releaser.note_releases(name);
             };
             api.watch(releases, Into::into, changed).await

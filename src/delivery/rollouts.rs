@@ -8,6 +8,8 @@ use serde_json::Value as Json;
 
 use crate::cluster::{Name, Summarised, WorkloadKind};
 use crate::rollout::baseline::{Seen, Sources, Summary, judge, members};
+use crate::rollout::reloader::Existing;
+use crate::rollout::uses::Kind;
 use crate::rollout::workload::Workload;
 
 const NOT_BEGUN: &str = "the controller has not begun its rollout; see the workload's events";
@@ -36,7 +38,9 @@ impl Summarised for Rolling {
 
 impl Rolling {
     pub fn of(kind: WorkloadKind, object: &Json) -> Option<Self> {
-        Some(Self { workload: Workload::of(kind, object)?.into(), unfinished: unfinished(kind, object) })
+        // Only a baseline tells that the controller honours Reloader's annotations.
+        let workload = Workload::of(kind, object, Workload::has_baseline(object))?;
+        Some(Self { workload: workload.into(), unfinished: unfinished(kind, object) })
     }
 
     /// `versions` are the ConfigMap as of the call, and some later ones. `None` if the workload does not roll on it.
@@ -53,7 +57,9 @@ impl Rolling {
 
     /// Whether the controller would roll the workload for this version. `None` if the workload does not use it.
     fn is_due(&self, config_map: &Name, version: &Arc<Summary>) -> Option<bool> {
-        let uses = self.workload.uses.as_ref()?.as_ref().ok()?;
+        let existing =
+            |kind| Existing::from_iter((kind == Kind::ConfigMap).then_some((config_map.1.as_str(), version.marks)));
+        let uses = &self.workload.request.as_ref()?.uses(&config_map.0, existing)?.ok()?;
         let (only_this, mut now) = (BTreeMap::from([(config_map.clone(), version.clone())]), Sources::new());
         for origin in uses.read.keys() {
             let members = members(origin, &only_this).unwrap_or_default();
@@ -61,7 +67,7 @@ impl Rolling {
                 now.extend(Seen::of(origin, uses, &members).map(|seen| (origin.to_string(), seen)));
             }
         }
-        (!now.is_empty()).then(|| !judge(uses, &self.workload.baseline.sources, &now).changes.is_empty())
+        (!now.is_empty()).then(|| !judge(uses, &None, &self.workload.baseline.sources, &now).changes.is_empty())
     }
 }
 

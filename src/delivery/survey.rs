@@ -40,9 +40,9 @@ impl Survey {
             version: String::new(),
             labels: BTreeMap::new(),
         };
-        let config_map = namespace.config_map(name, move |version, labels, digests, staged| ConfigMap {
-            hashes: Summary::of(labels.clone(), digests, staged),
-            target: Target { version: version.into(), labels, ..target.clone() },
+        let config_map = namespace.config_map(name, move |version, outline, digests| ConfigMap {
+            target: Target { version: version.into(), labels: outline.labels.clone(), ..target.clone() },
+            hashes: Summary::of(outline, digests),
         });
         let config_map = config_map.await.map_err(|error| explain("ConfigMaps", namespace.name(), &error))?;
         let first =

@@ -10,7 +10,7 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::issue::Series;
-use crate::cluster::{ApiError, CertificateSecret, Cluster};
+use crate::cluster::{ApiError, Cluster, SharedSecret};
 use crate::content::document::decode;
 use crate::content::pace::{Backoff, between};
 use crate::content::text::LastFailure;
@@ -98,7 +98,7 @@ impl Certificates {
 
 async fn own(cluster: &Cluster, name: &str, lifetime: Duration) -> Result<Current, String> {
     let failed = |error: ApiError| format!("Secret {name}, which the chart makes, cannot be used: {error}");
-    let secret = CertificateSecret::new(cluster, name);
+    let secret = SharedSecret::new(cluster, name, "certificates.json");
     let stored = secret.load().await.map_err(failed)?;
     let earlier: Series = serde_json::from_slice(&stored.bytes).unwrap_or_default();
     let host = format!("{name}.{}", cluster.own_namespace());

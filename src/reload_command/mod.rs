@@ -17,4 +17,4 @@ pub use credentials::{Credentials, Secret};
 pub use notifier::Notifier;
 pub use recipient::{Process, Recipient};
 pub use tls::Tls;
-pub use url::{Call, Url};
+pub use url::Call;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::uses::Uses;
-use crate::cluster::{Name, Summarised};
+use super::uses::{Use, Uses};
+use crate::cluster::{Name, Outline, ReloaderMarks, Summarised};
 use crate::content::release::Staged;
+use crate::content::text::listed;
 use crate::content::{Choice, Digest, Key, Origin};
 
 /// An object's annotations may add up to 256 KiB. Past its part of this, a source gets one hash for all its keys.
@@ -18,12 +19,13 @@ const MOST_MEMBERS: usize = 2000;
 const HEAVIEST_SOURCE: u64 = 16 << 20;
 const ALL_KEYS: &str = "*";
 
-/// All that is kept of a ConfigMap.
+/// All that is kept of a ConfigMap or a Secret.
 #[derive(Debug, PartialEq)]
 pub struct Summary {
     labels: Box<[(Box<str>, Box<str>)]>,
     hashes: Box<[(Key, u64)]>,
     pub staged: Option<Box<Staged>>,
+    pub marks: ReloaderMarks,
     weight: u64,
 }
 
@@ -69,9 +71,8 @@ impl Summarised for Arc<Summary> {
 
 impl Summary {
     pub fn of(
-        labels: BTreeMap<String, String>,
+        Outline { labels, staged, marks }: Outline,
         digests: &mut dyn Iterator<Item = (Key, Digest)>,
-        staged: Option<Box<Staged>>,
     ) -> Arc<Self> {
         let hashes: Box<[_]> = digests.map(|(key, digest)| (key, digest.head())).collect();
         let labels_weight = labels.iter().map(|(name, value)| 80 + name.len() + value.len());
@@ -81,7 +82,12 @@ impl Summary {
             hashes,
             weight: weight + staged.as_ref().map_or(0, |_| 512),
             staged,
+            marks,
         })
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.hashes.len()
     }
 
     fn label(&self, name: &str) -> Option<&str> {
@@ -122,6 +128,16 @@ impl Seen {
         Some(Self { maps, ..Self::nothing(origin, uses) })
     }
 
+    /// It has one hash for all keys that count, and no name. `secret` is `None` while it does not exist.
+    pub fn of_secret(used: &Use, secret: Option<&Summary>) -> Option<Self> {
+        let one_hash = |secret: &Summary| {
+            let hashes: Vec<_> = secret.hashes.iter().filter(|(key, _)| used.has(key.as_str())).collect();
+            (String::new(), [(ALL_KEYS.into(), hash(&hashes))].into())
+        };
+        (secret.is_some() || used.optional)
+            .then(|| Self { usage: hash(&used.keys), maps: secret.map(one_hash).into_iter().collect() })
+    }
+
     pub fn nothing(origin: &Origin, uses: &Uses) -> Self {
         Self { usage: hash(&uses.describe(origin)), maps: BTreeMap::new() }
     }
@@ -155,32 +171,68 @@ pub fn hash(value: &impl Serialize) -> String {
     Digest::of(&serde_json::to_vec(value).unwrap_or_default()).short()
 }
 
-#[derive(Debug, PartialEq)]
+/// A Secret's source is named by this and an alias. No origin has a colon.
+pub const SECRET_PREFIX: &str = "secret:";
+
+/// The name of each followed Secret, by that of its source. `None` while Secrets cannot be read, and what the baseline has of
+/// them must stay.
+pub type SecretSources = Option<BTreeMap<String, String>>;
+
+#[derive(Debug, Default, PartialEq)]
 pub struct Verdict {
     /// Each changed ConfigMap, with its keys.
     pub changes: BTreeMap<String, BTreeSet<String>>,
+    /// Each changed Secret. One that the pods do not refer to has no name here, since those who read events may not list Secrets.
+    pub secrets: BTreeSet<Option<String>>,
     pub baseline: Sources,
 }
 
-pub fn judge(uses: &Uses, baseline: &Sources, now: &Sources) -> Verdict {
-    let mut changes = BTreeMap::<_, BTreeSet<_>>::new();
+impl Verdict {
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty() || !self.secrets.is_empty()
+    }
+
+    /// What has changed, as the subject of a sentence.
+    pub fn describe(&self) -> String {
+        const MOST_NAMED: usize = 5;
+        let config_maps = self.changes.iter().map(|(name, keys)| format!("ConfigMap {name} (keys {})", listed(keys)));
+        let secrets =
+            self.secrets.iter().map(|name| name.as_ref().map_or("a Secret".into(), |name| format!("Secret {name}")));
+        let more = (self.changes.len() + self.secrets.len()).checked_sub(MOST_NAMED).filter(|more| *more > 0);
+        let named = config_maps.chain(secrets).take(MOST_NAMED).chain(more.map(|more| format!("{more} more")));
+        named.collect::<Vec<_>>().join(" and ")
+    }
+}
+
+pub fn judge(uses: &Uses, secrets: &SecretSources, baseline: &Sources, now: &Sources) -> Verdict {
+    let mut verdict = Verdict::default();
+    let changes = |source: &String| {
+        let both = now.get(source).zip(baseline.get(source));
+        both.into_iter().flat_map(|(now, before)| now.changes(before)).filter(|(_, keys)| !keys.is_empty())
+    };
     for origin in uses.read.keys() {
-        let Some((now, before)) = now.get(&origin.to_string()).zip(baseline.get(&origin.to_string())) else { continue };
-        for (name, keys) in now.changes(before).filter(|(_, keys)| !keys.is_empty()) {
-            changes.entry(format!("{}/{name}", origin.namespace)).or_default().extend(keys);
+        for (name, keys) in changes(&origin.to_string()) {
+            verdict.changes.entry(format!("{}/{name}", origin.namespace)).or_default().extend(keys);
         }
+    }
+    for (_, name) in secrets.iter().flatten().filter(|(source, _)| changes(source).next().is_some()) {
+        verdict.secrets.insert(uses.secrets.get(name).filter(|used| used.is_referenced).map(|_| name.clone()));
     }
     // What has gone is remembered, so that its return with the same content rolls nothing. After a rollout,
     // though, the pods run without it, if they can.
-    let next = |origin: &Origin| {
-        let name = origin.to_string();
+    let next = |name: String| {
         let (before, mut next) = (baseline.get(&name), now.get(&name).or(baseline.get(&name))?.clone());
-        for (member, keys) in before.iter().filter(|_| changes.is_empty()).flat_map(|before| &before.maps) {
+        for (member, keys) in before.iter().filter(|_| !verdict.has_changes()).flat_map(|before| &before.maps) {
             next.maps.entry(member.clone()).or_insert_with(|| keys.clone());
         }
         Some((name, next))
     };
-    Verdict { baseline: uses.read.keys().filter_map(next).collect(), changes }
+    let secret_sources: Vec<_> = match secrets {
+        Some(known) => known.keys().cloned().collect(),
+        None => baseline.keys().filter(|source| source.starts_with(SECRET_PREFIX)).cloned().collect(),
+    };
+    let baseline = uses.read.keys().map(Origin::to_string).chain(secret_sources).filter_map(next).collect();
+    Verdict { baseline, ..verdict }
 }
 
 #[cfg(test)]
@@ -198,9 +250,8 @@ mod tests {
         let step = |(spec, maps): &(&Json, Maps)| {
             let summary = |pairs| {
                 Summary::of(
-                    [("l".into(), "1".into())].into(),
+                    Outline { labels: [("l".into(), "1".into())].into(), ..Outline::default() },
                     &mut values(pairs).into_iter().map(|(key, value)| (key, value.digest())),
-                    None,
                 )
             };
             let all = maps.iter().map(|(name, pairs)| (("n".into(), name.to_string()), summary(pairs))).collect();
@@ -212,11 +263,11 @@ mod tests {
                     Some((origin.to_string(), Seen::of(origin, &uses, &members(origin, &all).unwrap())?))
                 })
                 .collect();
-            let verdict = judge(&uses, &baseline, &now);
+            let verdict = judge(&uses, &None, &baseline, &now);
             baseline = verdict.baseline;
             assert_eq!(
-                judge(&uses, &baseline, &now),
-                Verdict { changes: [].into(), baseline: baseline.clone() },
+                judge(&uses, &None, &baseline, &now),
+                Verdict { baseline: baseline.clone(), ..Verdict::default() },
                 "it settles"
             );
             assert!(serde_json::to_string(&baseline).unwrap().len() < LARGEST_BASELINE);
@@ -288,6 +339,25 @@ mod tests {
         let names: Vec<_> = (0..1500).map(|n| format!("key-{n}")).collect();
         let maps: Maps = &[("c", &names.iter().map(|name| (name.as_str(), "1")).collect::<Vec<_>>())];
         assert_eq!(history(&[(&uses(&["c"]), maps), (&uses(&["c", "d"]), maps), (&uses(&["c"]), maps)]), [""; 3]);
+    }
+
+    #[test]
+    fn a_secret_counts_for_its_used_keys_outlasts_an_outage_and_is_named_only_if_it_is_referenced() {
+        let spec = json!({"containers": [{"env": [{"valueFrom": {"secretKeyRef": {"name": "db", "key": "a"}}}]}]});
+        let uses = Uses::of(&spec, "n").pick("secret:db, secret:other", "n").unwrap();
+        let sources =
+            Some([("secret:1", "db"), ("secret:2", "other")].map(|(id, name)| (id.into(), name.into())).into());
+        let seen = |name: &str, pairs| {
+            let mut digests = values(pairs).into_iter().map(|(key, value)| (key, value.digest()));
+            Seen::of_secret(&uses.secrets[name], Some(&Summary::of(Outline::default(), &mut digests))).unwrap()
+        };
+        let now =
+            |db, other| Sources::from([("secret:1".into(), seen("db", db)), ("secret:2".into(), seen("other", other))]);
+        let first = now(&[("a", "1"), ("b", "1")], &[]);
+        assert_eq!(judge(&uses, &None, &first, &Sources::new()).baseline, first);
+        let changes = |now| judge(&uses, &sources, &first, &now).describe();
+        assert_eq!(changes(now(&[("a", "1"), ("b", "2")], &[])), "");
+        assert_eq!(changes(now(&[("a", "2")], &[("a", "1")])), "a Secret and Secret db");
     }
 
     #[test]

@@ -2,5 +2,7 @@
 //! controller acts on them, and `csi-cm wait` foresees with them what the controller will do.
 
 pub mod baseline;
+pub mod reloader;
+pub mod request;
 pub mod uses;
 pub mod workload;

@@ -20,28 +20,61 @@ pub struct Use {
     pub keys: Keys,
     /// The pods can run without the ConfigMap, so its creation is a change to them.
     pub optional: bool,
+    /// The pods' spec names it, and not only an annotation.
+    pub is_referenced: bool,
+}
+
+impl Use {
+    pub fn has(&self, key: &str) -> bool {
+        self.keys.as_ref().is_none_or(|keys| keys.contains(key))
+    }
+
+    fn merge_into<K: Ord>(mut self, uses: &mut BTreeMap<K, Self>, name: K) {
+        if let Some(earlier) = uses.remove(&name) {
+            self.keys = self.keys.zip(earlier.keys).map(|(these, those)| &these | &those);
+            self.optional &= earlier.optional;
+            self.is_referenced |= earlier.is_referenced;
+        }
+        uses.insert(name, self);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    ConfigMap,
+    Secret,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Uses {
     pub read: BTreeMap<Origin, Use>,
+    /// By name. They are always of the workload's own namespace.
+    pub secrets: BTreeMap<String, Use>,
     /// What the pods can commit never counts, or each rollout could cause the next.
     committed: BTreeMap<Origin, Use>,
 }
 
 impl Uses {
     pub fn of(spec: &Json, namespace: &str) -> Self {
+        Self::find(spec, namespace, true)
+    }
+
+    /// Without what the pods have only through csi-cm.
+    pub fn built_in(spec: &Json, namespace: &str) -> Self {
+        Self::find(spec, namespace, false)
+    }
+
+    fn find(spec: &Json, namespace: &str, with_csi: bool) -> Self {
         let mut uses = Self::default();
         let containers: Vec<_> = ["initContainers", "containers"].iter().flat_map(|list| items(&spec[list])).collect();
         let all = |field| containers.iter().flat_map(move |container| items(&container[field]));
-        for reference in all("env").map(|variable| &variable["valueFrom"]["configMapKeyRef"]) {
-            uses.add_reference(
-                namespace,
-                reference,
-                Some(reference["key"].as_str().into_iter().map(Into::into).collect()),
-            );
+        for (kind, field) in [(Kind::ConfigMap, "configMap"), (Kind::Secret, "secret")] {
+            for reference in all("env").map(|variable| &variable["valueFrom"][format!("{field}KeyRef")]) {
+                let keys = reference["key"].as_str().into_iter().map(Into::into).collect();
+                uses.add_reference(kind, namespace, reference, Some(keys));
+            }
+            all("envFrom").for_each(|source| uses.add_reference(kind, namespace, &source[format!("{field}Ref")], None));
         }
-        all("envFrom").for_each(|source| uses.add_reference(namespace, &source["configMapRef"], None));
         for volume in items(&spec["volumes"]) {
             let mounts: Vec<_> = all("volumeMounts").filter(|mount| mount["name"] == volume["name"]).collect();
             if mounts.is_empty() {
@@ -54,48 +87,86 @@ impl Uses {
                     .map(String::from)
             };
             let sub_paths: Keys = mounts.iter().map(sub_path).collect();
-            let projected = items(&volume["projected"]["sources"]).map(|source| &source["configMap"]);
-            for reference in projected.chain([&volume["configMap"]]) {
-                let files =
-                    items(&reference["items"]).filter_map(|item| item["key"].as_str().zip(item["path"].as_str()));
-                uses.add_reference(namespace, reference, mounted_keys(files.collect(), &sub_paths));
+            for source in items(&volume["projected"]["sources"]).chain([volume]) {
+                for (kind, reference) in [(Kind::ConfigMap, &source["configMap"]), (Kind::Secret, &source["secret"])] {
+                    let files =
+                        items(&reference["items"]).filter_map(|item| item["key"].as_str().zip(item["path"].as_str()));
+                    uses.add_reference(kind, namespace, reference, mounted_keys(files.collect(), &sub_paths));
+                }
             }
-            uses.add_csi(namespace, &volume["csi"], &sub_paths);
+            if with_csi {
+                uses.add_csi(namespace, &volume["csi"], &sub_paths);
+            }
         }
         uses
     }
 
-    /// Narrows them to a list of `name` or `namespace/name`. One that the spec does not name counts whole.
+    /// Narrows them to a list of `name`, `namespace/name` or `secret:name`. One that the spec does not name counts whole.
     pub fn pick(self, list: &str, namespace: &str) -> Result<Self, String> {
         let separates = |c: char| c.is_whitespace() || ",[]\"'".contains(c);
-        let mut read = BTreeMap::new();
+        let mut picked = self.without_any();
+        let unreferenced = || Use { keys: None, optional: true, is_referenced: false };
         for entry in list.split(separates).filter(|entry| !matches!(*entry, "" | "-")) {
-            let (namespace, name) = entry.split_once('/').unwrap_or((namespace, entry));
-            if !is_namespace(namespace) || !is_object_name(name) {
-                return Err(format!("{} is neither a ConfigMap's name nor namespace/name", quoted(entry)));
+            let secret = entry.split_once(':').filter(|(kind, _)| kind.eq_ignore_ascii_case("secret"));
+            match (secret, entry.split_once('/').unwrap_or((namespace, entry))) {
+                (Some((_, name)), _) if is_object_name(name) => {
+                    picked.secrets.insert(name.into(), self.secrets.get(name).cloned().unwrap_or_else(unreferenced));
+                }
+                (None, (namespace, name)) if is_namespace(namespace) && is_object_name(name) => {
+                    let origin = Origin::named(namespace, name);
+                    picked.read.insert(origin.clone(), self.read.get(&origin).cloned().unwrap_or_else(unreferenced));
+                }
+                _ => {
+                    return Err(format!(
+                        "{} is neither a ConfigMap's name, namespace/name nor secret:name",
+                        quoted(entry)
+                    ));
+                }
             }
-            let origin = Origin::named(namespace, name);
-            read.insert(origin.clone(), self.read.get(&origin).cloned().unwrap_or(Use { keys: None, optional: true }));
-            if read.len() > MOST_LISTED {
-                return Err(format!("it lists more than {MOST_LISTED} ConfigMaps"));
+            if picked.read.len() + picked.secrets.len() > MOST_LISTED {
+                return Err(format!("it lists more than {MOST_LISTED} objects"));
             }
         }
-        Ok(Self { read, ..self })
+        Ok(picked)
+    }
+
+    /// Nothing counts, and it is still known what the pods can commit.
+    pub fn without_any(&self) -> Self {
+        Self { committed: self.committed.clone(), ..Self::default() }
+    }
+
+    pub fn names(&self, kind: Kind) -> BTreeSet<String> {
+        match kind {
+            Kind::ConfigMap => self.read.keys().filter_map(Origin::name).map(String::from).collect(),
+            Kind::Secret => self.secrets.keys().cloned().collect(),
+        }
+    }
+
+    pub fn add(&mut self, kind: Kind, namespace: &str, name: &str, used: Use) {
+        match kind {
+            Kind::ConfigMap => used.merge_into(&mut self.read, Origin::named(namespace, name)),
+            Kind::Secret => used.merge_into(&mut self.secrets, name.into()),
+        }
     }
 
     /// Whether a change to this key rolls the workload. `name` is a ConfigMap that `origin` names or selects.
     pub fn counts(&self, origin: &Origin, name: &str, key: &str) -> bool {
-        let has = |used: &Use, key: &str| used.keys.as_ref().is_none_or(|keys| keys.contains(key));
-        let is_read = |used: &Use| has(used, key) || (origin.name().is_none() && has(used, &format!("{name}_{key}")));
-        let is_committed =
-            |(its, used): (&Origin, _)| its.namespace == origin.namespace && its.name() == Some(name) && has(used, key);
+        let is_read = |used: &Use| used.has(key) || (origin.name().is_none() && used.has(&format!("{name}_{key}")));
+        let is_committed = |(its, used): (&Origin, &Use)| {
+            its.namespace == origin.namespace && its.name() == Some(name) && used.has(key)
+        };
         self.read.get(origin).is_some_and(is_read) && !self.committed.iter().any(is_committed)
     }
 
     /// About how much memory they take.
     pub fn weight(&self) -> u64 {
         let keys = |used: &Use| used.keys.iter().flatten().map(|key| 64 + key.len() as u64).sum::<u64>();
-        self.read.values().chain(self.committed.values()).map(|used| 1024 + keys(used)).sum()
+        self.read
+            .values()
+            .chain(self.secrets.values())
+            .chain(self.committed.values())
+            .map(|used| 1024 + keys(used))
+            .sum()
     }
 
     /// Differs when `counts` may.
@@ -107,9 +178,10 @@ impl Uses {
         self.read.get(origin).map(words).into_iter().chain(committed).collect()
     }
 
-    fn add_reference(&mut self, namespace: &str, reference: &Json, keys: Keys) {
-        if let Some(name) = reference["name"].as_str().filter(|name| is_object_name(name)) {
-            add(&mut self.read, Origin::named(namespace, name), Use { keys, optional: reference["optional"] == true });
+    fn add_reference(&mut self, kind: Kind, namespace: &str, reference: &Json, keys: Keys) {
+        let name = reference["name"].as_str().or(reference["secretName"].as_str());
+        if let Some(name) = name.filter(|name| is_object_name(name)) {
+            self.add(kind, namespace, name, Use { keys, optional: reference["optional"] == true, is_referenced: true });
         }
     }
 
@@ -129,16 +201,8 @@ impl Uses {
             }
         };
         let list = if options.commit.is_some() { &mut self.committed } else { &mut self.read };
-        add(list, options.config_map, Use { keys, optional: options.optional });
+        Use { keys, optional: options.optional, is_referenced: true }.merge_into(list, options.config_map);
     }
-}
-
-fn add(uses: &mut BTreeMap<Origin, Use>, origin: Origin, mut used: Use) {
-    if let Some(earlier) = uses.remove(&origin) {
-        used.keys = used.keys.zip(earlier.keys).map(|(these, those)| &these | &those);
-        used.optional &= earlier.optional;
-    }
-    uses.insert(origin, used);
 }
 
 /// `files` are the keys and paths of a volume's items, if it has any.
@@ -200,6 +264,16 @@ volumes:
                 "o/c a"
             ]
         );
+    }
+
+    #[test]
+    fn every_kind_of_use_of_a_secret_is_found() {
+        let spec =
+            SPEC.replace("configMap: {name: items", "secret: {secretName: items").replace("configMapKey", "secretKey");
+        let secrets = Uses::of(&parse(&spec).unwrap(), "n").secrets;
+        let keys =
+            Vec::from_iter(secrets.iter().map(|(name, used)| (name.as_str(), used.keys.as_ref().map(BTreeSet::len))));
+        assert_eq!(keys, [("env", Some(2)), ("items", Some(1)), ("secret", None)]);
     }
 
     #[test]

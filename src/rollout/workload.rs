@@ -7,11 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::baseline::{Sources, hash};
-use super::uses::Uses;
+use super::request::Request;
 use crate::cluster::{Subject, Summarised, WorkloadKind};
 use crate::content::PodRef;
 
-pub const ASKS: &str = "csi-cm/rollout";
 const BASELINE: &str = "csi-cm/config-baseline";
 const TRIGGER: &str = "csi-cm/config-hash";
 
@@ -34,7 +33,7 @@ pub struct Workload {
     pub version: String,
     account: String,
     /// `None` if it no longer asks, and only its baseline is left to remove.
-    pub uses: Option<Result<Uses, String>>,
+    pub request: Option<Request>,
     pub baseline: Baseline,
     trigger: Option<String>,
     weight: u64,
@@ -47,28 +46,15 @@ impl Summarised for Arc<Workload> {
 }
 
 impl Workload {
-    pub fn of(kind: WorkloadKind, object: &Json) -> Option<Self> {
+    pub fn of(kind: WorkloadKind, object: &Json, honours_reloader: bool) -> Option<Self> {
         let (metadata, template) = (&object["metadata"], &object["spec"]["template"]);
         let [namespace, name, uid, version] = ["namespace", "name", "uid", "resourceVersion"]
             .map(|field| metadata[field].as_str().unwrap_or_default().to_owned());
-        let asked = metadata["annotations"][ASKS].as_str().unwrap_or_default().trim();
-        let uses = (!asked.is_empty() && !asked.eq_ignore_ascii_case("false")).then(|| {
-            let uses = Uses::of(&template["spec"], &namespace);
-            match asked.to_ascii_lowercase().as_str() {
-                _ if object["spec"].is_null() => Err("the workload's spec has more than 50,000 values".into()),
-                "true" => Ok(uses),
-                "yes" | "on" | "auto" | "enabled" | "no" | "off" => {
-                    Err(format!("\"{asked}\" is not \"true\" or \"false\""))
-                }
-                _ => uses.pick(asked, &namespace),
-            }
-        });
+        let request = Request::of(object, &namespace, honours_reloader);
         let baseline = metadata["annotations"][BASELINE].as_str();
-        (metadata["deletionTimestamp"].is_null() && (uses.is_some() || baseline.is_some())).then(|| Self {
+        (metadata["deletionTimestamp"].is_null() && (request.is_some() || baseline.is_some())).then(|| Self {
             // The weight covers the reconciler's task, and the parsed baseline and uses.
-            weight: 4096
-                + 8 * baseline.map_or(0, str::len) as u64
-                + uses.iter().flatten().map(Uses::weight).sum::<u64>(),
+            weight: 4096 + 8 * baseline.map_or(0, str::len) as u64 + request.as_ref().map_or(0, Request::weight),
             baseline: baseline
                 .and_then(|text| serde_json::from_str(text).ok())
                 .filter(|baseline: &Baseline| baseline.uid == uid)
@@ -77,8 +63,13 @@ impl Workload {
             account: template["spec"]["serviceAccountName"].as_str().unwrap_or("default").into(),
             trigger: template["metadata"]["annotations"][TRIGGER].as_str().map(String::from),
             version,
-            uses,
+            request,
         })
+    }
+
+    /// Whether the controller follows it, for whichever annotation.
+    pub fn has_baseline(object: &Json) -> bool {
+        object["metadata"]["annotations"][BASELINE].is_string()
     }
 
     /// Whose rights count.
@@ -114,6 +105,7 @@ impl Workload {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rollout::request::ASKS;
 
     /// Later releases must read it, or an upgrade would forget the changes that it interrupts.
     const STORED: &str =
@@ -122,22 +114,14 @@ mod tests {
     fn workload(uid: &str, asked: &str, trigger: &str) -> Workload {
         let metadata = json!({"namespace": "n", "uid": uid, "annotations": {ASKS: asked, BASELINE: STORED}});
         let template = json!({"metadata": {"annotations": {TRIGGER: trigger}}});
-        Workload::of(WorkloadKind::Deployment, &json!({"metadata": metadata, "spec": {"template": template}})).unwrap()
+        Workload::of(WorkloadKind::Deployment, &json!({"metadata": metadata, "spec": {"template": template}}), false)
+            .unwrap()
     }
 
     #[test]
     fn a_baseline_reads_back_but_not_on_a_copy() {
         assert_eq!(serde_json::to_string(&workload("u", "true", "").baseline).unwrap(), STORED);
         assert_eq!(workload("copy", "true", "").baseline, Baseline::default());
-    }
-
-    #[test]
-    fn the_annotation_is_read_as_it_was_meant() {
-        let reading = |asked| workload("u", asked, "").uses.map(|uses| uses.map(|uses| uses.read.len()).is_ok());
-        assert_eq!(
-            [" True\n", "FALSE", "", "yes", "a,b"].map(reading),
-            [Some(true), None, None, Some(false), Some(true)]
-        );
     }
 
     #[test]

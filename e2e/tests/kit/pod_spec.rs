@@ -79,6 +79,11 @@ impl PodSpec {
         self.spec("initContainers", containers).spec("containers", json!([{"name": "later", "image": "busybox:1"}]))
     }
 
+    pub fn metadata(mut self, field: &str, value: Value) -> Self {
+        self.object["metadata"][field] = value;
+        self
+    }
+
     pub fn spec(mut self, field: &str, value: Value) -> Self {
         self.object["spec"][field] = value;
         self

@@ -37,6 +37,11 @@
   resourceNames: [csi-cm-controller]
   verbs: [get, patch]
 {{- end }}
+{{- if has "*" (default (list) .Values.controller.secretNamespaces) }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [list, watch]
+{{- end }}
 {{- if include "csi-cm.servesUpdates" . }}
 - apiGroups: [""]
   resources: [configmaps]
@@ -78,6 +83,12 @@
 {{- end }}
 {{- if not (include "csi-cm.unlessOff" .releases) }}
 {{- $args = append $args "--releases=false" }}
+{{- end }}
+{{- if .reloaderAnnotations }}
+{{- $args = append $args "--reloader-annotations" }}
+{{- end }}
+{{- range .secretNamespaces }}
+{{- $args = append $args (printf "--secret-namespace=%v" .) }}
 {{- end }}
 {{ include "csi-cm.server" (dict "root" $ "name" "controller" "role" . "args" $args "toleratesStartupTaint" true
   "httpsPort" (and (or $servesUpdates $validates) 8443) "httpPort" 9809

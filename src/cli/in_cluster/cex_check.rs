@@ -15,11 +15,14 @@ const KEY: &str = "cex_resources.json";
 
 pub fn run(path: &Path) -> Result<(), Failure> {
     let (file, mut verdict) = (path.display().to_string(), Ok(()));
-    for (name, bytes) in configs(&file, input::read(path, LARGEST_MANIFEST)?).map_err(|cause| format!("{file}: {cause}"))? {
+    for (name, bytes) in
+        configs(&file, input::read(path, LARGEST_MANIFEST)?).map_err(|cause| format!("{file}: {cause}"))?
+    {
         let (config, problems) = Config::parse(&bytes);
         let mut report: Vec<_> = problems.iter().map(|problem| format!("{name}:{problem}\n")).collect();
         report.extend(config.iter().flat_map(|config| &config.sets).map(|set| format!("{set}\n")));
-        report.extend(config.iter().map(|config| format!("{name} is valid, with {} config set(s)\n", config.sets.len())));
+        report
+            .extend(config.iter().map(|config| format!("{name} is valid, with {} config set(s)\n", config.sets.len())));
         output::print(&mut report.concat().as_bytes())?;
         if config.is_none() {
             verdict = Err(format!("{name} is not valid; the plugin would keep its last good config"));
@@ -38,7 +41,9 @@ fn configs(file: &str, bytes: Vec<u8>) -> Result<Vec<(String, Vec<u8>)>, String>
         let bytes = match (&object["data"][KEY], &object["binaryData"][KEY]) {
             (Json::Null, Json::Null) => return None,
             (Json::String(text), _) => Ok(text.clone().into_bytes()),
-            (_, Json::String(text)) => BASE64.decode(text.trim()).map_err(|_| format!("{KEY} is not base64; correct it")),
+            (_, Json::String(text)) => {
+                BASE64.decode(text.trim()).map_err(|_| format!("{KEY} is not base64; correct it"))
+            }
             _ => Err(format!("the value of {KEY} is not a string; put a | after its colon")),
         };
         let name = object["metadata"]["name"].as_str().unwrap_or("?").escape_debug();
@@ -66,7 +71,8 @@ mod tests {
         ] {
             assert_eq!(found(file), Ok(vec![b"{}".into()]), "{file}");
         }
-        for (data, words) in [("{cex.json: x}", "has the key"), ("{cex_resources.json: {}}", "put a |"), ("{", "YAML")] {
+        for (data, words) in [("{cex.json: x}", "has the key"), ("{cex_resources.json: {}}", "put a |"), ("{", "YAML")]
+        {
             assert!(found(&format!("apiVersion: v1\nkind: ConfigMap\ndata: {data}")).unwrap_err().contains(words));
         }
     }

@@ -9,10 +9,12 @@ use clap::{ArgAction, Args, value_parser};
 use prometheus_client::registry::Registry;
 
 use crate::cli::daemon::{Logging, connect, serve_then_drain};
-use crate::cli::flags::{Failure, duration, lifetime};
+use crate::cli::flags::{Failure, duration, lifetime, namespace};
 use crate::cluster::Access;
 use crate::cluster::CaBundles;
-use crate::controller::{CallerRate, Endpoint, Pacing, Reconcilers, Webhook, remove_startup_taints};
+use crate::controller::{
+    ALL_NAMESPACES, CallerRate, Endpoint, Pacing, Reconcilers, RolloutSettings, Webhook, remove_startup_taints,
+};
 use crate::https::{Certificates, Server, Supply, serve_plainly};
 use crate::socket::Address;
 use crate::telemetry::Health;
@@ -31,6 +33,12 @@ pub struct Arguments {
     /// The shortest time between two rollouts of one workload
     #[arg(long, value_parser = duration, default_value = "30s", value_name = "DURATION")]
     min_interval: Duration,
+    /// Also roll workloads that have the annotations of stakater/Reloader
+    #[arg(long)]
+    reloader_annotations: bool,
+    /// Let the Secrets of this namespace cause rollouts; repeat it for more, or give * for all
+    #[arg(long, value_parser = namespace_or_all, value_name = "NAMESPACE")]
+    secret_namespace: Vec<String>,
     /// Remove the taint with this key from each node on which the driver is registered
     #[arg(long, value_name = "KEY")]
     startup_taint: Option<String>,
@@ -71,6 +79,10 @@ pub struct Arguments {
     logging: Logging,
 }
 
+fn namespace_or_all(text: &str) -> Result<String, String> {
+    if text.trim() == ALL_NAMESPACES { Ok(ALL_NAMESPACES.into()) } else { namespace(text.trim()) }
+}
+
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     arguments.logging.start();
     let server = Server::new(HEAD_PATIENCE);
@@ -85,8 +97,10 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
         longest_wait: arguments.max_wait,
         shortest_interval: arguments.min_interval,
     };
+    let secret_namespaces = arguments.secret_namespace.iter().cloned().collect();
+    let rollouts = RolloutSettings { pacing, honours_reloader: arguments.reloader_annotations, secret_namespaces };
     let (reconcilers, webhook) =
-        (Reconcilers::new(&cluster, pacing, arguments.releases), Webhook::new(cluster.budget.clone()));
+        (Reconcilers::new(&cluster, rollouts, arguments.releases), Webhook::new(cluster.budget.clone()));
     let endpoint =
         Endpoint::new(cluster.clone(), CallerRate { burst: arguments.caller_burst, per_second: arguments.caller_rate });
     let supply = match arguments.tls_cert_file.zip(arguments.tls_key_file) {

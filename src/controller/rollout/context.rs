@@ -1,10 +1,12 @@
 //! What the reconcilers of all workloads share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+use super::secrets::Secrets;
 use crate::cluster::Cluster;
 use crate::controller::watches::Watches;
 use crate::telemetry::Tally;
@@ -21,20 +23,31 @@ pub struct Pacing {
     pub shortest_interval: Duration,
 }
 
+pub struct RolloutSettings {
+    pub pacing: Pacing,
+    pub honours_reloader: bool,
+    /// Those whose Secrets count.
+    pub secret_namespaces: BTreeSet<String>,
+}
+
 pub struct Context {
     pub cluster: Arc<Cluster>,
     pub pacing: Pacing,
+    pub honours_reloader: bool,
     pub watches: Arc<Watches>,
+    pub secrets: Secrets,
     pub outcomes: Tally,
     turns: Semaphore,
     namespace_turns: WeakMap<String, Semaphore>,
 }
 
 impl Context {
-    pub fn new(cluster: Arc<Cluster>, watches: Arc<Watches>, pacing: Pacing) -> Self {
+    pub fn new(cluster: Arc<Cluster>, watches: Arc<Watches>, settings: RolloutSettings) -> Self {
         Self {
             cluster,
-            pacing,
+            pacing: settings.pacing,
+            honours_reloader: settings.honours_reloader,
+            secrets: Secrets::new(settings.secret_namespaces),
             watches,
             outcomes: Tally::new("outcome", &["started", "held", "failed"]),
             turns: Semaphore::new(AT_ONCE),

@@ -1,8 +1,10 @@
 //! Keeps a reconciler for each workload that asks for rollouts.
 
 mod context;
+mod followed;
 mod reconciler;
 mod released;
+mod secrets;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -12,10 +14,12 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
 use self::context::Context;
-pub use self::context::Pacing;
+pub use self::context::{Pacing, RolloutSettings};
+pub use self::secrets::ALL_NAMESPACES;
 use crate::cluster::{Cluster, Name, Reflector, WorkloadKind, Workloads};
 use crate::controller::watches::Watches;
 use crate::mutex::lock;
+use crate::rollout::uses::Kind;
 use crate::rollout::workload::Workload;
 use crate::task::{AbortOnDropHandle, spawn_owned};
 
@@ -31,20 +35,21 @@ struct Running {
 }
 
 impl Rollouts {
-    pub fn new(cluster: Arc<Cluster>, watches: Arc<Watches>, pacing: Pacing) -> Self {
-        Self { context: Context::new(cluster, watches, pacing).into(), reconcilers: Mutex::default() }
+    pub fn new(cluster: Arc<Cluster>, watches: Arc<Watches>, settings: RolloutSettings) -> Self {
+        Self { context: Context::new(cluster, watches, settings).into(), reconcilers: Mutex::default() }
     }
 
     /// Runs for ever.
     pub async fn run(&self) {
         let workloads = WorkloadKind::ALL.map(async |kind| {
             let reflector = Reflector::default();
-            let summarise = |object: &_| Workload::of(kind, object).map(Arc::new);
+            let summarise = |object: &_| Workload::of(kind, object, self.context.honours_reloader).map(Arc::new);
             let changed =
                 |name: Option<&Name>| _ = reflector.read(|entries| self.update_reconcilers(kind, name, &entries.all));
             Workloads::new(&self.context.cluster, kind).watch(&reflector, summarise, changed).await
         });
-        futures::future::join_all(workloads).await;
+        let secrets = self.context.secrets.watch(&self.context.cluster, |name| self.wake(Kind::Secret, name));
+        tokio::join!(futures::future::join_all(workloads), secrets);
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -91,13 +96,15 @@ impl Rollouts {
         }
     }
 
-    /// Takes the name of a ConfigMap that has changed, or whose release has. `None` is any.
-    pub fn wake(&self, config_map: Option<&Name>) {
+    /// Takes the name of an object that has changed, or whose release has. `None` is any.
+    pub fn wake(&self, kind: Kind, changed: Option<&Name>) {
         for reconcilers in lock(&self.reconcilers).values() {
             reconcilers.workload.send_if_modified(|workload| {
-                let mut origins = workload.uses.iter().flatten().flat_map(|uses| uses.read.keys());
-                config_map.is_none_or(|(namespace, name)| {
-                    origins.any(|origin| origin.namespace == *namespace && origin.name().is_none_or(|its| its == name))
+                changed.is_none_or(|(namespace, name)| {
+                    workload
+                        .request
+                        .iter()
+                        .any(|request| request.may_use(kind, (namespace, name), &workload.subject.namespace))
                 })
             });
         }

@@ -11,16 +11,18 @@ use serde_json::Value as Json;
 use tokio::sync::watch;
 
 use super::context::Context;
+use super::followed::Followed;
 use super::released::Released;
+use super::secrets::NamespaceSecrets;
 use crate::budget::Tenant;
-use crate::cluster::{ApiError, Entries, Summarised, WorkloadKind, Workloads};
+use crate::cluster::{ApiError, Summarised, WorkloadKind, Workloads};
 use crate::content::pace::{Backoff, Burst, between};
-use crate::content::text::listed;
 use crate::content::{Origin, Share};
 use crate::content::{Rights, Severity};
 use crate::rollout::baseline::{Members, Seen, SourceSize, Sources, Verdict, hash, judge, members};
+use crate::rollout::request::{ASKS, Request};
 use crate::rollout::uses::Uses;
-use crate::rollout::workload::{ASKS, Workload};
+use crate::rollout::workload::Workload;
 use crate::task::sleep_until;
 
 const FIELD_MANAGER: &str = "csi-cm-controller";
@@ -49,7 +51,10 @@ struct Reconciler {
     /// review: its workload's owner could write guesses there, and tell from the events which are right.
     reviewed: Foreign,
     recheck_at: Option<Instant>,
-    mistake: Option<String>,
+    /// Those of the annotations that have had their event.
+    mistakes: Vec<String>,
+    /// Listed ConfigMaps that neither exist nor are used, and have had their event.
+    unknown: Vec<Origin>,
     /// Set while the reflector cannot tell when to look.
     poll_at: Option<Instant>,
     released: Released,
@@ -69,7 +74,8 @@ pub async fn run(context: Arc<Context>, kind: WorkloadKind, mut news: watch::Rec
         granted: Sources::new(),
         reviewed: Foreign::new(),
         recheck_at: None,
-        mistake: None,
+        mistakes: Vec::new(),
+        unknown: Vec::new(),
         released: Released::default(),
     };
     let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
@@ -100,20 +106,16 @@ pub async fn run(context: Arc<Context>, kind: WorkloadKind, mut news: watch::Rec
 impl Reconciler {
     /// Returns when to look again, even without news.
     async fn step(&mut self, workload: &Workload) -> Result<Option<Instant>, ApiError> {
-        let mistake = workload.uses.as_ref().and_then(|uses| uses.as_ref().err());
-        if let Some(cause) = mistake.filter(|_| mistake != self.mistake.as_ref()) {
-            let message =
-                format!("{ASKS} is ignored, because {cause}; write \"true\", or a list such as app,platform/site");
-            self.emit_event(workload, Severity::Warning, "RolloutMisconfigured", &message);
-        }
-        self.mistake = mistake.cloned();
-        let uses = match &workload.uses {
-            Some(Ok(uses)) => Some(uses),
-            Some(Err(_)) => return Ok(None),
+        let followed = match &workload.request {
+            Some(request) => {
+                self.report_mistakes(workload, request);
+                let Some(followed) = Followed::of(&self.context, request, &self.tenant).await? else { return Ok(None) };
+                Some(followed)
+            }
             None => None,
         };
-        if let Some(uses) = uses {
-            let due = self.next_act(workload, uses).await?;
+        if let Some(followed) = &followed {
+            let due = self.next_act(workload, followed).await?;
             if due.is_none_or(|due| due > Instant::now()) {
                 return Ok(due);
             }
@@ -121,9 +123,9 @@ impl Reconciler {
         // At a start every reconciler waits here, so what takes memory comes after its turn.
         let context = self.context.clone();
         let _turn = context.turn(&workload.subject.namespace).await;
-        match uses {
-            Some(uses) => {
-                let wake = Box::pin(self.act(workload, uses)).await?;
+        match &followed {
+            Some(followed) => {
+                let wake = Box::pin(self.act(workload, followed)).await?;
                 // A burst that waits is read again when it is due.
                 let next_poll = Instant::now() + between(POLL_INTERVAL.0, POLL_INTERVAL.1);
                 self.poll_at = self.poll_at.map(|_| wake.filter(|_| self.burst.is_some()).unwrap_or(next_poll));
@@ -135,9 +137,36 @@ impl Reconciler {
         }
     }
 
+    fn report_mistakes(&mut self, workload: &Workload, request: &Request) {
+        let mut mistakes = request.mistakes.clone();
+        if request.lists_secrets()
+            && matches!(self.context.secrets.of(self.tenant.namespace()), NamespaceSecrets::NotFollowed)
+        {
+            mistakes.push(
+                "Secrets of this namespace roll nothing; have it added to the chart value controller.secretNamespaces"
+                    .into(),
+            );
+        }
+        for mistake in mistakes.iter().filter(|mistake| !self.mistakes.contains(mistake)) {
+            self.emit_event(workload, Severity::Warning, "RolloutMisconfigured", mistake);
+        }
+        self.mistakes = mistakes;
+    }
+
+    /// Such a name is more likely a slip than a ConfigMap to come. It is followed all the same.
+    fn report_unknown(&mut self, workload: &Workload, unknown: Vec<Origin>) {
+        for origin in unknown.iter().filter(|origin| !self.unknown.contains(origin)).take(5) {
+            let message = format!(
+                "{ASKS} names ConfigMap {origin}, which does not exist and which the pods do not use; write \"true\", or correct the name"
+            );
+            self.emit_event(workload, Severity::Warning, "RolloutMisconfigured", &message);
+        }
+        self.unknown = unknown;
+    }
+
     /// `None` until the reflector is ready.
-    async fn cached(&self, uses: &Uses) -> Result<Option<Sources>, ApiError> {
-        let mut sources = Sources::new();
+    async fn cached(&self, Followed { uses, secrets }: &Followed) -> Result<Option<Sources>, ApiError> {
+        let mut sources = secrets.cached(uses);
         for origin in uses.read.keys() {
             let Some(members) = self.context.watches.config_maps.read(|entries| members(origin, &entries.all)) else {
                 return Ok(None);
@@ -162,21 +191,27 @@ impl Reconciler {
     }
 
     /// When to read afresh.
-    async fn next_act(&mut self, workload: &Workload, uses: &Uses) -> Result<Option<Instant>, ApiError> {
-        let is_left_out =
-            |entries: &Entries<_>| uses.read.keys().any(|origin| entries.left_out.contains(&origin.namespace));
-        if self.context.watches.config_maps.read(is_left_out) != Some(true) {
+    async fn next_act(&mut self, workload: &Workload, followed: &Followed) -> Result<Option<Instant>, ApiError> {
+        if !followed.is_left_out(&self.context, self.tenant.namespace()) {
             self.poll_at = None;
-            return Ok(self.cached(uses).await?.and_then(|readable| self.next_act_by_cache(workload, uses, readable)));
+            return Ok(self
+                .cached(followed)
+                .await?
+                .and_then(|readable| self.next_act_by_cache(workload, followed, readable)));
         }
         if self.poll_at.is_none() {
-            let message = "Changes to its config are noticed only every 45 s, because a namespace that it uses has more ConfigMaps or keys than the controller keeps; remove some";
+            let message = "Changes to its config are noticed only every 45 s, because a namespace that it uses has more ConfigMaps, Secrets or keys than the controller keeps; remove some";
             self.emit_event(workload, Severity::Warning, "RolloutDelayed", message);
         }
         Ok(Some(*self.poll_at.get_or_insert_with(Instant::now)))
     }
 
-    fn next_act_by_cache(&mut self, workload: &Workload, uses: &Uses, mut readable: Sources) -> Option<Instant> {
+    fn next_act_by_cache(
+        &mut self,
+        workload: &Workload,
+        followed: &Followed,
+        mut readable: Sources,
+    ) -> Option<Instant> {
         let now = Instant::now();
         for (origin, seen) in &self.denied {
             let current = readable.remove(origin);
@@ -184,37 +219,41 @@ impl Reconciler {
                 self.recheck_at = self.recheck_at.map(|at| at.min(now + self.context.pacing.quiet));
             }
         }
-        let verdict = self.judge(workload, uses, &readable);
-        match self.due(&verdict, now) {
-            _ if self.reviewed != foreign(workload, uses) => Some(now),
+        let verdict = self.judge(workload, followed, &readable);
+        match self.due(workload, &verdict, now) {
+            _ if self.reviewed != foreign(workload, &followed.uses) => Some(now),
             None if verdict.baseline != workload.baseline.sources => Some(now),
             due => due.into_iter().chain(self.recheck_at).min(),
         }
     }
 
-    async fn act(&mut self, workload: &Workload, uses: &Uses) -> Result<Option<Instant>, ApiError> {
-        let (context, mut cached) = (self.context.clone(), self.cached(uses).await?.unwrap_or_default());
-        let (mut readable, mut denied) = (Sources::new(), Sources::new());
-        for origin in uses.read.keys() {
+    async fn act(&mut self, workload: &Workload, followed: &Followed) -> Result<Option<Instant>, ApiError> {
+        let (context, uses, mut cached) =
+            (self.context.clone(), &followed.uses, self.cached(followed).await?.unwrap_or_default());
+        let (mut readable, mut denied) = (followed.secrets.read_fresh(uses, &self.tenant).await?, Sources::new());
+        let mut unknown = Vec::new();
+        for (origin, used) in &uses.read {
             let name = origin.to_string();
             if self.may_read(workload, origin).await? {
                 let mut size = SourceSize::default();
                 let admit = |member: &_| size.add(origin, member);
                 let mut members = context.watches.summaries.read(origin, &self.tenant, admit).await?;
+                unknown.extend((members.is_empty() && used.optional && !used.is_referenced).then(|| origin.clone()));
                 self.released.apply_fresh(&context.watches, &origin.namespace, &mut members, &self.tenant).await?;
                 readable.extend(self.seen(origin, uses, &members).await.map(|seen| (name, seen)));
             } else {
                 denied.insert(name.clone(), cached.remove(&name).unwrap_or_else(|| Seen::nothing(origin, uses)));
             }
         }
+        self.report_unknown(workload, unknown);
         self.granted.extend(std::mem::replace(&mut self.denied, denied));
         self.granted
             .retain(|origin, _| readable.contains_key(origin) && !workload.baseline.sources.contains_key(origin));
-        let (verdict, now) = (self.judge(workload, uses, &readable), Instant::now());
+        let (verdict, now) = (self.judge(workload, followed, &readable), Instant::now());
         self.reviewed = foreign(workload, uses);
         self.recheck_at = (!self.denied.is_empty()).then(|| now + between(DENIAL_RECHECK.0, DENIAL_RECHECK.1));
 
-        match self.due(&verdict, now) {
+        match self.due(workload, &verdict, now) {
             None if verdict.baseline == workload.baseline.sources => Ok(Some(now + NEWS_PATIENCE)),
             None => self.patch(workload, workload.patch_to_note(verdict.baseline)).await,
             Some(due) if now < due => Ok(Some(due)),
@@ -222,32 +261,35 @@ impl Reconciler {
         }
     }
 
-    fn judge(&self, workload: &Workload, uses: &Uses, readable: &Sources) -> Verdict {
+    fn judge(&self, workload: &Workload, Followed { uses, secrets }: &Followed, readable: &Sources) -> Verdict {
         let mut known = self.granted.clone();
         known.extend(workload.baseline.sources.clone());
-        judge(uses, &known, readable)
+        judge(uses, &secrets.sources(uses), &known, readable)
     }
 
     /// When the verdict's changes are to be rolled out, if it has any.
-    fn due(&mut self, verdict: &Verdict, now: Instant) -> Option<Instant> {
+    fn due(&mut self, workload: &Workload, verdict: &Verdict, now: Instant) -> Option<Instant> {
         let (earlier, config) = (self.burst.take(), hash(&verdict.baseline));
-        if verdict.changes.is_empty() {
+        if !verdict.has_changes() {
             return None;
+        }
+        let pause = workload.request.as_ref().map_or(Duration::ZERO, |request| request.pause);
+        if earlier.is_none() && !pause.is_zero() {
+            let message =
+                format!("{} changed; the rollout waits for the pause-period of {pause:?}", verdict.describe());
+            self.emit_event(workload, Severity::Normal, "RolloutHeld", &message);
         }
         let burst = match earlier {
             Some((burst, same)) if same == config => burst,
             other => Burst::extend(other.map(|(burst, _)| burst), now),
         };
         self.burst = Some((burst, config));
-        Some(burst.due(self.context.pacing.quiet, self.context.pacing.longest_wait)).max(self.held_until)
+        Some(burst.due(self.context.pacing.quiet, self.context.pacing.longest_wait).max(burst.began() + pause))
+            .max(self.held_until)
     }
 
     async fn roll(&mut self, workload: &Workload, verdict: Verdict, now: Instant) -> Result<Option<Instant>, ApiError> {
-        let named =
-            verdict.changes.iter().take(5).map(|(name, keys)| format!("ConfigMap {name} (keys {})", listed(keys)));
-        let more =
-            Some(verdict.changes.len().saturating_sub(5)).filter(|more| *more > 0).map(|more| format!("{more} more"));
-        let changes = named.chain(more).collect::<Vec<_>>().join(" and ");
+        let changes = verdict.describe();
         let interval = self.context.pacing.shortest_interval;
         // A time further ahead than a clock can be off was not written by a replica.
         let since_last = workload

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::budget::Tenant;
-use crate::cluster::{ApiError, Name};
+use crate::cluster::{ApiError, Name, Outline};
 use crate::controller::watches::Watches;
 use crate::rollout::baseline::{Members, Summary};
 
@@ -54,9 +54,8 @@ impl Released {
                     };
                     let content = watches.api.content(&name, &staged.uid, good, tenant).await?.ok_or_else(gone)?;
                     Summary::of(
-                        BTreeMap::new(),
+                        Outline::default(),
                         &mut content.values.into_iter().map(|(key, value)| (key, value.digest())),
-                        None,
                     )
                 }
             };
