@@ -47,7 +47,8 @@ fn status_shows_each_volumes_pod_source_version_waiting_edits_and_last_error() {
 #[test]
 fn every_metric_that_the_manual_or_an_alert_names_is_served() {
     let (_scene, _cards) = (Scene::new(), cex::Cards::take());
-    let served = retry(|| Ok(driver::pod().http_get(9808, "/metrics")? + &cex::plugin().http_get(9939, "/metrics")?));
+    let roles = [(driver::pod(), 9808), (cex::plugin(), 9939), (controller::replicas("controller").remove(0), 9809)];
+    let served: String = roles.iter().map(|(pod, port)| retry(|| pod.http_get(*port, "/metrics"))).collect();
     let texts = [include_str!("../../docs/operations.md"), include_str!("../../install/chart/alerts.yaml")].concat();
     let names: Vec<_> =
         texts.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("csi_cm_")).collect();

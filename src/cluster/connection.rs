@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::access::{self, Authorization, Review};
 use super::release_source::{ReleaseSource, ReleaseUse};
-use super::{Access, ApiError, Events, Name, Source, SourceUse};
+use super::{Access, ApiError, Events, Name, Releases, Source, SourceUse};
 use crate::budget::Budget;
 use crate::content::{Origin, PodRef};
 use crate::weak_map::WeakMap;
@@ -50,6 +50,10 @@ impl Cluster {
             self.sources.get(name.clone(), || Source::new(self.client.clone(), name.clone(), &tenant)),
             tenant,
         )
+    }
+
+    pub fn releases(&self) -> Releases {
+        Releases::with(self.client())
     }
 
     /// The process's one view of this ConfigMap's release. `watches` keeps it current, from a read at that time or later.

@@ -16,7 +16,7 @@ use super::custom::{API_VERSION, collection, send};
 use super::error::timed;
 use super::json::{JsonEndpoint, JsonObject};
 use super::watch::Scope;
-use super::{ApiError, Cluster, Name, Reflector, Summarised};
+use super::{ApiError, Name, Reflector, Summarised};
 use crate::budget::{Tenant, Transfer};
 use crate::content::Snapshot;
 use crate::content::release::{Release, Revision, content_id};
@@ -75,10 +75,6 @@ pub struct Releases {
 }
 
 impl Releases {
-    pub fn new(cluster: &Cluster) -> Self {
-        Self::with(cluster.client())
-    }
-
     pub(super) fn with(client: kube::Client) -> Self {
         Self { client }
     }

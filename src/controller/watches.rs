@@ -34,7 +34,7 @@ impl From<StoredRelease> for ReleaseSummary {
 
 impl Watches {
     pub fn new(cluster: &Cluster) -> Arc<Self> {
-        let (summaries, api) = (ConfigMapSummaries::new(cluster, Summary::of), Releases::new(cluster));
+        let (summaries, api) = (ConfigMapSummaries::new(cluster, Summary::of), cluster.releases());
         Arc::new(Self { summaries, config_maps: Reflector::default(), api, releases: Reflector::default() })
     }
 }
