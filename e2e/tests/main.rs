@@ -33,4 +33,5 @@ mod reloading;
 mod rescue;
 mod rollouts;
 mod selecting;
+mod share_with;
 mod sharing;

@@ -13,6 +13,8 @@ node:
   kubeletRoot: /var/lib/kubelet
   # rbac, or none, which lets every pod read and overwrite every ConfigMap of the cluster.
   authorization: rbac
+  # Lets the annotation csi-cm/share-with on a ConfigMap give other namespaces read access, without RBAC.
+  shareWith: true
   # Turn it off to install the driver with no right to write a ConfigMap.
   commits: true
   # Installs the NodeReports that `csi-cm status` and `csi-cm wait` read on a workstation.

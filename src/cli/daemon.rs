@@ -52,11 +52,15 @@ pub fn runtime(threads: usize) -> Result<Runtime, Failure> {
     runtime.map_err(|error| format!("cannot start threads: {error}"))
 }
 
-/// For the roles other than the driver.
+/// For the roles that review nobody's access.
 pub async fn connect(access: Access) -> Result<Arc<Cluster>, Failure> {
+    connect_with(access, Authorization::Rbac).await
+}
+
+pub async fn connect_with(access: Access, authorization: Authorization) -> Result<Arc<Cluster>, Failure> {
     let budget = Budget::fixed();
     budget.start_trimming();
-    let cluster = Cluster::new(access, "", Authorization::Rbac, budget).await;
+    let cluster = Cluster::new(access, "", authorization, budget).await;
     cluster.map(Arc::new).map_err(|error| error.to_string())
 }
 

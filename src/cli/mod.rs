@@ -32,8 +32,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Let the pods of another namespace, or of one account, use a ConfigMap
-    #[command(after_help = "Example:\n  csi-cm share site -n platform --with shop/storefront --write")]
+    /// Let the pods of other namespaces, or of one account, use a ConfigMap
+    #[command(
+        after_help = "Examples:\n  csi-cm share site -n platform --with-selector tier=team\n  csi-cm share site -n platform --with shop/storefront --write"
+    )]
     Share(share::Arguments),
     /// Show which pods have a ConfigMap's content, or why a pod's volume is stale
     #[command(

@@ -1,18 +1,21 @@
 //! `csi-cm share`.
 
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::flags::{Failure, namespace, object_name};
 use super::kubeconfig::Kubeconfig;
+use super::object::config_map;
 use super::output::{Format, table};
 use crate::cluster::{ApiError, Shares};
 use crate::content::Share;
+use crate::content::release::{Annotations, SHARE_WITH};
+use crate::content::text::quoted;
 
 #[derive(Args)]
 pub struct Arguments {
     /// The ConfigMap
-    #[arg(value_parser = object_name, required_unless_present_any = ["list", "all"])]
+    #[arg(value_parser = name, required_unless_present_any = ["list", "all"])]
     name: Option<String>,
     /// Let it list, and so read, every ConfigMap of the namespace, as a volume with a selector needs
     #[arg(long, conflicts_with_all = ["name", "write", "list"])]
@@ -20,16 +23,19 @@ pub struct Arguments {
     /// The ConfigMap's namespace [default: that of the kubeconfig's context]
     #[arg(short, long, value_parser = namespace, value_name = "OWNER")]
     namespace: Option<String>,
-    /// One service account, or all of a namespace
-    #[arg(long, value_parser = grantee, value_name = "NAMESPACE[/ACCOUNT]", required_unless_present = "list")]
-    with: Option<(String, Option<String>)>,
+    /// One service account, or all of a namespace; repeat it for more
+    #[arg(long, value_parser = grantee, value_delimiter = ',', value_name = "NAMESPACE[/ACCOUNT]", required_unless_present_any = ["list", "with_selector"])]
+    with: Vec<(String, Option<String>)>,
+    /// All namespaces with these labels, later ones too, or * for all. This sets the annotation csi-cm/share-with, and is for reading only
+    #[arg(long, value_parser = selector, conflicts_with_all = ["with", "all", "write", "label", "list"], value_name = "SELECTOR")]
+    with_selector: Option<String>,
     /// Also let its pods commit edits
     #[arg(long)]
     write: bool,
     /// Also label the ConfigMap csi-cm/writable=true, for a cluster or a namespace that takes commits only then
     #[arg(long, requires = "write", conflicts_with_all = ["all", "list", "dry_run", "revoke"])]
     label: bool,
-    /// Print the Role and RoleBinding, and change nothing
+    /// Print the objects, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Take the share back, with or without --write
@@ -46,8 +52,19 @@ pub struct Arguments {
 
 fn grantee(text: &str) -> Result<(String, Option<String>), String> {
     let (its_namespace, account) =
-        text.split_once('/').map_or((text, None), |(namespace, account)| (namespace, Some(account)));
+        text.trim().split_once('/').map_or((text.trim(), None), |(namespace, account)| (namespace, Some(account)));
     Ok((namespace(its_namespace)?, account.map(object_name).transpose()?))
+}
+
+/// The other commands take `configmap/NAME`, so this one does too.
+fn name(text: &str) -> Result<String, String> {
+    if text.contains('/') { config_map(text) } else { object_name(text) }
+}
+
+/// In its one spelling.
+fn selector(text: &str) -> Result<String, String> {
+    let selector = Annotations::new([(SHARE_WITH, text)]).share_with()?.ok_or("write one such as tier=team, or '*'")?;
+    Ok(if selector.is_empty() { "*".into() } else { selector.to_string() })
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
@@ -56,62 +73,200 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 }
 
 async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
-    let Arguments { name, namespace, with, write, label, dry_run, revoke, output, kubeconfig, .. } = arguments;
+    let Arguments { name, namespace, with, with_selector, write, label, dry_run, revoke, output, kubeconfig, .. } =
+        arguments;
     // A dry run that names its namespace needs no cluster.
     let shares = Shares::connect(kubeconfig.into()).await;
     let owner = namespace.map_or_else(|| shares.as_ref().map(|shares| shares.default_namespace().to_owned()), Ok)?;
-    let Some((namespace, account)) = with else { return list(&shares?, &owner, name, output).await };
-    let share = Share { owner, config_map: name, namespace, account, write };
-    let (owner, subject, grantee) = (&share.owner, share.subject(), share.grantee());
-    let failed = |error: ApiError| match error.code {
-        Some(403) => format!("{error}; an admin of namespace {owner} can do this once csi-cm is installed"),
-        _ => error.to_string(),
-    };
-    if share.rights().is_empty() && !revoke {
+    let print_dry_run =
+        |objects: &Json| if output == Format::Json { output } else { Format::Yaml }.print(objects, String::new);
+    if let (Some(name), Some(selector)) = (&name, &with_selector) {
+        let metadata =
+            json!({"namespace": owner, "name": name, "annotations": {SHARE_WITH: (!revoke).then_some(selector)}});
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
+        if dry_run {
+            return print_dry_run(&object);
+        }
+        let sentence = by_selector(&shares?, (&owner, name), selector, revoke).await?;
+        return output.print(&object, || sentence);
+    }
+    if with.is_empty() {
+        return list(&shares?, &owner, name, output).await;
+    }
+    let share =
+        |(namespace, account)| Share { owner: owner.clone(), config_map: name.clone(), namespace, account, write };
+    let all: Vec<_> = with.into_iter().map(share).collect();
+    if let Some(share) = all.iter().find(|share| share.rights().is_empty() && !revoke) {
+        let (grantee, subject) = (share.grantee(), share.subject());
         return Err(format!(
             "pods of {grantee} can read {subject} already; add --write to let them commit, or --revoke to stop them"
         ));
     }
-
-    let (role, binding) = Shares::objects(&share);
-    let objects = json!({"apiVersion": "v1", "kind": "List", "items": [role, binding]});
+    let items = all.iter().map(Shares::objects).flat_map(|(role, binding)| [json!(role), json!(binding)]);
+    let objects = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items)});
     if dry_run {
-        return if output == Format::Json { output } else { Format::Yaml }.print(&objects, String::new);
+        return print_dry_run(&objects);
     }
-    let shares = shares?;
-    if revoke {
-        if !shares.revoke(&share).await.map_err(failed)? {
-            return Err(format!(
-                "{subject} is not shared with {grantee}; `csi-cm share --list -n {owner}` shows what is"
-            ));
-        }
-        return output.print(&objects, || {
-            format!("{subject} is no longer shared with {grantee}; running pods keep their files\n")
-        });
+    let (shares, mut sentences) = (shares?, String::new());
+    let done = if revoke {
+        take_back(&shares, &all, &mut sentences).await
+    } else {
+        grant(&shares, &all, label, &mut sentences).await
+    };
+    if done.is_ok() || output == Format::Table {
+        output.print(&objects, || sentences)?;
     }
-    if label && let Some(name) = &share.config_map {
+    done
+}
+
+fn explain(error: ApiError, owner: &str) -> Failure {
+    match error.code {
+        Some(403) => format!("{error}; an admin of namespace {owner} can do this once csi-cm is installed"),
+        _ => error.to_string(),
+    }
+}
+
+/// All are of one ConfigMap. Each that is done adds a sentence.
+async fn grant(shares: &Shares, all: &[Share], label: bool, sentences: &mut String) -> Result<(), Failure> {
+    let Some(first @ Share { owner, config_map, .. }) = all.first() else { return Ok(()) };
+    let (subject, labelled) = (first.subject(), if label { ", and labelled csi-cm/writable=true" } else { "" });
+    if label && let Some(name) = config_map {
         let labelled = shares.label_writable(owner, name).await;
         labelled.map_err(|error| format!("{subject} cannot be labelled, so it was not shared: {error}"))?;
     }
-    shares.grant(&share).await.map_err(failed)?;
-    if let Some(name) = &share.config_map
+    for share in all {
+        shares.grant(share).await.map_err(|error| explain(error, owner))?;
+        if shares.is_namespace_missing(&share.namespace).await {
+            eprintln!("warning: namespace {} does not exist; whoever creates it gets this share", share.namespace);
+        }
+        *sentences += &format!("{subject} is shared with {} to {}{labelled}\n", share.grantee(), access(share));
+    }
+    if let Some(name) = config_map
         && shares.is_missing(owner, name).await
     {
         eprintln!("warning: {subject} does not exist yet");
     }
-    let labelled = if label { ", and labelled csi-cm/writable=true" } else { "" };
-    output.print(&objects, || format!("{subject} is shared with {grantee} to {}{labelled}\n", access(&share)))
+    Ok(())
+}
+
+async fn take_back(shares: &Shares, all: &[Share], sentences: &mut String) -> Result<(), Failure> {
+    let mut existed = Vec::new();
+    for share in all {
+        existed.push(shares.revoke(share).await.map_err(|error| explain(error, &share.owner))?);
+    }
+    let mut failures = Vec::new();
+    for (share, existed) in all.iter().zip(existed) {
+        let (owner, subject, grantee) = (&share.owner, share.subject(), share.grantee());
+        let others = other_grants(shares, share).await.join(", and through ");
+        match (existed, others.is_empty()) {
+            (true, true) => {
+                *sentences += &format!("{subject} is no longer shared with {grantee}; running pods keep their files\n")
+            }
+            (true, false) => {
+                *sentences +=
+                    &format!("The share is removed, but {grantee} still has access to {subject} through {others}\n")
+            }
+            (false, true) => failures.push(format!(
+                "{subject} is not shared with {grantee}; `csi-cm share --list -n {owner}` shows what is"
+            )),
+            (false, false) => failures
+                .push(format!("there is no such share, and {grantee} still has access to {subject} through {others}")),
+        }
+    }
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\nerror: ")) }
+}
+
+/// What gives the grantee of a revoked share access, or one of its accounts.
+async fn other_grants(shares: &Shares, revoked: &Share) -> Vec<String> {
+    let warn = |error: &ApiError| eprintln!("warning: other grants may be left, and cannot be checked: {error}");
+    let reasons = shares.other_grants(revoked).await.inspect_err(warn).unwrap_or_default();
+    let mut all: Vec<_> = reasons
+        .iter()
+        .map(|reason| reason.trim_start_matches("RBAC: allowed by ").replace(char::is_control, " "))
+        .collect();
+    // The review asks of one account and of the whole subject, and so misses narrower shares.
+    let is_narrower = |other: &Share| {
+        other.namespace == revoked.namespace
+            && (revoked.account.is_none() || other.account.is_none() || other.account == revoked.account)
+            && (revoked.config_map.is_none() || other.config_map.is_none() || other.config_map == revoked.config_map)
+    };
+    if all.is_empty() {
+        let listed = shares.list(&revoked.owner).await.inspect_err(warn).unwrap_or_default();
+        all.extend(listed.iter().filter(|other| is_narrower(other)).map(|other| format!("`{}`", other.command())));
+    }
+    if let Some(name) = revoked.config_map.as_ref().filter(|_| revoked.namespace != revoked.owner)
+        && let Ok(Some(selector)) = shares.selector(&revoked.owner, name).await.inspect_err(warn)
+    {
+        let annotation = format!("the annotation {SHARE_WITH}: {}", quoted(&selector));
+        match shares.selects(&selector, &revoked.namespace).await {
+            Some(selects) => all.extend(selects.then_some(annotation)),
+            None => all.push(format!("{annotation}, if the namespace has such labels")),
+        }
+    }
+    all
+}
+
+/// Returns what to tell the user.
+async fn by_selector(
+    shares: &Shares,
+    (owner, name): (&str, &str),
+    wanted: &str,
+    revoke: bool,
+) -> Result<String, Failure> {
+    let subject = format!("ConfigMap {owner}/{name}");
+    let failed = |error: ApiError| match error.code {
+        Some(404) => format!("{subject} does not exist; create it first, since the share is an annotation on it"),
+        _ => error.to_string(),
+    };
+    let earlier = shares.selector(owner, name).await.map_err(failed)?;
+    let differing = earlier.as_deref().filter(|earlier| selector(earlier).as_deref() != Ok(wanted));
+    let whom = if wanted == "*" { "all namespaces".into() } else { format!("the namespaces that match {wanted}") };
+    if !revoke {
+        shares.set_selector(owner, name, Some(wanted)).await.map_err(failed)?;
+        let replaced = differing.map(|earlier| format!(", in place of {}", quoted(earlier))).unwrap_or_default();
+        return Ok(format!("{subject} is shared with {whom} to read{replaced}\n"));
+    }
+    if earlier.is_none() || differing.is_some() {
+        return Err(format!(
+            "{subject} is not shared with {whom}; `csi-cm share {name} --list -n {owner}` shows what is"
+        ));
+    }
+    shares.set_selector(owner, name, None).await.map_err(failed)?;
+    let mut left = shares.list(owner).await.unwrap_or_default();
+    left.retain(|share| share.namespace != owner && share.config_map.as_ref().is_none_or(|its| its == name));
+    Ok(match Vec::from_iter(left.iter().map(Share::grantee)).join(", ") {
+        none if none.is_empty() => {
+            format!("{subject} is no longer shared with {whom}; running pods keep their files\n")
+        }
+        grantees => format!(
+            "The annotation is removed, but {grantees} still has access to {subject} through a share of its own\n"
+        ),
+    })
 }
 
 async fn list(shares: &Shares, owner: &str, name: Option<String>, output: Format) -> Result<(), Failure> {
-    let mut all = shares.list(owner).await.map_err(|error| error.to_string())?;
-    all.retain(|share| name.is_none() || share.config_map.is_none() || share.config_map == name);
-    let name = |share: &Share| share.config_map.clone().unwrap_or_else(|| "*".into());
-    let describe = |share: &Share| json!({"namespace": owner, "configMap": name(share), "with": share.grantee(), "write": share.write});
-    output.print(&all.iter().map(describe).collect::<Vec<_>>(), || {
-        let rows = all.iter().map(|share| [name(share), share.grantee(), access(share).into()]);
-        table(["CONFIGMAP", "WITH", "ACCESS"], rows, &format!("No shares in namespace {owner}."))
-    })
+    let is_asked_for = |its: &str| its == "*" || name.as_ref().is_none_or(|name| name == its);
+    let (mut described, mut rows) = (Vec::new(), Vec::new());
+    for share in shares.list(owner).await.map_err(|error| error.to_string())? {
+        let (its, with) = (share.config_map.clone().unwrap_or_else(|| "*".into()), share.grantee());
+        if is_asked_for(&its) {
+            described.push(json!({"namespace": owner, "configMap": its, "with": with, "write": share.write}));
+            rows.push([its, with, access(&share).into()]);
+        }
+    }
+    let selectors = shares
+        .selectors(owner)
+        .await
+        .inspect_err(|error| eprintln!("warning: shares by selector are left out: {error}"));
+    for (its, selector) in selectors.into_iter().flatten().filter(|(its, _)| is_asked_for(its)) {
+        let with = format!("{{{}}}", selector.trim());
+        described.push(
+            json!({"namespace": owner, "configMap": its, "with": with, "withSelector": selector, "write": false}),
+        );
+        rows.push([its, with, "read".into()]);
+    }
+    output
+        .print(&described, || table(["CONFIGMAP", "WITH", "ACCESS"], rows, &format!("No shares in namespace {owner}.")))
 }
 
 fn access(share: &Share) -> &'static str {

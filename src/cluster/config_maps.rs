@@ -15,7 +15,7 @@ use super::payers::Payers;
 use super::protobuf::{Reply, decode, messages, unwrap};
 use super::watch::{Endpoint, Event, Events, Failure, Object, Page};
 use crate::budget::{PER_KEY, Tenant, Transfer};
-use crate::content::release::{Annotations, Staged, content_id};
+use crate::content::release::{Annotations, SHARE_WITH, Staged, content_id};
 use crate::content::{Digest, Key, Receipts, Snapshot, Value};
 
 /// A ConfigMap whose keys are not decoded yet.
@@ -116,6 +116,7 @@ impl ConfigMap {
             version: self.metadata.resource_version.clone(),
             immutable: self.content.immutable,
             staged: self.staged(),
+            share_digest: self.annotation(SHARE_WITH).map(|text| Digest::of(&text)),
             ..Snapshot::default()
         };
         for (key, bytes, is_binary) in self.entries() {

@@ -66,7 +66,7 @@ impl Cluster {
     /// The check that this use of the ConfigMap needs, if it needs any.
     pub fn review(&self, pod: &PodRef, name: &Origin, commits: bool) -> Option<Arc<Review>> {
         let question =
-            access::Question::new(pod, name, commits).filter(|_| self.authorization == Authorization::Rbac)?;
-        Some(self.reviews.get(question.clone(), || Review::new(self.client.clone(), question)))
+            access::Question::new(pod, name, commits).filter(|_| self.authorization != Authorization::None)?;
+        Some(self.reviews.get(question.clone(), || Review::new(self.client.clone(), question, self.authorization)))
     }
 }

@@ -26,6 +26,7 @@ mod releases;
 mod reports;
 mod rescued;
 mod secrets;
+mod share_with;
 mod shares;
 mod size;
 mod source;
@@ -36,7 +37,7 @@ mod versions;
 mod watch;
 mod workloads;
 
-pub use access::{Authorization, Review};
+pub use access::{Answer, Authorization, Basis, Review};
 pub use client::Access;
 pub use commit::{CommitFailure, Landed};
 pub use conditions::PodConditions;

@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::Api;
 use kube::api::ListParams;
 use serde::de::IgnoredAny;
 use tokio::sync::watch;
 
 use super::csi_pods::{self, CsiPod};
-use super::error::timed;
 use super::json::{JsonEndpoint, JsonObject};
 use super::watch::{Endpoint, Scope};
 use super::{ApiError, Cluster, Reflector, Summarised, reports};
@@ -71,8 +68,7 @@ impl NamespaceWatches {
 
     /// A namespace that is gone has none.
     pub async fn read_labels(&self, namespace: &str) -> Result<BTreeMap<String, String>, ApiError> {
-        let found = timed(Api::<Namespace>::all(self.client.clone()).get_metadata_opt(namespace)).await?;
-        Ok(found.and_then(|found| found.metadata.labels).unwrap_or_default())
+        Ok(super::share_with::labels(&self.client, namespace).await?.unwrap_or_default())
     }
 
     fn report_scope(&self, namespace: &str) -> Scope<JsonEndpoint<IgnoredAny, Report>> {

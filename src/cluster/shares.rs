@@ -1,13 +1,20 @@
-//! Shares as RBAC objects: one Role and one RoleBinding each, so that no share disturbs another.
+//! Shares as RBAC objects, one Role and one RoleBinding each so that no share disturbs another, and as an annotation.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::api::authorization::v1::{LocalSubjectAccessReview, SubjectAccessReviewStatus};
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use kube::Api;
-use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams};
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 
 use super::error::timed;
-use super::{Access, ApiError};
+use super::json::JsonEndpoint;
+use super::watch::Scope;
+use super::{Access, ApiError, access, share_with};
 use crate::content::Share;
+use crate::content::release::SHARE_WITH;
 
 const LABEL: &str = "csi-cm/share";
 /// The chart's admission policy looks for it.
@@ -90,8 +97,83 @@ impl Shares {
     }
 
     pub async fn label_writable(&self, namespace: &str, name: &str) -> Result<(), ApiError> {
+        self.patch_metadata(namespace, name, serde_json::json!({"labels": {WRITABLE_LABEL: "true"}})).await
+    }
+
+    /// `None` removes the annotation.
+    pub async fn set_selector(&self, namespace: &str, name: &str, selector: Option<&str>) -> Result<(), ApiError> {
+        self.patch_metadata(namespace, name, serde_json::json!({"annotations": {SHARE_WITH: selector}})).await
+    }
+
+    pub async fn selector(&self, namespace: &str, name: &str) -> Result<Option<String>, ApiError> {
+        share_with::annotation(&self.client, namespace, name).await
+    }
+
+    /// By the name of each ConfigMap that has one.
+    pub async fn selectors(&self, namespace: &str) -> Result<BTreeMap<String, String>, ApiError> {
+        let all = JsonEndpoint::<serde::de::IgnoredAny>::new(
+            self.client.clone(),
+            format!("/api/v1/namespaces/{namespace}/configmaps"),
+        );
+        let (scope, mut found) = (Scope::new(all.metadata_only(), ListParams::default().limit(100)), BTreeMap::new());
+        let listed = scope.list(|mut object| {
+            found.extend(
+                object.metadata.annotations.remove(SHARE_WITH).map(|selector| (object.metadata.name, selector)),
+            );
+            Ok(())
+        });
+        listed.await.map(|_| found)
+    }
+
+    /// `None` if the user may not read the namespace.
+    pub async fn selects(&self, selector: &str, namespace: &str) -> Option<bool> {
+        let labels = if selector.trim() == ALL {
+            Some(BTreeMap::new())
+        } else {
+            share_with::labels(&self.client, namespace).await.ok()?
+        };
+        Some(labels.is_some_and(|labels| share_with::admits(selector, &labels)))
+    }
+
+    /// The authorizer's reason for each right that the grantee has, although this share is revoked.
+    pub async fn other_grants(&self, share: &Share) -> Result<Vec<String>, ApiError> {
+        let (api, mut reasons) = (Api::namespaced(self.client.clone(), &share.owner), Vec::new());
+        let user =
+            format!("system:serviceaccount:{}:{}", share.namespace, share.account.as_deref().unwrap_or("default"));
+        let commits = share.config_map.is_some();
+        for (verb, resource) in (Share { write: commits, ..share.clone() }).rights() {
+            let subresource = resource.split_once('/').map(|(_, subresource)| subresource);
+            let spec = access::review_spec(
+                (&user, &share.namespace),
+                (Some(&share.owner), share.config_map.as_deref()),
+                verb,
+                subresource,
+            );
+            let review = LocalSubjectAccessReview { spec, ..Default::default() };
+            // RBAC's cache may still have the binding that was just deleted.
+            for _ in 0..20 {
+                let answer = timed(api.create(&PostParams::default(), &review)).await?.status.unwrap_or_default();
+                let SubjectAccessReviewStatus { allowed, reason, .. } = answer;
+                let reason = reason.unwrap_or_else(|| "another grant".into());
+                if !allowed || !reason.contains(&format!("\"{}/{}\"", name(share), share.owner)) {
+                    reasons.extend(allowed.then_some(reason));
+                    break;
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+        reasons.dedup();
+        Ok(reasons)
+    }
+
+    /// False also if the user may not read it.
+    pub async fn is_namespace_missing(&self, namespace: &str) -> bool {
+        matches!(share_with::labels(&self.client, namespace).await, Ok(None))
+    }
+
+    async fn patch_metadata(&self, namespace: &str, name: &str, metadata: serde_json::Value) -> Result<(), ApiError> {
         let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
-        let patch = Patch::Merge(serde_json::json!({"metadata": {"labels": {WRITABLE_LABEL: "true"}}}));
+        let patch = Patch::Merge(serde_json::json!({"metadata": metadata}));
         timed(api.patch_metadata(name, &PatchParams::default(), &patch)).await.map(drop)
     }
 

@@ -32,7 +32,7 @@ mod version;
 
 pub use commit::{Commit, Mutation};
 pub use names::{Key, PodRef, is_label_value, is_namespace, is_object_name, is_partial_mount};
-pub use origin::{Choice, Origin};
+pub use origin::{ALL_NAMESPACES, Choice, Origin};
 pub use problem::{Problem, ProblemReason};
 pub use quantity::Quantity;
 pub use receipt::{Receipt, Receipts};

@@ -4,7 +4,9 @@ use std::fmt;
 
 use super::Selector;
 
-/// One ConfigMap, or all of a namespace that match a selector.
+pub const ALL_NAMESPACES: &str = "*";
+
+/// One ConfigMap, or all that match a selector in one namespace or in `ALL_NAMESPACES`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Origin {
     pub namespace: String,
@@ -20,6 +22,19 @@ pub enum Choice {
 impl Origin {
     pub fn named(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), choice: Choice::Name(name.into()) }
+    }
+
+    /// `None` if it gathers from all namespaces.
+    pub fn one_namespace(&self) -> Option<&str> {
+        (self.namespace != ALL_NAMESPACES).then_some(&self.namespace)
+    }
+
+    pub fn spans_namespaces(&self) -> bool {
+        self.one_namespace().is_none()
+    }
+
+    pub fn covers_namespace(&self, namespace: &str) -> bool {
+        self.one_namespace().is_none_or(|its| its == namespace)
     }
 
     pub fn name(&self) -> Option<&str> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::gather::Members;
 use super::release::{Staged, Staging};
-use super::{Key, Receipts, Value, Values};
+use super::{Digest, Key, Receipts, Value, Values};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
@@ -20,6 +20,8 @@ pub struct Snapshot {
     pub members: Members,
     /// Set if the ConfigMap has stages.
     pub staged: Option<Box<Staged>>,
+    /// That of the annotation `csi-cm/share-with`.
+    pub share_digest: Option<Digest>,
     /// Only a volume's own feed sets this.
     pub staging: Staging,
 }

@@ -13,6 +13,6 @@ mod webhook;
 
 pub use endpoint::{CallerRate, Endpoint};
 pub use reconcilers::Reconcilers;
-pub use rollout::{ALL_NAMESPACES, Pacing, RolloutSettings};
+pub use rollout::{Pacing, RolloutSettings};
 pub use startup_taint::remove_startup_taints;
 pub use webhook::Webhook;

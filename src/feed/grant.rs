@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::view::Access;
-use crate::cluster::{ApiError, Review};
+use crate::cluster::{Answer, ApiError, Basis, Review};
 use crate::content::Rights;
 use crate::content::pace::{Backoff, Denial, between};
 use crate::task::{AbortOnDropHandle, join_slot, spawn_owned};
@@ -47,10 +47,11 @@ pub struct Grant {
     review: Arc<Review>,
     revocation: Revocation,
     last: Option<Verdict>,
+    basis: Basis,
     /// The next answer must be from this time or later.
     wanted_since: Instant,
     ask_at: Instant,
-    asking: Option<AbortOnDropHandle<Result<Verdict, ApiError>>>,
+    asking: Option<AbortOnDropHandle<Result<(Answer, Instant), ApiError>>>,
     backoff: Backoff,
     failure: Option<ApiError>,
     /// When the review before a commit last denied the pod.
@@ -65,6 +66,7 @@ impl Grant {
             review,
             revocation: Revocation::NONE,
             last: None,
+            basis: Basis::Rbac,
             wanted_since: since,
             ask_at: since,
             asking: None,
@@ -82,6 +84,11 @@ impl Grant {
     /// Whether the last answer denies more than is revoked so far.
     pub fn has_pending_denial(&self) -> bool {
         self.last.is_some_and(|(rights, _)| rights < self.revocation.left)
+    }
+
+    /// That of the last answer.
+    pub fn basis(&self) -> Basis {
+        self.basis
     }
 
     pub fn review(&self) -> Arc<Review> {
@@ -121,10 +128,13 @@ impl Grant {
             self.wait_until_due().await;
             // Volumes with the same question share an answer, as long as it is recent.
             let (review, since) = (self.review.clone(), self.wanted_since.max(ago(LIFETIME / 2)));
-            self.asking = Some(spawn_owned(async move { review.rights(since).await }));
+            self.asking = Some(spawn_owned(async move { review.answer(since).await }));
         }
         match join_slot(&mut self.asking).await {
-            Ok(verdict) => self.note_verdict(verdict),
+            Ok((Answer { rights, basis }, asked)) => {
+                self.basis = basis;
+                self.note_verdict((rights, asked));
+            }
             Err(error) => {
                 self.ask_at = Instant::now() + self.backoff.next_delay() + error.retry_after;
                 if self.failure.is_none() {

@@ -10,7 +10,9 @@ use super::contract::{ControlPlane, Feed, Interest};
 use super::grant::{self, Grant, ago};
 use super::staged::StagedFeed;
 use super::view::{Access, CommitReply, MountError, Unavailable, View};
-use crate::cluster::{ApiError, Cluster, CommitFailure, Landed, Observed, PodSpecs, SourceUse, Subscription};
+use crate::cluster::{
+    Answer, ApiError, Basis, Cluster, CommitFailure, Landed, Observed, PodSpecs, SourceUse, Subscription,
+};
 use crate::content::{Commit, PodRef, Rights, Severity, Snapshot};
 
 /// A commit needs a more recent review of the pod's access than an update does.
@@ -80,13 +82,36 @@ struct KubeFeed {
 }
 
 impl KubeFeed {
-    async fn check_rights(&self) -> Result<(), MountError> {
-        let Some(grant) = &self.grant else { return Ok(()) };
-        match grant.review().rights(self.since).await {
-            Ok((Rights::All, _)) => Ok(()),
-            Ok((rights, _)) => Err(MountError::Denied(rights)),
+    async fn check_rights(&self, since: Instant) -> Result<Basis, MountError> {
+        let Some(grant) = &self.grant else { return Ok(Basis::Rbac) };
+        match grant.review().answer(since).await {
+            Ok((Answer { rights: Rights::All, basis }, _)) => Ok(basis),
+            Ok((Answer { rights, .. }, _)) => Err(MountError::Denied(rights)),
             Err(error) => Err(MountError::ReviewFailed(error.into())),
         }
+    }
+
+    /// `watched` is taken in place of a read. Also returns whether the review was of this very ConfigMap's annotation.
+    async fn review_and_read(
+        &self,
+        since: Instant,
+        watched: Option<Arc<Snapshot>>,
+    ) -> Result<(Option<Arc<Snapshot>>, bool), MountError> {
+        if self.is_selector {
+            // A whole namespace is too much to read for a pod that may not have it.
+            self.check_rights(since).await?;
+        }
+        let read =
+            async { if watched.is_some() { Ok(watched) } else { self.source.refresh(since).await.map(snapshot_of) } };
+        let (basis, snapshot) = tokio::join!(self.check_rights(since), read);
+        // The review's result comes first, so that a pod without access learns nothing of the ConfigMap.
+        let (basis, snapshot) = (basis?, snapshot.map_err(|error| MountError::ReadFailed(error.into()))?);
+        let is_covered = snapshot.as_ref().is_none_or(|snapshot| !basis.is_outdated_by(snapshot));
+        Ok((snapshot, is_covered))
+    }
+
+    fn is_review_outdated_by(&self, snapshot: &Snapshot) -> bool {
+        self.grant.as_ref().is_some_and(|grant| grant.basis().is_outdated_by(snapshot))
     }
 }
 
@@ -95,21 +120,17 @@ impl Feed for KubeFeed {
         &'a self,
         is_enough: &'a (dyn Fn(&Snapshot) -> bool + Sync),
     ) -> BoxFuture<'a, Result<Option<Arc<Snapshot>>, MountError>> {
-        let read = async move {
-            match self.source.watched().filter(|snapshot| is_enough(snapshot)) {
-                Some(snapshot) => Ok(Some(snapshot)),
-                None => self.source.refresh(self.since).await.map(snapshot_of),
-            }
-        };
         async move {
-            if self.is_selector {
-                // A whole namespace is too much to read for a pod that may not have it.
-                self.check_rights().await?;
+            let (mut since, mut watched) = (self.since, self.source.watched().filter(|snapshot| is_enough(snapshot)));
+            for _ in 0..2 {
+                if let (snapshot, true) = self.review_and_read(since, watched.take()).await? {
+                    return Ok(snapshot);
+                }
+                since = Instant::now();
             }
-            let (rights, snapshot) = tokio::join!(self.check_rights(), read);
-            // The review's result comes first, so that a pod without access learns nothing of the ConfigMap.
-            rights?;
-            snapshot.map_err(|error| MountError::ReadFailed(error.into()))
+            Err(MountError::ReviewFailed(
+                ApiError::unanswered("its annotation csi-cm/share-with keeps changing").into(),
+            ))
         }
         .boxed()
     }
@@ -125,6 +146,7 @@ impl Feed for KubeFeed {
             (None, _) | (_, Observed::Nothing) => View::Unknown,
             (_, Observed::Missing) => View::Missing,
             (_, Observed::Unaffordable) => View::OverBudget(self.source.unaffordable().to_string()),
+            (_, Observed::Present(snapshot)) if self.is_review_outdated_by(&snapshot) => View::Unknown,
             (Some(rights), Observed::Present(snapshot)) => {
                 View::Ready { snapshot, may_commit: rights == Rights::All || is_pending }
             }
@@ -144,6 +166,11 @@ impl Feed for KubeFeed {
     }
 
     fn changed(&mut self) -> BoxFuture<'_, ()> {
+        let is_outdated =
+            snapshot_of(self.source.observed()).is_some_and(|snapshot| self.is_review_outdated_by(&snapshot));
+        if let Some(grant) = self.grant.as_mut().filter(|_| is_outdated) {
+            grant.demand(self.source.received_at());
+        }
         async move {
             match (&mut self.subscription, &mut self.grant) {
                 (Some(subscription), Some(grant)) => tokio::select! {

@@ -71,7 +71,14 @@ pub fn validate(config_map: &ConfigMap) -> Verdict {
         }
     }
     verdict.errors.extend(
-        [annotations.plan().err(), annotations.history().err(), annotations.promotion().err()].into_iter().flatten(),
+        [
+            annotations.plan().err(),
+            annotations.history().err(),
+            annotations.promotion().err(),
+            annotations.share_with().err(),
+        ]
+        .into_iter()
+        .flatten(),
     );
     verdict.warnings.extend(
         annotations.without_effect().map(|name| format!("annotation {name} has no effect without csi-cm/stages")),

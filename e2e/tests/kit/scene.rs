@@ -71,6 +71,10 @@ impl Scene {
         ConfigMap::create(&namespace, name, data)
     }
 
+    pub fn label(&self, name: &str, value: Option<&str>) {
+        api::patch(&format!("/api/v1/namespaces/{}", self.namespace), &json!({"metadata": {"labels": {name: value}}}));
+    }
+
     pub fn pod(&self, name: &str) -> PodSpec {
         PodSpec::new(&self.namespace, name)
     }

@@ -8,6 +8,12 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
 {{- if include "csi-cm.unlessOff" .Values.controller.releases }}
 - apiGroups: [config.csi-cm]
   resources: [configreleases]
@@ -21,9 +27,6 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch]
-- apiGroups: [""]
-  resources: [namespaces]
-  verbs: [get]
 {{- else }}
 # A workload does not roll for content that an earlier release has held back.
 - apiGroups: [config.csi-cm]
@@ -48,9 +51,6 @@
   verbs: [patch]
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]
-  verbs: [create]
-- apiGroups: [authorization.k8s.io]
-  resources: [subjectaccessreviews]
   verbs: [create]
 {{- end }}
 {{- end }}
@@ -83,6 +83,9 @@
 {{- end }}
 {{- if not (include "csi-cm.unlessOff" .releases) }}
 {{- $args = append $args "--releases=false" }}
+{{- end }}
+{{- if not (include "csi-cm.unlessOff" $.Values.node.shareWith) }}
+{{- $args = append $args "--share-with=false" }}
 {{- end }}
 {{- if .reloaderAnnotations }}
 {{- $args = append $args "--reloader-annotations" }}

@@ -28,6 +28,9 @@ spec:
           args:
             - node
             - --authorization={{ .Values.node.authorization }}
+            {{- if not (include "csi-cm.unlessOff" .Values.node.shareWith) }}
+            - --share-with=false
+            {{- end }}
             - --commits={{ .Values.node.commits }}
             {{- if not (include "csi-cm.unlessOff" .Values.node.reports) }}
             - --reports=false

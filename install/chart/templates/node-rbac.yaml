@@ -41,7 +41,9 @@ rules:
   - apiGroups: [config.csi-cm]
     resources: [rescuededits]
     verbs: [get, list, create, delete]
-  # An edit is not copied to a namespace that was made after it.
+  {{- end }}
+  {{- if or (include "csi-cm.unlessOff" .Values.node.rescue.copies) (include "csi-cm.unlessOff" .Values.node.shareWith) }}
+  # For the labels that csi-cm/share-with selects. And an edit is not copied to a namespace that was made after it.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]

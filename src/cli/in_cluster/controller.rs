@@ -8,13 +8,11 @@ use std::time::Duration;
 use clap::{ArgAction, Args, value_parser};
 use prometheus_client::registry::Registry;
 
-use crate::cli::daemon::{Logging, connect, serve_then_drain};
+use crate::cli::daemon::{Logging, connect_with, serve_then_drain};
 use crate::cli::flags::{Failure, duration, lifetime, namespace};
-use crate::cluster::Access;
-use crate::cluster::CaBundles;
-use crate::controller::{
-    ALL_NAMESPACES, CallerRate, Endpoint, Pacing, Reconcilers, RolloutSettings, Webhook, remove_startup_taints,
-};
+use crate::cluster::{Access, Authorization, CaBundles};
+use crate::content::ALL_NAMESPACES;
+use crate::controller::{CallerRate, Endpoint, Pacing, Reconcilers, RolloutSettings, Webhook, remove_startup_taints};
 use crate::https::{Certificates, Server, Supply, serve_plainly};
 use crate::socket::Address;
 use crate::telemetry::Health;
@@ -45,6 +43,9 @@ pub struct Arguments {
     /// Serve /update-config. Without it, the controller needs no right to write a ConfigMap
     #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
     update_endpoint: bool,
+    /// Whether the annotation csi-cm/share-with lets other namespaces read a ConfigMap
+    #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
+    share_with: bool,
     /// Keep ConfigMaps' history, and release their changes in stages
     #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
     releases: bool,
@@ -91,7 +92,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 
 async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
-    let cluster = connect(Access::default()).await?;
+    let cluster = connect_with(Access::default(), Authorization::checked(arguments.share_with)).await?;
     let pacing = Pacing {
         quiet: arguments.quiet_period,
         longest_wait: arguments.max_wait,

@@ -34,6 +34,9 @@ pub struct Arguments {
     /// How a pod's access to a ConfigMap is checked
     #[arg(long, value_enum, ignore_case = true, default_value = "rbac", value_name = "MODE")]
     authorization: AuthorizationMode,
+    /// Whether the annotation csi-cm/share-with lets other namespaces read a ConfigMap
+    #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
+    share_with: bool,
     /// Also answer to the driver name csi-cm.warm-metal.tech
     #[arg(long, action = ArgAction::Set, default_value_t = true, value_name = "BOOL")]
     serve_warm_metal_name: bool,
@@ -100,7 +103,7 @@ async fn serve(arguments: Arguments, one_way_runtime: Handle) -> Result<(), Fail
     let (node, root, port) = (&arguments.node_name, &arguments.kubelet_root.path, arguments.http_port);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node, "starting");
     let authorization = match arguments.authorization {
-        AuthorizationMode::Rbac => Authorization::Rbac,
+        AuthorizationMode::Rbac => Authorization::checked(arguments.share_with),
         AuthorizationMode::None => {
             tracing::warn!("--authorization=none: every pod can read and overwrite every ConfigMap of the cluster");
             Authorization::None

@@ -1,4 +1,4 @@
-//! The `csi-cm/` annotations with which a ConfigMap asks for validation, stages and history.
+//! The `csi-cm/` annotations with which a ConfigMap asks for validation, stages and history, or is shared.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,6 +14,7 @@ pub const STAGES: &str = "csi-cm/stages";
 const BAKE: &str = "csi-cm/bake";
 const HISTORY: &str = "csi-cm/history";
 const STAGE_NAMESPACES: &str = "csi-cm/stage-namespaces";
+pub const SHARE_WITH: &str = "csi-cm/share-with";
 /// `csi-cm promote` and `csi-cm undo` write it.
 pub const PROMOTED: &str = "csi-cm/promoted";
 
@@ -54,7 +55,7 @@ pub struct Promotion {
 }
 
 impl Annotations {
-    pub const NAMES: [&str; 6] = [VALIDATE, STAGES, BAKE, HISTORY, STAGE_NAMESPACES, PROMOTED];
+    pub const NAMES: [&str; 7] = [VALIDATE, STAGES, BAKE, HISTORY, STAGE_NAMESPACES, SHARE_WITH, PROMOTED];
 
     pub fn new(all: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[u8]>)>) -> Self {
         let mut ours = BTreeMap::new();
@@ -119,6 +120,16 @@ impl Annotations {
         };
         self.parsed(PROMOTED, |text| {
             parse(text).ok_or_else(|| "only `csi-cm promote` and `undo` write it; remove it".into())
+        })
+    }
+
+    /// The namespaces that may read it, by their labels. An empty selector stands for `*`.
+    pub fn share_with(&self) -> Result<Option<Selector>, String> {
+        self.parsed(SHARE_WITH, |text| match text {
+            "*" => Ok(Selector::default()),
+            _ => Some(Selector::try_from(text.to_owned())?)
+                .filter(|selector| !selector.is_empty())
+                .ok_or_else(|| "it has no term; write one such as tier=team, or * for all namespaces".into()),
         })
     }
 
@@ -200,6 +211,14 @@ mod tests {
         assert_eq!(plan("1,25%", "Manual"), Ok(Some(Plan { bake: None, ..usual })));
         assert_eq!(plan(" ", "0"), Ok(None));
         assert_eq!([0, 1, 4, 5].map(|pods| Percent(25).of(pods)), [1, 1, 1, 2]);
+    }
+
+    #[test]
+    fn only_a_star_shares_with_all_namespaces() {
+        let is_all =
+            |text| Annotations::new([(SHARE_WITH, text)]).share_with().map(|all| all.map(|its| its.is_empty())).ok();
+        assert_eq!([" *\n", "tier=team", ""].map(is_all), [Some(Some(true)), Some(Some(false)), Some(None)]);
+        assert_eq!([",", "**", "tier=*", "tier: team"].map(is_all), [None; 4]);
     }
 
     #[test]

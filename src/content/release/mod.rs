@@ -4,7 +4,7 @@
 mod annotations;
 mod state;
 
-pub use annotations::{Annotations, PROMOTED, Plan, Promotion, VALIDATE};
+pub use annotations::{Annotations, PROMOTED, Plan, Promotion, SHARE_WITH, VALIDATE};
 pub use state::{
     Baking, CONTROLLER_IS_LATE, Held, Holder, Outcome, Progress, Release, Revision, Staged, StagedPod, Staging,
     content_id,

@@ -15,7 +15,6 @@ use tokio::sync::watch;
 
 use self::context::Context;
 pub use self::context::{Pacing, RolloutSettings};
-pub use self::secrets::ALL_NAMESPACES;
 use crate::cluster::{Cluster, Name, Reflector, WorkloadKind, Workloads};
 use crate::controller::watches::Watches;
 use crate::mutex::lock;

@@ -8,13 +8,13 @@ use futures::future::join_all;
 
 use crate::budget::Tenant;
 use crate::cluster::{ApiError, Cluster, Entries, Name, Reflector, SecretSummaries, SharedSecret};
+use crate::content::ALL_NAMESPACES;
 use crate::content::pace::{Backoff, between};
 use crate::content::text::LastFailure;
 use crate::mutex::lock;
 use crate::rollout::baseline::{SECRET_PREFIX, SecretSources, Seen, Sources, Summary};
 use crate::rollout::uses::Uses;
 
-pub const ALL_NAMESPACES: &str = "*";
 const KEY_SECRET: &str = "csi-cm-rollout-key";
 const KEY_LENGTH: usize = 32;
 /// How soon a replica puts a lost key back, or takes up another's.
