@@ -123,11 +123,16 @@ fn no_bad_edit_gets_past_the_first_stage_and_every_good_one_arrives() {
             let mut good = "good".to_owned();
             viewer.csi_cm("wait cm/site --for=loaded --timeout=150s").unwrap();
             for number in 0..edits {
+                // A probe may find a crashed program before the kubelet does.
                 let (harm, words) =
-                    [("reject", "rejected"), ("crash", "restart"), ("unready", "readiness")][number % 3];
+                    [("reject", ["rejected"; 2]), ("crash", ["restart", "readiness"]), ("unready", ["readiness"; 2])]
+                        [number % 3];
                 let bad = format!("{harm}-{number}");
                 let said = edit(&bad, "60s").unwrap_err();
-                assert!(said.contains("failed at stage 1 of 3") && said.contains(words), "{bad}: {said}");
+                assert!(
+                    said.contains("failed at stage 1 of 3") && words.iter().any(|word| said.contains(word)),
+                    "{bad}: {said}"
+                );
                 wait_until("the last good content is back", || all_hold(&good));
                 good = format!("good-{number}");
                 edit(&good, "0s").unwrap();
