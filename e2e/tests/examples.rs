@@ -215,3 +215,20 @@ fn an_nginx_deployment_keeps_serving_through_a_wrong_edit_and_through_a_syntax_e
     let pods = Pod::all(&scene.namespace, "app=web");
     wait_for(3, || pods.iter().filter(|pod| pod.http_get(8080, "/").is_ok_and(|page| page == "Welcome")).count());
 }
+
+#[test]
+fn dashboards_come_from_all_namespaces_as_plain_files_and_go_with_their_label() {
+    let scene = Scene::new();
+    let _applied = apply(&scene, "dashboards.yaml");
+    let (pod, orders) = (Pod::existing("grafana", "grafana"), scene.config_map("orders", &[("orders.json", "{}")]));
+    let found = || {
+        pod.sh(&format!("cd /dashboards; find . -type f -path './{}/*'", scene.namespace))
+            .replace(&scene.namespace, "NS")
+    };
+    orders.label("grafana_dashboard", Some("1"));
+    wait_for("./NS/orders.json\n".to_owned(), found);
+    orders.patch(json!({"metadata": {"annotations": {"grafana_folder": "Sales team"}}}));
+    wait_for("./NS/Sales team/orders.json\n".to_owned(), found);
+    orders.label("grafana_dashboard", None);
+    wait_until("its folder has gone", || !pod.names("/dashboards").contains(&scene.namespace));
+}

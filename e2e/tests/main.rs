@@ -2,6 +2,7 @@
 
 mod access;
 mod acknowledging;
+mod all_namespaces;
 mod built_in;
 mod cex;
 mod chart;

@@ -1,9 +1,11 @@
 //! What things cost, in bytes of memory.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use nix::unistd::{SysconfVar, sysconf};
 
+use crate::content::all_namespaces::folders_of;
 use crate::content::{Value, Values};
 
 /// What tmpfs reckons for an inode or a link, and so what `sizeLimit` allows one for.
@@ -42,6 +44,16 @@ pub fn total_pages(files: &Values) -> u64 {
 /// What these files occupy.
 pub fn footprint<'a>(values: impl IntoIterator<Item = &'a Value>) -> u64 {
     values.into_iter().map(|value| pages(value) + PER_FILE).sum()
+}
+
+/// How many folders the keys of a volume of all namespaces have in them.
+pub fn folder_count(files: &Values) -> usize {
+    files.keys().flat_map(|file| folders_of(file.as_str())).collect::<BTreeSet<_>>().len()
+}
+
+/// What these files occupy, with those folders.
+pub fn tree_footprint(files: &Values) -> u64 {
+    footprint(files.values()) + PER_FOLDER * folder_count(files) as u64
 }
 
 /// The cost of a volume whose files never change.

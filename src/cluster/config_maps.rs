@@ -15,6 +15,7 @@ use super::payers::Payers;
 use super::protobuf::{Reply, decode, messages, unwrap};
 use super::watch::{Endpoint, Event, Events, Failure, Object, Page};
 use crate::budget::{PER_KEY, Tenant, Transfer};
+use crate::content::gather::Details;
 use crate::content::release::{Annotations, SHARE_WITH, Staged, content_id};
 use crate::content::{Digest, Key, Receipts, Snapshot, Value};
 
@@ -68,6 +69,13 @@ impl ConfigMap {
 
     pub fn annotation(&self, name: &str) -> Option<Bytes> {
         entries(&self.metadata.annotations).find(|(its, _)| its == name).map(|(_, value)| value)
+    }
+
+    pub fn details(&self) -> Details {
+        const LONGEST: usize = 1100;
+        let short = |value: Bytes| String::from_utf8_lossy(&value[..value.len().min(LONGEST)]).into();
+        let annotations = entries(&self.metadata.annotations).map(|(name, value)| (name, short(value))).collect();
+        Details { version: self.version().into(), annotations }
     }
 
     pub fn annotations(&self) -> Annotations {

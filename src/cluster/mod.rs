@@ -26,6 +26,7 @@ mod releases;
 mod reports;
 mod rescued;
 mod secrets;
+mod selection;
 mod share_with;
 mod shares;
 mod size;

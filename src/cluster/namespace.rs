@@ -23,7 +23,7 @@ use crate::budget::Budget;
 use crate::content::release::Revision;
 use crate::content::report::Report;
 use crate::content::rescued::RescuedEdit;
-use crate::content::{Choice, Digest, Key, Origin, Snapshot, is_newer};
+use crate::content::{ALL_NAMESPACES, Choice, Digest, Key, Origin, Snapshot, is_newer};
 
 const PAGE_SIZE: u32 = 250;
 /// An API server that cannot reach a kubelet keeps trying for far longer.
@@ -190,6 +190,10 @@ impl Namespace {
     }
 
     fn path(&self, resource: &str) -> String {
-        format!("/api/v1/namespaces/{}/{resource}", self.name)
+        if self.name == ALL_NAMESPACES {
+            format!("/api/v1/{resource}")
+        } else {
+            format!("/api/v1/namespaces/{}/{resource}", self.name)
+        }
     }
 }

@@ -24,6 +24,7 @@ use crate::task::{AbortOnDropHandle, sleep_until, spawn_owned};
 const CONTROLLER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What a volume is to show of the ConfigMap.
+#[derive(Default)]
 pub struct Resolved {
     /// `None` for the ConfigMap's content as it is.
     pub values: Option<Arc<Values>>,

@@ -6,16 +6,19 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
+use futures::future::join;
 use kube::api::ListParams;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::ApiError;
 use super::coalesce::Coalesced;
 use super::config_maps::{ConfigMap, ConfigMaps};
 use super::payers::Payers;
+use super::selection::{self, Selection};
 use super::watch::{Change, Object, Observer, Scope};
-use crate::budget::{self, Charge, PER_FILE, Tenant, source_cost};
-use crate::content::gather::{Member, Members};
+use crate::budget::{Charge, Tenant, source_cost};
+use crate::content::gather::Member;
 use crate::content::{Choice, Origin, Snapshot, is_newer};
 use crate::mutex::lock;
 use crate::task::{AbortOnDropHandle, catch_panic, spawn_owned};
@@ -24,7 +27,8 @@ use crate::task::{AbortOnDropHandle, catch_panic, spawn_owned};
 const PAGE_SIZE: u32 = 64;
 /// Decoding that takes no more than this is within the room for a read.
 const SMALL_DECODING: u64 = 1 << 20;
-const LARGEST_SELECTION: u64 = 32 << 20;
+/// The shortest pause between two lists that look whether a namespace fits again.
+const LEFT_OUT_RECHECK: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(5);
 const UNAFFORDABLE_PAUSE: Duration = Duration::from_secs(5);
 
@@ -52,6 +56,8 @@ pub struct Source {
     read: Coalesced<String>,
     watcher: Mutex<Weak<AbortOnDropHandle<()>>>,
     received_at: Mutex<Instant>,
+    /// Notified of each change while a namespace is left out.
+    may_fit_again: Notify,
 }
 
 /// One namespace's use of a source. The namespaces that use a source pay for its memory.
@@ -105,6 +111,7 @@ impl Source {
             read: Coalesced::default(),
             watcher: Mutex::default(),
             received_at: Instant::now().into(),
+            may_fit_again: Notify::new(),
         }
     }
 
@@ -154,9 +161,30 @@ impl Source {
                 since = Instant::now();
             }
         };
-        let watcher = slot.upgrade().unwrap_or_else(|| Arc::new(spawn_owned(watching)));
+        let start = || {
+            if self.origin.spans_namespaces() {
+                spawn_owned(join(watching, self.clone().recheck_left_out()).map(drop))
+            } else {
+                spawn_owned(watching)
+            }
+        };
+        let watcher = slot.upgrade().unwrap_or_else(|| Arc::new(start()));
         *slot = Arc::downgrade(&watcher);
         Subscription { latest: self.latest.subscribe(), _watcher: watcher }
+    }
+
+    /// The watch goes on meanwhile, so the other namespaces do not wait. However much one has, lists take a tenth of the time at most.
+    async fn recheck_left_out(self: Arc<Self>) {
+        loop {
+            self.may_fit_again.notified().await;
+            let started = Instant::now();
+            let listed = self.read.ask(started, self.list()).await;
+            // A list is dropped if the watch has overtaken it.
+            if !listed.is_ok_and(|(version, _)| version == self.version()) && !self.selection().left_out.is_empty() {
+                self.may_fit_again.notify_one();
+            }
+            tokio::time::sleep(LEFT_OUT_RECHECK.max(10 * started.elapsed())).await;
+        }
     }
 
     /// A list, unlike a get, also tells at which version the ConfigMap was missing.
@@ -183,21 +211,27 @@ impl Source {
     }
 
     async fn list_members(&self) -> Result<(Latest, String), ApiError> {
-        let (known, mut members, mut rooms) = (self.members(), Members::new(), Vec::new());
-        let (mut size, mut fits) = (0, true);
+        let (known, mut selection, mut rooms) = (self.selection().members, Selection::default(), Vec::new());
+        let mut fits = true;
         let listed = self.scope.list(|config_map| {
-            let name = config_map.name().1;
-            let member = self.member(&config_map).and_then(|member| match known.get(name) {
+            let (namespace, name) = (config_map.name().0, self.member_name(&config_map));
+            if selection.left_out.contains(namespace) {
+                return Ok(());
+            }
+            let member = self.member(&config_map).and_then(|member| match known.get(&name) {
                 Some(known) if *known == member => Some(known.clone()),
                 _ => {
-                    rooms.push(self.payers().scratch(selected_size(&member), Charge::try_grow)?);
+                    rooms.push((
+                        namespace.to_owned(),
+                        self.payers().scratch(selection::size(&member), Charge::try_grow)?,
+                    ));
                     Some(member)
                 }
             });
-            size += member.as_deref().map_or(0, selected_size);
-            fits = member.is_some() && size <= LARGEST_SELECTION;
-            if let Some(member) = member {
-                members.insert(name.into(), member);
+            let left_out_before = selection.left_out.len();
+            fits = self.admit(&mut selection, &config_map, member) && selection.fits();
+            if selection.left_out.len() > left_out_before {
+                rooms.retain(|(its, _)| !selection.left_out.contains(its));
             }
             if fits { Ok(()) } else { Err(self.unaffordable()) }
         });
@@ -206,22 +240,38 @@ impl Source {
             self.latest.send_modify(|latest| latest.observed = self.afford(Observed::Unaffordable));
         }
         let version = listed?;
-        Ok((self.gathered(members, version.clone()), version))
+        Ok((self.gathered(selection, version.clone()), version))
     }
 
-    fn members(&self) -> Members {
-        if let Observed::Present(snapshot) = &self.latest.borrow().observed {
-            snapshot.members.clone()
-        } else {
-            Members::new()
+    /// `member` is `None` if the budget has no room for it. Returns false if the whole selection is lost by that.
+    fn admit(&self, selection: &mut Selection, config_map: &ConfigMap, member: Option<Arc<Member>>) -> bool {
+        match (member, self.origin.spans_namespaces()) {
+            (None, false) => return false,
+            (None, true) => selection.leave_out(config_map.name().0),
+            (member, spans_namespaces) => {
+                selection.put(self.member_name(config_map), member);
+                if spans_namespaces {
+                    selection.leave_out_the_largest_until_it_fits();
+                }
+            }
         }
+        true
+    }
+
+    fn member_name(&self, config_map: &ConfigMap) -> String {
+        let (namespace, name) = config_map.name();
+        if self.origin.spans_namespaces() { format!("{namespace}/{name}") } else { name.into() }
+    }
+
+    fn selection(&self) -> Selection {
+        if let Observed::Present(snapshot) = self.observed() { Selection::of(&snapshot) } else { Selection::default() }
     }
 
     /// A list has a new version whenever anything in the cluster changed. The snapshot has one only if it differs.
-    fn gathered(&self, members: Members, version: String) -> Latest {
+    fn gathered(&self, Selection { members, left_out, .. }: Selection, version: String) -> Latest {
         let snapshot = match self.observed() {
-            Observed::Present(same) if same.members == members => same,
-            _ => Arc::new(Snapshot { version: version.clone(), members, ..Snapshot::default() }),
+            Observed::Present(same) if same.members == members && same.left_out == left_out => same,
+            _ => Arc::new(Snapshot { version: version.clone(), members, left_out, ..Snapshot::default() }),
         };
         Latest { version, observed: Observed::Present(snapshot) }
     }
@@ -259,7 +309,8 @@ impl Source {
 
     fn member(&self, config_map: &ConfigMap) -> Option<Arc<Member>> {
         let Snapshot { values, staged, .. } = self.decode(config_map)?;
-        Some(Arc::new(Member { uid: config_map.uid().into(), values, staged }))
+        let details = self.origin.spans_namespaces().then(|| config_map.details().into());
+        Some(Arc::new(Member { uid: config_map.uid().into(), values, staged, details }))
     }
 
     fn offer(&self, config_map: &ConfigMap) {
@@ -298,6 +349,7 @@ impl Source {
         let cost = match &observed {
             Observed::Present(snapshot) => {
                 source_cost(snapshot.members.values().map(|member| &member.values).chain([&snapshot.values]))
+                    + snapshot.members.values().map(|member| selection::details_size(member)).sum::<u64>()
             }
             Observed::Missing => source_cost([]),
             _ => 0,
@@ -305,8 +357,7 @@ impl Source {
         let affordable = match &observed {
             // The reserve is for delivering edits, and a selector's volumes never commit.
             Observed::Present(snapshot) if self.origin.name().is_none() => {
-                let fits =
-                    snapshot.members.values().map(|member| selected_size(member)).sum::<u64>() <= LARGEST_SELECTION;
+                let fits = selection::fits(&snapshot.members);
                 let is_charged = self.payers().charge(if fits { cost } else { 0 }, Charge::try_grow);
                 fits && is_charged
             }
@@ -333,18 +384,22 @@ impl Observer<ConfigMap> for Source {
             // A list that ends meanwhile does no harm: an older one has nothing that these members lack, and a newer
             // one wins.
             (Choice::Selector(_), change) => {
-                let mut members = self.members();
+                let mut selection = self.selection();
                 match change {
+                    Change::Applied(config_map) if selection.left_out.contains(config_map.name().0) => {}
                     Change::Applied(config_map) => {
-                        let Some(member) = self.member(&config_map) else {
+                        let is_kept = self.admit(&mut selection, &config_map, self.member(&config_map));
+                        if !is_kept {
                             self.advance(Latest { version, observed: Observed::Unaffordable }, None);
                             return Err(self.unaffordable());
-                        };
-                        members.insert(config_map.name().1.into(), member)
+                        }
                     }
-                    Change::Deleted(config_map) => members.remove(config_map.name().1),
-                };
-                self.advance(self.gathered(members, version), None);
+                    Change::Deleted(config_map) => selection.put(self.member_name(&config_map), None),
+                }
+                if !selection.left_out.is_empty() {
+                    self.may_fit_again.notify_one();
+                }
+                self.advance(self.gathered(selection, version), None);
             }
         }
         self.check_affordable()
@@ -358,7 +413,7 @@ impl std::fmt::Display for Source {
 }
 
 pub(super) fn scope(client: kube::Client, origin: &Origin, tenant: &Arc<Tenant>) -> Scope<ConfigMaps> {
-    Scope::new(ConfigMaps::new(client, Some(&origin.namespace), tenant), selection(&origin.choice))
+    Scope::new(ConfigMaps::new(client, origin.one_namespace(), tenant), selection(&origin.choice))
 }
 
 pub(super) fn selection(choice: &Choice) -> ListParams {
@@ -368,11 +423,6 @@ pub(super) fn selection(choice: &Choice) -> ListParams {
     }
 }
 
-/// What a member counts as against the largest selection. One without keys is not free.
-fn selected_size(member: &Member) -> u64 {
-    budget::footprint(member.values.values()).max(PER_FILE)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -380,7 +430,11 @@ mod tests {
     /// Its client is never used.
     fn source() -> Source {
         let client = kube::Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
-        Source::new(client, Origin::named("n", "c"), &budget::Budget::new(1 << 19, Default::default()).tenant("n"))
+        Source::new(
+            client,
+            Origin::named("n", "c"),
+            &crate::budget::Budget::new(1 << 19, Default::default()).tenant("n"),
+        )
     }
 
     fn at(version: &str) -> ConfigMap {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::release::Staged;
 use super::{Digest, Key, Values};
 
-/// ConfigMaps by name.
+/// ConfigMaps by name, or by `namespace/name` if they are of all namespaces.
 pub type Members = BTreeMap<String, Arc<Member>>;
 
 #[derive(Debug, Default, PartialEq)]
@@ -15,6 +15,15 @@ pub struct Member {
     pub uid: String,
     pub values: Values,
     pub staged: Option<Box<Staged>>,
+    /// Only among those of all namespaces.
+    pub details: Option<Arc<Details>>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Details {
+    pub version: String,
+    /// A value that is too long for a path is cut short, and is still too long.
+    pub annotations: BTreeMap<String, String>,
 }
 
 /// A key with different values in two ConfigMaps.
@@ -44,7 +53,7 @@ pub fn gather(members: &Members, unique_names: bool) -> (Values, Vec<Clash>) {
 }
 
 /// No ConfigMap's name has an underscore. A name that is too long keeps its end, where the extension is.
-fn unique_name(config_map: &str, key: &Key) -> Option<Key> {
+pub(super) fn unique_name(config_map: &str, key: &Key) -> Option<Key> {
     let name = format!("{config_map}_{key}");
     let shortened = || format!("_{}{}", Digest::of(name.as_bytes()).short(), &name[name.len().saturating_sub(200)..]);
     Key::new(&name).or_else(|| Key::new(&shortened()))

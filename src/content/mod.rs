@@ -1,6 +1,7 @@
 //! Pure values and rules. Nothing here touches a client, a runtime, a file or a clock.
 
 pub mod acknowledgement;
+pub mod all_namespaces;
 pub mod cex;
 mod commit;
 pub mod condition;

@@ -5,7 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+const MOST_FOLDERS: usize = 9;
+const LONGEST_PATH: usize = 1024;
+
 /// A valid ConfigMap key. It is safe to use as a file name: it has no `/`, and is neither `.` nor starts with `..`.
+///
+/// Only in a volume that gathers from all namespaces does it have folders before it, to each of which the same applies.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Key(Arc<str>);
@@ -19,6 +24,19 @@ impl Key {
         valid.then(|| Self(name.into()))
     }
 
+    /// `None` if a folder is no safe name, or the path is too long or too deep.
+    pub fn within(&self, folders: &[&str]) -> Option<Self> {
+        let is_safe = |name: &&str| {
+            (1..=255).contains(&name.len())
+                && *name != "."
+                && !name.starts_with("..")
+                && !name.contains(|c: char| c == '/' || c.is_control())
+        };
+        let path = [folders, &[self.as_str()]].concat().join("/");
+        (folders.len() <= MOST_FOLDERS && path.len() <= LONGEST_PATH && folders.iter().all(is_safe))
+            .then(|| Self(path.into()))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -28,7 +46,8 @@ impl TryFrom<String> for Key {
     type Error = &'static str;
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
-        Self::new(&name).ok_or("not a valid key")
+        let names: Vec<_> = name.split('/').collect();
+        names.split_last().and_then(|(key, folders)| Self::new(key)?.within(folders)).ok_or("not a valid key")
     }
 }
 
@@ -109,7 +128,12 @@ mod tests {
     #[test]
     fn a_stored_key_is_checked_again() {
         let stored = serde::de::value::StrDeserializer::<serde::de::value::Error>::new;
-        assert!(Key::deserialize(stored("x")).is_ok() && Key::deserialize(stored("../x")).is_err());
+        assert!(Key::deserialize(stored("x")).is_ok() && Key::deserialize(stored("shop/Team A/x")).is_ok());
+        assert!(
+            ["../x", "/x", "a//x", "a/../x", "a/..data/x", "a/"]
+                .iter()
+                .all(|path| Key::deserialize(stored(path)).is_err())
+        );
     }
 
     #[test]

@@ -22,11 +22,13 @@ pub fn missing_grant(pod: &PodRef, source: &Origin, rights: Rights, commits: boo
         _ => ("commit to", commit.into()),
     };
     format!(
-        "service account {} may not {denied} {}; grant it {right}{} with a Role and RoleBinding in namespace {}, as `{}` does",
+        "service account {} may not {denied} {}; grant it {right}{} with {}, as `{}` does",
         share.grantee(),
         share.subject(),
         source.name().map(|name| format!(" for the name \"{name}\"")).unwrap_or_default(),
-        source.namespace,
+        source.one_namespace().map_or("a ClusterRole and ClusterRoleBinding".into(), |namespace| format!(
+            "a Role and RoleBinding in namespace {namespace}"
+        )),
         share.command()
     )
 }

@@ -1,6 +1,6 @@
 //! A grant on one ConfigMap, or on all of a namespace, to one namespace or account.
 
-use super::Origin;
+use super::{ALL_NAMESPACES, Origin};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Share {
@@ -25,6 +25,7 @@ impl Share {
     pub fn subject(&self) -> String {
         match &self.config_map {
             Some(name) => format!("ConfigMap {}/{name}", self.owner),
+            None if self.owner == ALL_NAMESPACES => "every ConfigMap of the cluster".into(),
             None => format!("every ConfigMap of namespace {}", self.owner),
         }
     }
@@ -46,6 +47,12 @@ impl Share {
     }
 
     pub fn command(&self) -> String {
+        if self.owner == ALL_NAMESPACES {
+            let account = self.grantee().replace('/', ":");
+            return format!(
+                "kubectl create clusterrole list-configmaps --verb=list --resource=configmaps; kubectl create clusterrolebinding list-configmaps:{account} --clusterrole=list-configmaps --serviceaccount={account}"
+            );
+        }
         let (name, write) = (self.config_map.as_deref().unwrap_or("--all"), if self.write { " --write" } else { "" });
         format!("csi-cm share {name} -n {} --with {}{write}", self.owner, self.grantee())
     }

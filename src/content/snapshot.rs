@@ -18,6 +18,8 @@ pub struct Snapshot {
     pub receipts: Receipts,
     /// The ConfigMaps that a selector matches. All other fields but `version` are then empty.
     pub members: Members,
+    /// The namespaces that are too large to be among the members.
+    pub left_out: BTreeSet<String>,
     /// Set if the ConfigMap has stages.
     pub staged: Option<Box<Staged>>,
     /// That of the annotation `csi-cm/share-with`.

@@ -125,7 +125,7 @@ pub fn consumers<'r, 'p>(
             let origin = options.config_map;
             let row = Consumer::unreported(pod, &volume.name, &state, &origin.namespace);
             let is_listed = listed.contains(&(&row.pod, &row.volume, &row.node));
-            if origin.namespace == target.namespace && target.is_used_by(&state) && !is_listed {
+            if origin.covers_namespace(&target.namespace) && target.is_used_by(&state) && !is_listed {
                 unreported.push(row);
             }
         }

@@ -26,7 +26,8 @@ pub async fn survey_pod(namespace: &Namespace, name: &str) -> Result<Option<Vec<
             entry.insert(unless_forbidden(owner.newest_version(&origin.choice).await, "ConfigMaps", &owner)?.flatten());
         }
         if let Entry::Vacant(entry) = reports.entry(origin.namespace.clone()) {
-            entry.insert(unless_forbidden(owner.report(&pod.node).await, "NodeReports", &owner)?);
+            let keeper = if origin.spans_namespaces() { namespace } else { &owner };
+            entry.insert(unless_forbidden(keeper.report(&pod.node).await, "NodeReports", keeper)?);
         }
         let (report, version) = (reports[&origin.namespace].as_ref(), versions[&origin].as_deref());
         all.push(judge(&pod, &volume.name, (&origin, &state), report, version));

@@ -40,8 +40,8 @@ impl StagedFeed {
     }
 
     fn release(&self, name: &str, watches: bool) -> ReleaseUse {
-        let name = (self.origin.namespace.clone(), name.into());
-        self.cluster.release(name, &self.pod_namespace, watches.then_some(self.since))
+        let (namespace, name) = name.split_once('/').unwrap_or((&self.origin.namespace, name));
+        self.cluster.release((namespace.into(), name.into()), &self.pod_namespace, watches.then_some(self.since))
     }
 }
 
@@ -88,7 +88,10 @@ impl Feed for StagedFeed {
                 (release, changes)
             });
             changes.mark_unchanged();
-            let resolved = release.resolve(staged, values, &self.holder);
+            let resolved = match release.resolve(staged, values, &self.holder) {
+                Err(_) if self.origin.spans_namespaces() => Ok(Resolved { is_undecided: true, ..Resolved::default() }),
+                resolved => resolved,
+            };
             releases.insert(name.into(), (release, changes));
             Ok::<_, &str>((name, resolved?))
         };
@@ -140,12 +143,20 @@ fn compose(latest: &Snapshot, resolved: Vec<(&str, Resolved)>) -> Snapshot {
     let mut shown = latest.clone();
     for (name, Resolved { values, held, is_undecided, is_overdue }) in resolved {
         match (values.map(Arc::unwrap_or_clone), shown.members.get_mut(name)) {
-            (Some(values), Some(member)) => *member = Member { uid: member.uid.clone(), values, staged: None }.into(),
+            (Some(values), Some(member)) => {
+                *member =
+                    Member { uid: member.uid.clone(), values, staged: None, details: member.details.clone() }.into()
+            }
             (Some(values), None) => (shown.values, shown.version) = (values, held.version.clone()),
             (None, _) => {}
         }
         if is_overdue && (is_undecided || held.id != held.newest) {
             shown.staging.overdue = Some(name.into());
+        }
+        // One namespace's release must not hold up the files of all.
+        if let Some((namespace, _)) = name.split_once('/').filter(|_| is_undecided) {
+            shown.staging.undecided_namespaces.insert(namespace.into());
+            continue;
         }
         shown.staging.is_undecided |= is_undecided;
         shown.staging.revisions.insert(name.into(), held);

@@ -193,6 +193,10 @@ impl Uses {
             Context { dialect, pod_namespace: namespace, read_only: csi["readOnly"] == true, max_size_limit: u64::MAX };
         let attributes = serde_json::from_value(csi["volumeAttributes"].clone()).unwrap_or_default();
         let Ok(Attributes { options, .. }) = Attributes::parse(&attributes, &context) else { return };
+        // Otherwise any tenant could roll the workload.
+        if options.config_map.spans_namespaces() {
+            return;
+        }
         let keys = match &options.single_key {
             Some(key) => Some([key.to_string()].into()),
             None => {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::options::Projection;
 use super::store::Record;
 use crate::content::gather::Clash;
 use crate::content::release::CONTROLLER_IS_LATE;
@@ -42,6 +43,9 @@ pub enum Event {
     ConfigMapDeleted,
     KeyRemoved(Key),
     KeyClash(Clash),
+    NamespaceLeftOut(String),
+    /// With the ConfigMap's namespace and name.
+    BadFolder(String),
     Access(Rights),
     IgnoredAttribute(String),
     Rejected {
@@ -188,15 +192,15 @@ fn how_to_fetch(reason: &Reason, entries: &[String], namespace: &str, Place { no
     }
 }
 
-/// More events about clashes would not get past the rate limit on a pod's events.
-const MOST_CLASHES: usize = 20;
+/// More events of one kind would not get past the rate limit on a pod's events.
+const MOST_OF_A_KIND: usize = 20;
 
 impl Event {
-    pub fn of_projection(missing: Option<Key>, clashes: Vec<Clash>) -> Vec<Self> {
-        missing
-            .map(Self::KeyRemoved)
-            .into_iter()
-            .chain(clashes.into_iter().take(MOST_CLASHES).map(Self::KeyClash))
+    pub fn of_projection(Projection { missing, clashes, left_out, bad_folders, .. }: &Projection) -> Vec<Self> {
+        (missing.iter().cloned().map(Self::KeyRemoved))
+            .chain(left_out.iter().take(MOST_OF_A_KIND).cloned().map(Self::NamespaceLeftOut))
+            .chain(clashes.iter().take(MOST_OF_A_KIND).cloned().map(Self::KeyClash))
+            .chain(bad_folders.iter().take(MOST_OF_A_KIND).cloned().map(Self::BadFolder))
             .collect()
     }
 
@@ -285,8 +289,16 @@ impl Event {
             Self::KeyClash(Clash { key, shown, hidden }) => (
                 "KeyClash",
                 format!(
-                    "key \"{key}\" differs between ConfigMaps {shown} and {hidden} of namespace {}, and the file is that of {shown}; rename a key, or set uniqueNames: \"true\"",
-                    source.namespace
+                    "key \"{key}\" differs between ConfigMaps {shown} and {hidden}{}, and the file is that of {shown}; rename a key, or set uniqueNames: \"true\"",
+                    source.one_namespace().map(|namespace| format!(" of namespace {namespace}")).unwrap_or_default()
+                ),
+            ),
+            Self::NamespaceLeftOut(namespace) => ("NamespaceLeftOut", left_out(namespace)),
+            Self::BadFolder(name) => (
+                "FolderIgnored",
+                format!(
+                    "the files of ConfigMap {name} are in its namespace's own folder, because its annotation {} has '..' or a control character, or is too long or deep; correct it",
+                    record.options.folder_annotation.as_deref().unwrap_or_default()
                 ),
             ),
             Self::KeyRemoved(key) if record.options.commit.is_none() && !record.options.items.is_empty() => (
@@ -325,7 +337,10 @@ impl Event {
             }
             Self::ReleaseDelayed(name) => (
                 "ChangeHeldBack",
-                format!("a change to ConfigMap {}/{name} is held back, because {CONTROLLER_IS_LATE}", source.namespace),
+                format!(
+                    "a change to ConfigMap {}{name} is held back, because {CONTROLLER_IS_LATE}",
+                    source.one_namespace().map(|namespace| format!("{namespace}/")).unwrap_or_default()
+                ),
             ),
             Self::SyncFailed(cause) => {
                 ("SyncFailed", format!("syncing with ConfigMap {source} is held up, because {cause}"))
@@ -340,5 +355,11 @@ impl Event {
 pub fn unmanaged(cause: &str) -> String {
     format!(
         "it keeps its files but no longer syncs, because {cause}; re-create the pod, and fetch any edits with `csi-cm rescued`"
+    )
+}
+
+pub fn left_out(namespace: &str) -> String {
+    format!(
+        "namespace {namespace} is left out, because its matching ConfigMaps are past its share of the volume; make them smaller or fewer, or raise the volume's sizeLimit"
     )
 }

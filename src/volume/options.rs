@@ -1,9 +1,11 @@
 //! What a volume was asked to do. `attributes/` parses these types, and `store/format.rs` has their stored form.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::pattern::Pattern;
-use crate::budget::{INODE_COST, PER_FOLDER, PER_KEY, total_pages};
+use crate::budget::{INODE_COST, PER_FOLDER, PER_KEY, folder_count, total_pages};
+use crate::content::all_namespaces::{self, Gathered, past_their_share};
 use crate::content::gather::{Clash, gather};
 use crate::content::items::{Items, path_names};
 use crate::content::oversize::Truncation;
@@ -22,6 +24,8 @@ pub struct Options {
     /// The ConfigMap and the items' keys may be missing.
     pub optional: bool,
     pub unique_names: bool,
+    /// The annotation by which a ConfigMap picks its folder within its namespace's.
+    pub folder_annotation: Option<String>,
     pub default_mode: Option<u32>,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
@@ -34,6 +38,10 @@ pub struct Projection {
     /// A key that the volume cannot do without.
     pub missing: Option<Key>,
     pub clashes: Vec<Clash>,
+    /// The namespaces that are past their share of the volume.
+    pub left_out: BTreeSet<String>,
+    /// The ConfigMaps whose folder annotation cannot be followed.
+    pub bad_folders: Vec<String>,
 }
 
 impl Options {
@@ -67,12 +75,35 @@ impl Options {
     }
 
     pub fn project(&self, snapshot: &Snapshot) -> Projection {
+        if self.config_map.spans_namespaces() {
+            return self.project_all_namespaces(snapshot);
+        }
         let (gathered, mut clashes) = gather(&snapshot.members, self.unique_names);
         let values = if self.config_map.name().is_some() { &snapshot.values } else { &gathered };
         let mut files = self.items.project(values);
         files.retain(|file, _| self.shows(file));
         clashes.retain(|clash| self.shows(&clash.key));
-        Projection { files, missing: self.required_keys().find(|key| !values.contains_key(*key)).cloned(), clashes }
+        let missing = self.required_keys().find(|key| !values.contains_key(*key)).cloned();
+        Projection { files, missing, clashes, ..Projection::default() }
+    }
+
+    fn project_all_namespaces(&self, snapshot: &Snapshot) -> Projection {
+        let all = all_namespaces::gather(&snapshot.members, self.unique_names, self.folder_annotation.as_deref());
+        // The sum, and not the larger of the two, leaves room for the journal.
+        let size = |files| self.pages_and_inodes(files).into_iter().sum();
+        let too_large =
+            past_their_share(all.iter().map(|(namespace, its)| (*namespace, size(&its.files))), self.size_limit);
+        let mut projection = Projection { left_out: snapshot.left_out.clone(), ..Projection::default() };
+        for (namespace, Gathered { files, clashes, bad_folders }) in all {
+            if too_large.contains(namespace) {
+                projection.left_out.insert(namespace.into());
+                continue;
+            }
+            projection.files.extend(files);
+            projection.clashes.extend(clashes);
+            projection.bad_folders.extend(bad_folders);
+        }
+        projection
     }
 
     /// The memory that the options themselves take.
@@ -89,9 +120,14 @@ impl Options {
 
     /// A `sizeLimit` that holds these files and an update of all of them, with their links and the journal.
     pub fn size_to_hold(&self, files: &Values) -> u64 {
+        let [pages, inodes] = self.pages_and_inodes(files);
+        pages.max(inodes)
+    }
+
+    fn pages_and_inodes(&self, files: &Values) -> [u64; 2] {
         let versions = if self.update_mode == UpdateMode::Atomic { 3 } else { 2 };
-        let inodes = (versions + 1) * (files.len() + self.items.folders().len()) as u64;
-        (versions * total_pages(files)).max(inodes * INODE_COST)
+        let inodes = (versions + 1) * (files.len() + self.items.folders().len() + folder_count(files)) as u64;
+        [versions * total_pages(files), inodes * INODE_COST]
     }
 
     /// Whether the volume has a socket for its programs' acknowledgements.

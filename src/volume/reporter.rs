@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::event::{Event, Place, Reason};
 use super::rescue_copies::RescueCopies;
-use super::status::{Listeners, VolumeStatus, Warning};
+use super::status::{Listeners, NamespacePart, VolumeStatus, Warning};
 use super::store::Record;
 use crate::content::release::Held;
 use crate::content::text::listed;
@@ -81,11 +81,17 @@ impl Reporter {
     }
 
     /// The version changes with the revisions, so that no reader pairs the one with the other's past.
-    pub fn set_revisions(&self, version: &str, revisions: &BTreeMap<String, Held>) {
+    pub fn set_revisions(
+        &self,
+        version: &str,
+        revisions: &BTreeMap<String, Held>,
+        namespaces: &BTreeMap<String, NamespacePart>,
+    ) {
         let has_changed = self.status.send_if_modified(|status| {
-            let has_changed = status.revisions != *revisions;
+            let has_changed = status.revisions != *revisions || status.namespaces != *namespaces;
             if has_changed {
-                (status.version, status.revisions) = (version.into(), revisions.clone());
+                (status.version, status.revisions, status.namespaces) =
+                    (version.into(), revisions.clone(), namespaces.clone());
             }
             has_changed
         });

@@ -1,7 +1,7 @@
 //! What a volume publishes about itself. Reports, the pod's condition, `csi-cm status`, the metrics and volumes that
 //! would share its files read this.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -10,9 +10,10 @@ use std::time::Instant;
 use tokio::sync::{Notify, watch};
 
 use super::store::Record;
+use crate::content::all_namespaces::namespace_of;
 use crate::content::release::Held;
 use crate::content::report::LoadState;
-use crate::content::{Key, Problem, is_newer};
+use crate::content::{Key, Problem, Snapshot, is_newer};
 
 #[derive(Clone, Debug, Default)]
 pub struct VolumeStatus {
@@ -21,6 +22,8 @@ pub struct VolumeStatus {
     pub version: String,
     /// What the files hold of each ConfigMap that has stages, by its name.
     pub revisions: BTreeMap<String, Held>,
+    /// Only for a volume of all namespaces: those that have matching ConfigMaps.
+    pub namespaces: BTreeMap<String, NamespacePart>,
     pub problem: Option<Problem>,
     /// The volume may have a problem that it cannot know of yet, as after the driver's start.
     pub is_unverified: bool,
@@ -31,6 +34,35 @@ pub struct VolumeStatus {
     /// The volume has no files any more, and only its edits wait.
     pub is_parked: bool,
     pub last_warning: Option<Warning>,
+}
+
+/// What a volume of all namespaces holds of one.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NamespacePart {
+    /// With the version of its ConfigMap that changed last, so that no other namespace's edit is news to it.
+    Shown(String),
+    LeftOut,
+    /// No release says what to show of a ConfigMap with stages.
+    Undecided,
+}
+
+impl NamespacePart {
+    /// `left_out` is what the volume has made of the snapshot.
+    pub fn all_of(snapshot: &Snapshot, left_out: &BTreeSet<String>) -> BTreeMap<String, Self> {
+        let mut newest = BTreeMap::<_, &str>::new();
+        for (name, details) in
+            snapshot.members.iter().filter_map(|(name, member)| Some((name, member.details.as_ref()?)))
+        {
+            let version = newest.entry(namespace_of(name)).or_default();
+            if is_newer(&details.version, version) {
+                *version = &details.version;
+            }
+        }
+        let shown = newest.into_iter().map(|(namespace, version)| (namespace.into(), Self::Shown(version.into())));
+        let undecided =
+            snapshot.staging.undecided_namespaces.iter().map(|namespace| (namespace.clone(), Self::Undecided));
+        shown.chain(undecided).chain(left_out.iter().map(|namespace| (namespace.clone(), Self::LeftOut))).collect()
+    }
 }
 
 impl VolumeStatus {

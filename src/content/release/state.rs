@@ -1,6 +1,6 @@
 //! The `status` of a ConfigRelease, and which content it gives to whom. The fields' stored names never change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,8 @@ pub struct Staging {
     pub revisions: BTreeMap<String, Held>,
     /// No release says what to show. The values are the latest, and files that differ from them must stay as they are.
     pub is_undecided: bool,
+    /// In a volume of all namespaces, that holds for the files of these alone.
+    pub undecided_namespaces: BTreeSet<String>,
     /// A ConfigMap whose latest content the controller is late to take up.
     pub overdue: Option<String>,
 }

@@ -55,7 +55,7 @@ impl Consumer {
             let Some((options, asked)) = origin_of(pod, volume) else { continue };
             if !asked.follows
                 || asked.commits
-                || options.config_map.namespace != target.namespace
+                || !options.config_map.covers_namespace(&target.namespace)
                 || !target.is_used_by(&asked)
             {
                 continue;

@@ -11,11 +11,13 @@ use crate::content::items::{Items, parse_mode};
 use crate::content::oversize::Truncation;
 use crate::content::size::{format_bytes, parse_bytes};
 use crate::content::text::{advice_on_name, quoted};
-use crate::content::{Choice, Key, Origin, Selector, Values, is_namespace, is_object_name};
+use crate::content::{
+    ALL_NAMESPACES, Choice, Key, Origin, Selector, Values, is_label_value, is_namespace, is_object_name,
+};
 
 pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
 pub const NO_BLOCK_DEVICE: &str = "a ConfigMap cannot be a block device; remove fsType from the volume";
-const NAMES: [&str; 17] = [
+const NAMES: [&str; 18] = [
     "configMap",
     "namespace",
     "subPath",
@@ -33,7 +35,9 @@ const NAMES: [&str; 17] = [
     "gid",
     "selector",
     "uniqueNames",
+    "folderAnnotation",
 ];
+const NOT_FOR_ALL_NAMESPACES: &str = "a volume of all namespaces takes no items, subPath or updateMode inPlace, and containers must mount all of it; remove that";
 const MOST_ATTRIBUTES: usize = 64;
 const LONGEST_VALUE: usize = 1024;
 const LONGEST_ITEMS: usize = 64 << 10;
@@ -134,7 +138,10 @@ impl Attributes {
             Some(UpdateMode::Atomic | UpdateMode::Rename) if single_key.is_some() => {
                 return bad("a subPath volume is a single file, which can only be updated inPlace; remove updateMode");
             }
+            Some(UpdateMode::InPlace) if config_map.spans_namespaces() => return bad(NOT_FOR_ALL_NAMESPACES),
             Some(mode) => mode,
+            // Programs that walk a tree, as Grafana does, follow no links to folders.
+            None if config_map.spans_namespaces() => UpdateMode::Rename,
             None if single_key.is_some() => UpdateMode::InPlace,
             None if follows && commit.is_none() => UpdateMode::Atomic,
             None => UpdateMode::Rename,
@@ -150,6 +157,7 @@ impl Attributes {
             items: given.parsed("items", Items::parse)?.unwrap_or_default(),
             optional: given.choice("optional", &BOOLEANS)?.unwrap_or(false),
             unique_names: given.choice("uniqueNames", &BOOLEANS)?.unwrap_or(false),
+            folder_annotation: given.parsed("folderAnnotation", parse_annotation_name)?,
             default_mode: given.parsed("defaultMode", parse_mode)?,
             uid: given.parsed("uid", parse_id)?,
             gid: given.parsed("gid", parse_id)?,
@@ -175,6 +183,9 @@ impl Attributes {
 
     /// Such a mount is tied to one inode, so only writing in place reaches it.
     pub fn adapt_to_sub_path_mount(&mut self) -> Result<(), BadAttribute> {
+        if self.options.config_map.spans_namespaces() {
+            return bad(NOT_FOR_ALL_NAMESPACES);
+        }
         if self.update_mode_given {
             return bad(
                 "a container mounts this volume with its own subPath, which only updateMode inPlace can keep current; remove updateMode",
@@ -191,6 +202,13 @@ fn check_combination(options: &Options, has_pattern: bool) -> Result<(), BadAttr
         (None, _) if commit.is_some() => {
             bad("a volume with a selector cannot commit; remove commitChangesOn, or name one configMap")
         }
+        (Some(_), _) if config_map.spans_namespaces() => bad("namespace \"*\" needs a selector in place of configMap"),
+        _ if config_map.spans_namespaces() && (single_key.is_some() || !items.is_empty()) => {
+            bad(NOT_FOR_ALL_NAMESPACES)
+        }
+        _ if options.folder_annotation.is_some() && !config_map.spans_namespaces() => {
+            bad("folderAnnotation has no effect without namespace \"*\"; set that, or remove it")
+        }
         (Some(_), _) if *unique_names => bad("uniqueNames has no effect without a selector; remove it"),
         _ if single_key.is_some() && !items.is_empty() => bad("subPath and items both pick keys; remove one of them"),
         _ if single_key.is_some() && *optional => {
@@ -204,6 +222,14 @@ fn check_combination(options: &Options, has_pattern: bool) -> Result<(), BadAttr
         }
         _ => Ok(()),
     }
+}
+
+fn parse_annotation_name(text: &str) -> Result<String, String> {
+    let (prefix, name) = text.trim().split_once('/').unwrap_or(("a", text.trim()));
+    let is_valid = is_object_name(&prefix.to_lowercase()) && !name.is_empty() && is_label_value(name);
+    is_valid
+        .then(|| text.trim().into())
+        .ok_or_else(|| format!("{} is no annotation's name; write one such as grafana_folder", quoted(text)))
 }
 
 fn parse_id(text: &str) -> Result<u32, String> {
@@ -273,7 +299,7 @@ impl Given<'_> {
             }
         };
         let namespace = self.get("namespace").unwrap_or(pod_namespace);
-        if !is_namespace(namespace) {
+        if !is_namespace(namespace) && namespace != ALL_NAMESPACES {
             return bad(format!(
                 "namespace {} is not a valid name; use up to 63 lower-case letters, digits and '-'",
                 quoted(namespace)

@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use tokio::sync::watch;
 
-use crate::content::Problem;
 use crate::content::report::{LoadState, VolumeName, VolumeState};
+use crate::content::{Problem, ProblemReason};
 use crate::mutex::lock;
-use crate::volume::status::{Loading, SharedLoading, VolumeStatus};
+use crate::volume::event::left_out;
+use crate::volume::status::{Loading, NamespacePart, SharedLoading, VolumeStatus};
 use crate::volume::store::Record;
 
 #[derive(Clone)]
@@ -17,9 +18,16 @@ pub struct Listed {
     pub status: watch::Receiver<VolumeStatus>,
     /// `None` if the volume has no socket.
     pub loading: Option<SharedLoading>,
+    /// Set in the rows that a volume of all namespaces has in other reports than that of its pod's namespace.
+    pub seen_from: Option<String>,
 }
 
 impl Listed {
+    /// That of the report which has this row.
+    pub fn namespace(&self) -> &str {
+        self.seen_from.as_deref().unwrap_or(self.record.report_namespace())
+    }
+
     pub fn name(&self) -> VolumeName {
         let Record { pod, name, copy, .. } = &*self.record;
         let copy = copy.clone().filter(|_| !self.status.borrow().revisions.is_empty());
@@ -39,13 +47,36 @@ impl Listed {
                 (Some(state), loading.loaded_version.clone())
             })
             .unwrap_or_default();
-        VolumeState {
+        let state = VolumeState {
             loaded,
             loaded_version,
             revisions,
             commits,
             ..VolumeState::new(&options.config_map, options.follows, version, problem)
+        };
+        if options.config_map.spans_namespaces() && options.follows { self.narrowed(state) } else { state }
+    }
+
+    /// Leaves only what concerns this row's namespace. A message could name another's keys.
+    fn narrowed(&self, mut state: VolumeState) -> VolumeState {
+        let namespace = self.namespace();
+        let own = |(name, held): (String, _)| Some((name.strip_prefix(namespace)?.strip_prefix('/')?.into(), held));
+        state.revisions = state.revisions.into_iter().filter_map(own).collect();
+        let is_foreign = self.seen_from.is_some();
+        if is_foreign {
+            let vague = |problem: Problem| Problem::new(problem.reason, "the team that runs the pod can see the cause");
+            state.problem = state.problem.filter(Problem::is_stale).map(vague);
         }
+        match self.status.borrow().namespaces.get(namespace) {
+            Some(NamespacePart::Shown(version)) if is_foreign => state.version.clone_from(version),
+            Some(NamespacePart::LeftOut) => {
+                (state.version, state.problem) =
+                    ("0".into(), Some(Problem::new(ProblemReason::HeldBack, &left_out(namespace))))
+            }
+            Some(NamespacePart::Undecided) => state.version = "0".into(),
+            _ => {}
+        }
+        state
     }
 
     /// What keeps updates from the files comes before a program's rejection of them.

@@ -2,6 +2,7 @@
 //! condition. No update waits for either.
 
 mod conditions;
+mod foreign_rows;
 mod listed;
 mod report_state;
 mod report_writer;

@@ -46,7 +46,7 @@ impl Reports {
     }
 
     pub fn insert(self: &Arc<Self>, id: &str, volume: Listed) {
-        let namespace = volume.record.options.config_map.namespace.clone();
+        let namespace = volume.namespace().to_owned();
         self.change(&namespace, |state| state.insert(id, volume));
     }
 
@@ -56,7 +56,7 @@ impl Reports {
 
     /// Waits until the stored report accounts for this inserted volume, or is refused. Fails with the cause.
     pub async fn wait_until_admitted(self: &Arc<Self>, volume: &Listed) -> Result<(), String> {
-        let (namespace, volume) = (&volume.record.options.config_map.namespace, volume.state());
+        let (namespace, volume) = (volume.namespace(), volume.state());
         let mut state = self.change(namespace, |state| state.hurry_for(&volume)).state.subscribe();
         let admitted = tokio::time::timeout(MOUNT_PATIENCE, state.wait_for(|state| state.admits(&volume))).await;
         let is_admitted = admitted.is_ok_and(|state| state.is_ok());

@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 
 use super::conditions::Conditions;
+use super::foreign_rows::keep_foreign_rows;
 use super::listed::Listed;
 use super::reports::Reports;
 use crate::content::{Problem, ProblemReason};
 use crate::feed::StatusApi;
 use crate::mutex::lock;
+use crate::task::AbortOnDropHandle;
 use crate::volume::event;
 use crate::volume::status::{Listeners, SharedLoading, VolumeStatus};
 use crate::volume::store::Record;
@@ -27,6 +29,7 @@ pub struct StatusWriters {
     conditions: Option<Arc<Conditions>>,
     /// By volume id.
     volumes: Mutex<HashMap<String, Listed>>,
+    foreign_rows: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
 }
 
 impl StatusWriters {
@@ -35,6 +38,7 @@ impl StatusWriters {
             reports: writes_reports.then(|| Reports::new(api.clone())),
             conditions: writes_conditions.then(|| Conditions::new(api.clone())),
             volumes: Mutex::default(),
+            foreign_rows: Mutex::default(),
         }
     }
 
@@ -50,7 +54,7 @@ impl StatusWriters {
 
     pub fn listeners(&self, record: &Record) -> Listeners {
         Listeners {
-            report: self.reports.as_ref().map(|reports| reports.changes(&record.options.config_map.namespace)),
+            report: self.reports.as_ref().map(|reports| reports.changes(record.report_namespace())),
             conditions: self.conditions.as_ref().map(|conditions| conditions.changes()),
         }
     }
@@ -60,7 +64,7 @@ impl StatusWriters {
     pub async fn announce(&self, id: &str, record: &Record) -> Result<(), String> {
         let Some(reports) = self.reports.as_ref().filter(|_| record.options.follows) else { return Ok(()) };
         let status = watch::channel(VolumeStatus::at_start(record)).1;
-        let volume = Listed { record: record.clone().into(), status, loading: None };
+        let volume = Listed { record: record.clone().into(), status, loading: None, seen_from: None };
         lock(&self.volumes).insert(id.into(), volume.clone());
         reports.insert(id, volume.clone());
         reports.wait_until_admitted(&volume).await
@@ -73,12 +77,15 @@ impl StatusWriters {
         status: watch::Receiver<VolumeStatus>,
         loading: Option<SharedLoading>,
     ) {
-        let volume = Listed { record: record.clone(), status, loading };
+        let volume = Listed { record: record.clone(), status, loading, seen_from: None };
         lock(&self.volumes).insert(id.into(), volume.clone());
         if let Some(conditions) = &self.conditions {
             conditions.insert(volume.clone());
         }
         if let Some(reports) = &self.reports {
+            if record.options.config_map.spans_namespaces() {
+                lock(&self.foreign_rows).insert(id.into(), keep_foreign_rows(reports.clone(), id, volume.clone()));
+            }
             reports.insert(id, volume);
         }
     }
@@ -100,12 +107,13 @@ impl StatusWriters {
     }
 
     pub fn unlist(&self, id: &str) {
+        lock(&self.foreign_rows).remove(id);
         let Some(Listed { record, .. }) = lock(&self.volumes).remove(id) else { return };
         if let Some(conditions) = &self.conditions {
             conditions.remove(&record.pod.uid, &record.name);
         }
         if let Some(reports) = &self.reports {
-            reports.remove(id, &record.options.config_map.namespace);
+            reports.remove(id, record.report_namespace());
         }
     }
 }

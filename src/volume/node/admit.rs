@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::environment::Environment;
 use super::error::Error;
-use crate::budget::{footprint, total_pages};
+use crate::budget::{total_pages, tree_footprint};
 use crate::content::items::path_names;
 use crate::content::release::Holder;
 use crate::content::text::nearest;
@@ -74,8 +74,11 @@ pub async fn admit(
         async { if attributes.replaces_files() { control_plane.sub_paths(&pod, name).await } else { Ok(Vec::new()) } };
     let (snapshot, sub_paths) = tokio::join!(feed.first_read(&is_enough), sub_paths);
     let snapshot = snapshot.map_err(|error| explain(error, &pod, options))?;
-    let is_staged = snapshot.as_ref().is_some_and(|snapshot| !snapshot.staging.revisions.is_empty());
-    let (Projection { files, clashes, .. }, version) = initial_files(snapshot, options)?;
+    let is_staged = snapshot.as_ref().is_some_and(|snapshot| {
+        !snapshot.staging.revisions.is_empty() || !snapshot.staging.undecided_namespaces.is_empty()
+    });
+    let (projection, version) = initial_files(snapshot, options)?;
+    let (of_projection, files) = (Event::of_projection(&projection), projection.files);
     let sub_paths =
         sub_paths.map_err(|error| Error::Api { doing: format!("reading pod {pod}"), cause: error.cause })?;
 
@@ -91,9 +94,9 @@ pub async fn admit(
     let not_found = sub_paths.into_iter().filter(|path| !leads_to_a_file(path, &files, &options));
     let warnings = (warnings.into_iter().map(Event::IgnoredAttribute))
         .chain(not_found.map(Event::SubPathIsNoKey))
-        .chain(Event::of_projection(None, clashes))
+        .chain(of_projection)
         .collect();
-    let footprint = footprint(files.values());
+    let footprint = tree_footprint(&files);
     let record = Record { pod, name: name.into(), read_only, group, footprint, version, options, copy: None };
     Ok(Admitted { record, files, is_staged, warnings, feed })
 }

@@ -109,7 +109,7 @@ impl Publisher {
         since: Instant,
     ) -> Result<Arc<Record>, Error> {
         let announced = self.environment.status_writers.announce(&target.id, &record).await;
-        let namespace = &record.options.config_map.namespace;
+        let namespace = record.report_namespace();
         announced
             .map_err(|cause| Error::Api { doing: format!("reporting the mount to namespace {namespace}"), cause })?;
         if record.read_only {

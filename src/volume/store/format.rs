@@ -85,6 +85,8 @@ pub struct Options {
     pub optional: bool,
     #[serde(default)]
     pub unique_names: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder_annotation: Option<String>,
     pub default_mode: Option<u32>,
     pub uid: Option<u32>,
     pub gid: Option<u32>,

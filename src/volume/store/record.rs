@@ -56,6 +56,11 @@ impl Record {
         sync_parent(&paths.folder)
     }
 
+    /// Where the node reports on it. A volume of all namespaces also has a row in each one that it has files of.
+    pub fn report_namespace(&self) -> &str {
+        self.options.config_map.one_namespace().unwrap_or(&self.pod.namespace)
+    }
+
     /// The driver is never told the pod's user, so without an owner or a group a committing volume is open to all.
     pub fn permissions(&self) -> Permissions {
         let (owner, group) = (self.options.uid, self.options.gid.or(self.group));

@@ -1,11 +1,13 @@
 //! A volume that never commits. Changes flow one way, and a pod's edit lasts until its key changes.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use crate::budget::{PER_FILE, fixed_cost, footprint, prepaid_version, synced_cost, total_pages};
+use crate::budget::{PER_FILE, fixed_cost, footprint, prepaid_version, synced_cost, total_pages, tree_footprint};
+use crate::content::all_namespaces::{folders_of, namespace_of};
 use crate::content::oversize::CONFIG_MAP_LIMIT;
 use crate::content::{Digest, Key, Snapshot, Value, Values};
 use crate::volume::event::Event;
@@ -72,6 +74,7 @@ pub struct OneWayVolume {
     blocked: BTreeSet<Key>,
     /// The events about a missing key or a clash that are still true. Each is reported once.
     standing: Vec<Event>,
+    left_out: BTreeSet<String>,
     /// When the cleanup after quick switches is due.
     cleanup_at: Option<Instant>,
     /// This field is dropped last. Its charge must outlast the tmpfs, which the open folders above keep in memory.
@@ -81,7 +84,7 @@ pub struct OneWayVolume {
 impl OneWayVolume {
     pub fn create(mut context: Context, values: &Values, now: Instant) -> Result<Self, SyncError> {
         let options = &context.record.options;
-        let content = footprint(values.values());
+        let content = tree_footprint(values);
         let fits = context.charge.try_grow(if options.follows { synced_cost(content, 0) } else { fixed_cost(content) });
         if !fits {
             return Err(SyncError::Budget);
@@ -145,22 +148,31 @@ impl OneWayVolume {
         journal: Journal<Written>,
         content: u64,
     ) -> Self {
-        let (blocked, standing, cleanup_at) = Default::default();
-        Self { context, tree, generations, written, journal, content, blocked, standing, cleanup_at }
+        let (blocked, standing, left_out, cleanup_at) = Default::default();
+        Self { context, tree, generations, written, journal, content, blocked, standing, left_out, cleanup_at }
     }
 
     /// As with the built-in volume, an update that lacks a required key is held back whole.
     pub fn follow(&mut self, snapshot: &Snapshot, now: Instant) -> Result<Vec<Event>, SyncError> {
         interruption::panic_if_asked(&self.context.paths.folder);
-        let Projection { files, missing, clashes } = self.context.record.options.project(snapshot);
+        let mut projection = self.context.record.options.project(snapshot);
+        let (undecided, mut kept) = (&snapshot.staging.undecided_namespaces, BTreeMap::new());
+        if !undecided.is_empty() {
+            let stays = |file: &Key| undecided.contains(namespace_of(file.as_str()));
+            projection.files.retain(|file, _| !stays(file));
+            kept.extend(
+                self.written.keys.iter().filter(|(file, _)| stays(file)).map(|(file, digest)| (file.clone(), *digest)),
+            );
+        }
         let mut events = Vec::new();
-        if missing.is_none() {
-            let is_done = self.switch_quickly(&files, now);
+        if projection.missing.is_none() {
+            let is_done = kept.is_empty() && self.switch_quickly(&projection.files, now);
             if !is_done {
-                events = self.show(&files, &BTreeMap::new(), now)?;
+                events = self.show(&projection.files, &kept, now)?;
             }
         }
-        let standing = Event::of_projection(missing, clashes);
+        let standing = Event::of_projection(&projection);
+        self.left_out = projection.left_out;
         events.extend(standing.iter().filter(|event| !self.standing.contains(event)).cloned());
         self.standing = standing;
         Ok(events)
@@ -199,7 +211,7 @@ impl OneWayVolume {
         if generation.is_none() || !unsure.is_empty() || !keys.keys().eq(values.keys()) {
             return false;
         }
-        let (content, changed) = (footprint(values.values()), self.written.differing_keys(values));
+        let (content, changed) = (tree_footprint(values), self.written.differing_keys(values));
         let incoming = footprint(changed.iter().filter_map(|key| values.get(key)));
         if changed.is_empty() || total_pages(values) > self.context.record.options.size_limit {
             return false;
@@ -232,11 +244,21 @@ impl OneWayVolume {
 
     /// Makes the folder hold `values`. The files of the keys in `kept` stay as they are, and all others go.
     fn show(&mut self, values: &Values, kept: &BTreeMap<Key, Digest>, now: Instant) -> Result<Vec<Event>, SyncError> {
-        let content = footprint(values.values()) + PER_FILE * kept.len() as u64;
+        let content = tree_footprint(values) + PER_FILE * kept.len() as u64;
         let mut changed = self.written.differing_keys(values);
         changed.retain(|key| !kept.contains_key(key));
+        // A gathered file and a folder can take each other's name, and the removal comes first.
+        let leaving = || self.written.keys.keys().filter(|old| !values.contains_key(*old) && !kept.contains_key(*old));
+        let leaving = LazyCell::new(|| {
+            let folders: BTreeSet<_> = leaving().flat_map(|old| folders_of(old.as_str())).collect();
+            (leaving().map(Key::as_str).collect::<BTreeSet<_>>(), folders)
+        });
+        let is_freed = |key: &Key| {
+            leaving.1.contains(key.as_str()) || folders_of(key.as_str()).any(|folder| leaving.0.contains(folder))
+        };
         let blocked: BTreeSet<_> =
-            changed.extract_if(.., |key| values.contains_key(key) && self.is_blocked(key)).collect();
+            changed.extract_if(.., |key| values.contains_key(key) && self.is_blocked(key) && !is_freed(key)).collect();
+        drop(leaving);
         if !changed.is_empty() {
             // This is checked first. Otherwise each retry would fill the volume only to find that the files do not fit.
             if total_pages(values) > self.context.record.options.size_limit {
@@ -314,6 +336,11 @@ impl OneWayVolume {
     /// Whether it is worth following the same version again.
     pub fn is_behind(&self) -> bool {
         !self.written.unsure.is_empty()
+    }
+
+    /// The namespaces that were past their share at the last update.
+    pub fn left_out(&self) -> &BTreeSet<String> {
+        &self.left_out
     }
 
     /// What kept the last update from the files.

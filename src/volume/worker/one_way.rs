@@ -17,6 +17,7 @@ use crate::mutex::lock;
 use crate::task::{now, sleep_until};
 use crate::telemetry::METRICS;
 use crate::volume::event::Event;
+use crate::volume::status::NamespacePart;
 use crate::volume::sync::OneWayVolume;
 use crate::volume::sync_error::SyncError;
 
@@ -77,6 +78,7 @@ impl Worker for OneWayWorker {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         let (mut shown_version, mut cleanup_at, mut was_slow) = (None::<String>, None, false);
         let (mut slot, mut shown_revisions, no_stages) = (None, BTreeMap::new(), Staging::default());
+        let mut shown_namespaces = BTreeMap::new();
         loop {
             let state = *mount_state.borrow_and_update();
             if state.is_unpublished() {
@@ -129,6 +131,11 @@ impl Worker for OneWayWorker {
                             }
                             shown_version = Some(version.into());
                             shown_revisions.clone_from(&staging.revisions);
+                            if let Some(snapshot) =
+                                view.snapshot().filter(|_| record.options.config_map.spans_namespaces())
+                            {
+                                shown_namespaces = NamespacePart::all_of(snapshot, volume.left_out());
+                            }
                         }
                         backoff.reset();
                         cleanup_at = wake;
@@ -145,7 +152,7 @@ impl Worker for OneWayWorker {
             let is_held_back = staging.revisions.values().any(|held| held.id != held.newest) || !is_current;
             problems.note_overdue_release(staging.overdue.as_ref().filter(|_| is_held_back));
             if is_current {
-                problems.reporter().set_revisions(view.version(&latest_version), &staging.revisions);
+                problems.reporter().set_revisions(view.version(&latest_version), &staging.revisions, &shown_namespaces);
             }
             problems.publish(is_current.then(|| view.version(&latest_version)));
             // The view must not keep a snapshot in memory that the budget no longer counts.
