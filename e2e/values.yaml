@@ -6,6 +6,8 @@ controller:
   minInterval: 15s
   reloaderAnnotations: true
   secretNamespaces: ["*"]
+adoption:
+  enabled: true
 injector:
   enabled: true
 cex:

@@ -218,7 +218,7 @@ rules:
   - apiGroups: [config.csi-cm]
     resources: [rescuededits]
     verbs: [get, list, create, delete]
-  # An edit is not copied to a namespace that was made after it.
+  # For the labels that csi-cm/share-with selects. And an edit is not copied to a namespace that was made after it.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]

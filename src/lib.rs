@@ -13,6 +13,8 @@ pub mod reload;
 mod task;
 
 #[cfg(feature = "cli")]
+mod adoption;
+#[cfg(feature = "cli")]
 mod budget;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod cex;
@@ -75,10 +77,12 @@ mod content {
 #[cfg(all(feature = "cli", not(target_os = "linux")))]
 mod volume {
     mod attributes;
+    mod mount_points;
     mod options;
     mod pattern;
 
     pub use attributes::{Attributes, Context, Dialect, NO_BLOCK_DEVICE, SMALLEST_SIZE_LIMIT};
+    pub use mount_points::MOST_MOUNT_POINTS;
     pub use options::Options;
     pub use pattern::Pattern;
 }

@@ -159,3 +159,32 @@ fn a_containers_sub_path_follows_a_nested_item() {
     ["/one", "/folder/file"].iter().for_each(|path| pod.wait_for(path, "2"));
     assert_eq!(pod.events("SubPathNotFound"), [Value::Null; 0]);
 }
+
+#[test]
+fn other_volumes_can_be_mounted_below_every_kind_of_read_only_mount_and_outlast_updates() {
+    let scene = Scene::new();
+    let (web, _sites) = (scene.writable("web", &[("a", "1")]), scene.config_map("sites", &[("b", "inner")]));
+    let kinds = [
+        ("atomic", FOLLOW.to_owned(), true),
+        ("rename", format!("{FOLLOW} updateMode=rename"), true),
+        ("beside-items", format!("{FOLLOW} items=[{{key:_a,_path:_a}},{{key:_a,_path:_sites/beside}}]"), true),
+        ("snapshot", String::new(), true),
+        ("private", FOLLOW.to_owned(), false),
+        ("commits", format!("{FOLLOW} commitChangesOn=modify conflictPolicy=merge"), false),
+    ];
+    let (mut pod, mut mounts) = (scene.pod("p").read_only("sites", "configMap=sites"), Vec::new());
+    for (name, more, is_read_only) in &kinds {
+        pod = pod.volume(name, &format!("configMap=web {more}")).csi("readOnly", *is_read_only);
+        mounts.push(json!({"name": name, "mountPath": format!("/{name}"), "readOnly": !is_read_only}));
+        mounts.push(json!({"name": "sites", "mountPath": format!("/{name}/sites/enabled")}));
+    }
+    let pod = pod.container("volumeMounts", mounts.into()).start();
+    let neighbour = scene.pod("neighbour").read_only("v", &format!("configMap=web {FOLLOW}")).start();
+    assert_eq!((neighbour.names("/v"), pod.read("/beside-items/sites/beside")), (vec!["a".into()], "1".into()));
+    web.set("a", "2");
+    for (name, ..) in &kinds {
+        pod.wait_for(&format!("/{name}/a"), if *name == "snapshot" { "1" } else { "2" });
+        assert_eq!(pod.read(&format!("/{name}/sites/enabled/b")), "inner");
+    }
+    assert_eq!(web.data(), json!({"a": "2"}));
+}

@@ -70,6 +70,7 @@ fn the_network_policies_open_every_port_of_every_pod_and_those_of_the_api_server
 fn values_that_would_not_do_what_they_say_are_refused_by_name() {
     for (values, cause) in [
         ("node.requireWritableLabel=true,node.admissionPolicy=false", "set node.admissionPolicy=true"),
+        ("adoption.enabled=true", "needs controller.enabled=true"),
         ("startupTaint.enabled=true", "needs controller.enabled=true"),
         (
             "controller.enabled=true,startupTaint.enabled=true,startupTaint.key=node.kubernetes.io/not-ready",

@@ -2,6 +2,7 @@
 
 mod access;
 mod acknowledging;
+mod adoption;
 mod all_namespaces;
 mod built_in;
 mod cex;

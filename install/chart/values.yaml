@@ -116,7 +116,7 @@ controller:
   releases: true
   # The webhook for csi-cm/validate. Unless this is true or false, it is on if updateEndpoint is.
   validation: null
-  # Of the ValidatingWebhookConfiguration, such as cert-manager.io/inject-ca-from.
+  # Of its webhook configurations, such as cert-manager.io/inject-ca-from.
   webhookAnnotations: {}
   # What one account may send to each replica: at once, and then in a second.
   callerBurst: 100
@@ -148,6 +148,10 @@ controller:
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
+
+# The label csi-cm/adopt on a namespace or a pod turns its configMap volumes into csi-cm volumes. It needs the controller.
+adoption:
+  enabled: false
 
 # Adds sidecars to the pods that ask for them.
 injector:

@@ -11,6 +11,9 @@ use crate::content::{is_namespace, is_object_name};
 use crate::volume::SMALLEST_SIZE_LIMIT;
 
 pub const DEFAULT_MAX_SIZE_LIMIT: &str = "64Mi";
+/// As the chart has it.
+pub const DEFAULT_DRIVER_PLACEMENT: &str =
+    r#"{"nodeSelector": {"kubernetes.io/os": "linux"}, "tolerations": [{"operator": "Exists"}]}"#;
 pub const DEFAULT_KUBELET_ROOT: &str = "/var/lib/kubelet";
 
 #[derive(Args)]

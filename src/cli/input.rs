@@ -1,11 +1,14 @@
 //! Reading the files that users name.
 
-use super::flags::Failure;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use serde_json::Value as Json;
 use walkdir::{DirEntry, WalkDir};
+
+use super::flags::Failure;
+use crate::content::document::{LARGEST_MANIFEST, parse_manifests};
 
 const MOST_NAMES: usize = 100_000;
 
@@ -21,6 +24,13 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Failure> {
         .and_then(|input| input.take(limit + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(bytes)
+}
+
+/// Without the empty documents.
+pub fn manifests(path: &Path) -> Result<Vec<Json>, Failure> {
+    let documents =
+        parse_manifests(&read(path, LARGEST_MANIFEST)?).map_err(|cause| format!("{}: {cause}", path.display()))?;
+    Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
 }
 
 /// The YAML and JSON files below a folder, in order. Hidden folders, such as `.git`, are left out.

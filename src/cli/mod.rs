@@ -1,5 +1,6 @@
 //! Arguments and wiring.
 
+mod adopt;
 mod check;
 mod daemon;
 mod flags;
@@ -64,6 +65,9 @@ enum Command {
     /// Find mistakes in the csi-cm volumes and annotated ConfigMaps of manifests; needs no cluster
     #[command(after_help = "Example:\n  helm template shop ./chart | csi-cm check -")]
     Check(check::Arguments),
+    /// Show what the label csi-cm/adopt would make of the pods of a manifest; needs no cluster
+    #[command(after_help = "Example:\n  helm template shop ./chart | csi-cm adopt -")]
+    Adopt(adopt::Arguments),
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     InCluster(Box<in_cluster::Command>),
@@ -108,6 +112,7 @@ fn carry_out(command: Command) -> Result<ExitCode, Failure> {
         Command::Promote(arguments) => history::promote(arguments),
         Command::Rescued(arguments) => rescued::run(arguments),
         Command::Check(arguments) => check::run(arguments),
+        Command::Adopt(arguments) => adopt::run(arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "csi-cm", &mut script);

@@ -21,6 +21,15 @@ impl Format {
         print(&mut self.render(value, for_people)?.as_bytes())
     }
 
+    /// Prints what kubectl can apply, which is never a table.
+    pub fn print_manifests(self, documents: Vec<serde_json::Value>) -> Result<(), Failure> {
+        let shown = match <[_; 1]>::try_from(documents) {
+            Ok([only]) => only,
+            Err(several) => serde_json::json!({"apiVersion": "v1", "kind": "List", "items": several}),
+        };
+        if self == Self::Json { self } else { Self::Yaml }.print(&shown, String::new)
+    }
+
     pub fn render(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<String, Failure> {
         Ok(match self {
             Self::Table => for_people(),

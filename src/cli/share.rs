@@ -1,7 +1,7 @@
 //! `csi-cm share`.
 
 use clap::Args;
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use super::flags::{Failure, namespace, object_name};
 use super::kubeconfig::Kubeconfig;
@@ -78,14 +78,12 @@ async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
     // A dry run that names its namespace needs no cluster.
     let shares = Shares::connect(kubeconfig.into()).await;
     let owner = namespace.map_or_else(|| shares.as_ref().map(|shares| shares.default_namespace().to_owned()), Ok)?;
-    let print_dry_run =
-        |objects: &Json| if output == Format::Json { output } else { Format::Yaml }.print(objects, String::new);
     if let (Some(name), Some(selector)) = (&name, &with_selector) {
         let metadata =
             json!({"namespace": owner, "name": name, "annotations": {SHARE_WITH: (!revoke).then_some(selector)}});
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
         if dry_run {
-            return print_dry_run(&object);
+            return output.print_manifests(vec![object]);
         }
         let sentence = by_selector(&shares?, (&owner, name), selector, revoke).await?;
         return output.print(&object, || sentence);
@@ -105,7 +103,7 @@ async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
     let items = all.iter().map(Shares::objects).flat_map(|(role, binding)| [json!(role), json!(binding)]);
     let objects = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items)});
     if dry_run {
-        return print_dry_run(&objects);
+        return output.print_manifests(vec![objects]);
     }
     let (shares, mut sentences) = (shares?, String::new());
     let done = if revoke {

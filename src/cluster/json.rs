@@ -25,6 +25,8 @@ pub struct Metadata {
     pub deletion_timestamp: Option<String>,
     pub annotations: std::collections::BTreeMap<String, String>,
     #[serde(skip_serializing)]
+    pub labels: std::collections::BTreeMap<String, String>,
+    #[serde(skip_serializing)]
     pub owner_references: Vec<Owner>,
 }
 

@@ -49,7 +49,7 @@ pub use error::ApiError;
 pub use events::{Events, Subject};
 pub use namespace::Namespace;
 pub use namespace_watches::{NamespaceWatches, Watched};
-pub use nodes::{Nodes, Registration, TaintedNode};
+pub use nodes::{NodeTraits, Nodes, Registration, TaintedNode};
 pub use pods::{NodePods, PodSpecs, PodVolumes, each_unfinished_pod};
 pub use reflector::{Entries, Informer, Name, Reflector, Summarised};
 pub use release_source::{ReleaseUse, Resolved};

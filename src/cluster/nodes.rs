@@ -1,4 +1,6 @@
-//! The taints of nodes, and the CSI drivers that their kubelets have registered.
+//! The labels and taints of nodes, and the CSI drivers that their kubelets have registered.
+
+use std::collections::BTreeMap;
 
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
@@ -19,6 +21,14 @@ pub struct TaintedNode {
     other_taints: Vec<Json>,
 }
 
+/// What the scheduler places pods by.
+#[derive(Clone, Default, PartialEq)]
+pub struct NodeTraits {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Json>,
+}
+
 /// A CSINode that lists the driver.
 #[derive(Clone, PartialEq)]
 pub struct Registration {
@@ -26,7 +36,13 @@ pub struct Registration {
     pub owners: Vec<String>,
 }
 
-// Tenants make neither kind of object, so neither needs a limit.
+// Tenants make none of these objects, so they need no limit.
+impl Summarised for NodeTraits {
+    fn weight(&self) -> u64 {
+        0
+    }
+}
+
 impl Summarised for TaintedNode {
     fn weight(&self) -> u64 {
         0
@@ -74,6 +90,15 @@ impl Nodes {
             })
         };
         reflector.run(self.all("/api/v1/nodes"), summary, |_| changed()).await
+    }
+
+    /// Keeps the nodes that pass the test in the reflector, for ever.
+    pub async fn watch_where(&self, test: impl Fn(&NodeTraits) -> bool + Sync, reflector: &Reflector<NodeTraits>) {
+        let summary = |JsonObject::<NodeSpec> { metadata, spec, .. }| {
+            let taints = spec.and_then(|spec| spec.taints).unwrap_or_default();
+            Some(NodeTraits { name: metadata.name, labels: metadata.labels, taints }).filter(&test)
+        };
+        reflector.run(self.all("/api/v1/nodes"), summary, |_| ()).await
     }
 
     /// Keeps the nodes on which this driver is registered in the reflector, for ever.

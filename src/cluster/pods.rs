@@ -1,6 +1,6 @@
 //! What a node needs to know of its pods.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -15,6 +15,7 @@ use super::protobuf::{Reply, decode, messages};
 use super::watch::Scope;
 use super::{Access, ApiError, Cluster};
 use crate::budget::Budget;
+use crate::content::pod_mounts::{Mount, VolumeMounts};
 use crate::content::{PodRef, is_partial_mount};
 
 /// A field selector.
@@ -30,40 +31,60 @@ impl PodSpecs {
         Self { client: cluster.client(), budget: cluster.budget.clone() }
     }
 
-    /// The parts of the volume that containers mount with their own `subPath`, which the kubelet does not tell.
-    pub async fn sub_paths(&self, pod: &PodRef, volume: &str) -> Result<Vec<String>, ApiError> {
+    pub async fn mounts(&self, pod: &PodRef, volume: &str) -> Result<VolumeMounts, ApiError> {
         // Mounts never change, so the API server's cache will do if it has this very pod.
-        match self.read_sub_paths(pod, volume, &GetParams::any()).await? {
-            Some((uid, paths)) if uid == pod.uid => Ok(paths),
+        match self.read_mounts(pod, volume, &GetParams::any()).await? {
+            Some((uid, mounts)) if uid == pod.uid => Ok(mounts),
             // A static pod may have no object yet.
-            _ => Ok(self.read_sub_paths(pod, volume, &GetParams::default()).await?.unwrap_or_default().1),
+            _ => Ok(self.read_mounts(pod, volume, &GetParams::default()).await?.unwrap_or_default().1),
         }
     }
 
     /// Also returns the UID of the pod that has this name, if there is one.
-    async fn read_sub_paths(
+    async fn read_mounts(
         &self,
         pod: &PodRef,
         volume: &str,
         options: &GetParams,
-    ) -> Result<Option<(String, Vec<String>)>, ApiError> {
+    ) -> Result<Option<(String, VolumeMounts)>, ApiError> {
         let request = Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace)).get(&pod.name, options);
         let mut reply = match Reply::to(&self.client, request).await {
             Err(error) if error.code == Some(404) => return Ok(None),
             other => other?,
         };
-        let sub_paths = |object| {
+        let mounts = |object| {
             let messages::Pod { metadata, spec, .. } = decode(object)?;
-            let containers = spec.into_iter().flat_map(|spec| spec.containers.into_iter().chain(spec.init_containers));
-            let mounts = containers.flat_map(|container| container.volume_mounts).filter(|mount| mount.name == volume);
-            let paths = mounts.flat_map(|mount| [mount.sub_path, mount.sub_path_expr]);
-            Ok((metadata.unwrap_or_default().uid, paths.filter(|path| is_partial_mount(path)).collect()))
+            Ok((
+                metadata.unwrap_or_default().uid,
+                VolumeMounts::of(volume, &mounts_by_container(spec.unwrap_or_default())),
+            ))
         };
         let length = reply.object_length().await?;
-        let found = reply.read(length, &self.budget.tenant(&pod.namespace), sub_paths).await?;
+        let found = reply.read(length, &self.budget.tenant(&pod.namespace), mounts).await?;
         reply.finish().await;
         Ok(Some(found))
     }
+}
+
+fn mounts_by_container(spec: messages::PodSpec) -> Vec<Vec<Mount>> {
+    let is_sub_path = |attribute| decode::<messages::MapEntry>(attribute).is_ok_and(|entry| entry.key == "subPath");
+    let if_it_may_be_a_file = |messages::Volume { name, volume_source }| {
+        let messages::VolumeSource { host_path, csi } = volume_source?;
+        (!host_path.is_empty() || csi?.volume_attributes.into_iter().any(is_sub_path)).then_some(name)
+    };
+    let files: HashSet<_> = spec.volumes.into_iter().filter_map(if_it_may_be_a_file).collect();
+    let mount = |messages::VolumeMount { name, read_only, mount_path, sub_path, sub_path_expr }| {
+        let sub_path: String = sub_path + &sub_path_expr;
+        Mount {
+            may_be_file: is_partial_mount(&sub_path) || files.contains(&name),
+            volume: name,
+            path: mount_path,
+            sub_path,
+            read_only,
+        }
+    };
+    let containers = spec.containers.into_iter().chain(spec.init_containers);
+    containers.map(|container| container.volume_mounts.into_iter().map(mount).collect()).collect()
 }
 
 pub struct NodePods {

@@ -125,6 +125,17 @@ pub fn objects(documents: &[Json]) -> impl Iterator<Item = &Json> {
     documents.iter().flat_map(|list| list["items"].as_array().map_or(std::slice::from_ref(list), Vec::as_slice))
 }
 
+/// Visits each pod and pod template, with its namespace. They are known by their shape, so a custom resource's is found too.
+pub fn visit_pods(value: &mut Json, namespace: &str, visit: &mut impl FnMut(&mut Json, &str)) {
+    let namespace = &value["metadata"]["namespace"].as_str().unwrap_or(namespace).to_owned();
+    match value {
+        _ if value["spec"]["containers"].is_array() => visit(value, namespace),
+        Json::Object(fields) => fields.values_mut().for_each(|field| visit_pods(field, namespace, visit)),
+        Json::Array(items) => items.iter_mut().for_each(|item| visit_pods(item, namespace, visit)),
+        _ => {}
+    }
+}
+
 /// What is no list has none.
 pub fn items(list: &Json) -> impl Iterator<Item = &Json> {
     list.as_array().into_iter().flatten()

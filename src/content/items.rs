@@ -14,7 +14,7 @@ const LONGEST_PATH: usize = 1024;
 pub const DEEPEST_PATH: usize = 16;
 
 /// A path that stays inside a volume, and clear of the `..data` layout's names.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FilePath(String);
 
 impl FilePath {

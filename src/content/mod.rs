@@ -15,6 +15,7 @@ pub mod nanny;
 mod origin;
 pub mod oversize;
 pub mod pace;
+pub mod pod_mounts;
 mod problem;
 mod quantity;
 mod receipt;

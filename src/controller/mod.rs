@@ -1,8 +1,9 @@
 //! Validates ConfigMaps and releases their changes in stages, rolls workloads when their config changes, serves
-//! `/update-config`, and removes nodes' start-up taints.
+//! `/update-config`, adopts pods' volumes, and removes nodes' start-up taints.
 //!
 //! Replicas need no leader: each acts on what it has just read, with a write that is conditional on that.
 
+mod adopter;
 mod endpoint;
 mod reconcilers;
 mod release;
@@ -11,6 +12,7 @@ mod startup_taint;
 mod watches;
 mod webhook;
 
+pub use adopter::Adopter;
 pub use endpoint::{CallerRate, Endpoint};
 pub use reconcilers::Reconcilers;
 pub use rollout::{Pacing, RolloutSettings};

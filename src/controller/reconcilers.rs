@@ -11,7 +11,7 @@ use crate::cluster::{Cluster, Name};
 use crate::rollout::uses::Kind;
 
 pub struct Reconcilers {
-    watches: Arc<Watches>,
+    pub watches: Arc<Watches>,
     rollouts: Rollouts,
     releaser: Option<Arc<Releaser>>,
 }

@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 
 use super::view::{Access, CommitReply, MountError, StatusError, Unavailable, View};
 use crate::content::condition::{Condition, PodCondition};
+use crate::content::pod_mounts::VolumeMounts;
 use crate::content::release::Holder;
 use crate::content::report::Report;
 use crate::content::rescued::{RescuedEdit, StoredCopy};
@@ -65,8 +66,7 @@ pub struct Interest<'a> {
 pub trait ControlPlane: Send + Sync {
     fn feed(&self, interest: Interest) -> Box<dyn Feed>;
 
-    /// The parts of the volume that the pod's containers mount with their own `subPath`.
-    fn sub_paths<'a>(&'a self, pod: &'a PodRef, volume: &'a str) -> BoxFuture<'a, Result<Vec<String>, Unavailable>>;
+    fn mounts<'a>(&'a self, pod: &'a PodRef, volume: &'a str) -> BoxFuture<'a, Result<VolumeMounts, Unavailable>>;
 
     /// Queues an event on the pod, and never waits.
     fn emit_event(&self, pod: &PodRef, severity: Severity, reason: &'static str, message: &str);

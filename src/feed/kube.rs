@@ -13,6 +13,7 @@ use super::view::{Access, CommitReply, MountError, Unavailable, View};
 use crate::cluster::{
     Answer, ApiError, Basis, Cluster, CommitFailure, Landed, Observed, PodSpecs, SourceUse, Subscription,
 };
+use crate::content::pod_mounts::VolumeMounts;
 use crate::content::{Commit, PodRef, Rights, Severity, Snapshot};
 
 /// A commit needs a more recent review of the pod's access than an update does.
@@ -56,8 +57,8 @@ impl ControlPlane for KubeControlPlane {
         })
     }
 
-    fn sub_paths<'a>(&'a self, pod: &'a PodRef, volume: &'a str) -> BoxFuture<'a, Result<Vec<String>, Unavailable>> {
-        async move { Ok(self.pods.sub_paths(pod, volume).await?) }.boxed()
+    fn mounts<'a>(&'a self, pod: &'a PodRef, volume: &'a str) -> BoxFuture<'a, Result<VolumeMounts, Unavailable>> {
+        async move { Ok(self.pods.mounts(pod, volume).await?) }.boxed()
     }
 
     fn emit_event(&self, pod: &PodRef, severity: Severity, reason: &'static str, message: &str) {

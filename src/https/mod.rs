@@ -1,5 +1,6 @@
 //! The server of every port, and the certificates of the controller and the injector.
 
+pub mod admission;
 mod bodies;
 mod certificates;
 mod crypto;

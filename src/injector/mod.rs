@@ -16,8 +16,6 @@ use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use axum::{Extension, Router};
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD as BASE64;
 pub use loading::Sources;
 pub use preview::Preview;
 use serde_json::{Value as Json, json};
@@ -28,13 +26,9 @@ use self::library::Library;
 use self::metrics::{Metrics, measure};
 use crate::cluster::Cluster;
 use crate::content::document::count_values;
+use crate::https::admission::{LARGEST_POD_REVIEW_MIB, MOST_POD_VALUES, admit, reply};
 use crate::https::{Bodies, BodyError, Peer};
 use crate::telemetry::{Condition, Health};
-
-/// The API server takes objects of up to 3 MiB.
-const LARGEST_REVIEW_MIB: u32 = 4;
-/// Anyone can send a review, and this bounds the memory that parsing it takes.
-const MOST_VALUES: usize = 50_000;
 
 pub struct Injector {
     prefix: String,
@@ -53,7 +47,7 @@ impl Injector {
             prefix,
             refuses_missing,
             library: watch::Sender::default(),
-            bodies: Bodies::of_up_to(LARGEST_REVIEW_MIB),
+            bodies: Bodies::of_up_to(LARGEST_POD_REVIEW_MIB),
             metrics: Metrics::new().into(),
         })
     }
@@ -89,8 +83,8 @@ impl Injector {
         match self.library.borrow().clone() {
             _ if body.is_empty() => refuse(StatusCode::BAD_REQUEST, "the body is empty; send an AdmissionReview"),
             _ if !is_json => refuse(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the content type application/json"),
-            _ if count_values(&body) > MOST_VALUES => {
-                refuse(StatusCode::PAYLOAD_TOO_LARGE, &format!("the pod has over {MOST_VALUES} values; shorten it"))
+            _ if count_values(&body) > MOST_POD_VALUES => {
+                refuse(StatusCode::PAYLOAD_TOO_LARGE, &format!("the pod has over {MOST_POD_VALUES} values; shorten it"))
             }
             None => refuse(StatusCode::SERVICE_UNAVAILABLE, "the sidecar configs are not loaded yet"),
             Some(library) => Ok(self.review(&serde_json::from_slice(&body).unwrap_or_default(), &library).into()),
@@ -98,10 +92,7 @@ impl Injector {
     }
 
     fn review(&self, review: &Json, library: &Library) -> Json {
-        let mut response = self.judge(&review["request"], library);
-        response["uid"] = review["request"]["uid"].as_str().unwrap_or_default().into();
-        let version = review["apiVersion"].as_str().unwrap_or("admission.k8s.io/v1");
-        json!({"apiVersion": version, "kind": "AdmissionReview", "response": response})
+        reply(review, self.judge(&review["request"], library))
     }
 
     fn judge(&self, request: &Json, library: &Library) -> Json {
@@ -122,15 +113,10 @@ impl Injector {
             return refusal(&format!("{}; correct the annotation {}/request", outcome.missing.join("; "), self.prefix));
         }
         outcome.missing.append(&mut outcome.warnings);
-        let mut response = json!({"allowed": true, "warnings": outcome.missing});
         for id in &outcome.injected {
             self.metrics.count("success", "all_groovy", id.to_string());
             tracing::info!(namespace, config = %id, "injected");
         }
-        if !outcome.injected.is_empty() {
-            response["patch"] = BASE64.encode(json!(json_patch::diff(original, &pod)).to_string()).into();
-            response["patchType"] = "JSONPatch".into();
-        }
-        response
+        admit(original, if outcome.injected.is_empty() { original } else { &pod }, &outcome.missing)
     }
 }

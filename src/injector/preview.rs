@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::inject::inject;
 use super::library::{Library, Place, Texts};
 use super::loading::read_folder;
-use crate::content::document::objects;
+use crate::content::document::{objects, visit_pods};
 use crate::content::{Key, Selector, Value};
 
 #[derive(Default)]
@@ -57,30 +57,19 @@ impl Preview {
         for problem in &library.problems {
             if problem.unusable { &mut self.errors } else { &mut self.warnings }.push(problem.message.clone());
         }
-        if documents.iter_mut().map(|document| self.search(document, namespace, prefix, &library)).sum::<usize>() == 0 {
-            self.warnings.push(format!("no pod asks for a sidecar; give one the annotation {prefix}/request"));
-        }
-    }
-
-    /// Returns how many pods asked.
-    fn search(&mut self, value: &mut Json, namespace: &str, prefix: &str, library: &Library) -> usize {
-        let namespace = &value["metadata"]["namespace"].as_str().unwrap_or(namespace).to_owned();
-        if value["spec"]["containers"].is_array() {
-            let outcome = inject(value, namespace, prefix, library);
+        let mut has_anyone_asked = false;
+        let mut visit = |pod: &mut Json, namespace: &str| {
+            let outcome = inject(pod, namespace, prefix, &library);
             self.errors.extend(outcome.missing);
             self.warnings.extend(outcome.warnings);
-            let skipped = outcome.skipped.filter(|reason| *reason != "no_annotation");
-            if let Some(reason) = skipped {
+            if let Some(reason) = outcome.skipped.filter(|reason| *reason != "no_annotation") {
                 self.warnings.push(format!("a pod is left as it is: {}", reason.replace('_', " ")));
             }
-            return usize::from(outcome.skipped != Some("no_annotation"));
-        }
-        match value {
-            Json::Object(fields) => {
-                fields.values_mut().map(|field| self.search(field, namespace, prefix, library)).sum()
-            }
-            Json::Array(items) => items.iter_mut().map(|item| self.search(item, namespace, prefix, library)).sum(),
-            _ => 0,
+            has_anyone_asked |= outcome.skipped != Some("no_annotation");
+        };
+        documents.iter_mut().for_each(|document| visit_pods(document, namespace, &mut visit));
+        if !has_anyone_asked {
+            self.warnings.push(format!("no pod asks for a sidecar; give one the annotation {prefix}/request"));
         }
     }
 }

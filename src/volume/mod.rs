@@ -7,6 +7,7 @@ mod cluster_status;
 mod event;
 mod file_watch;
 mod files;
+mod mount_points;
 mod mounts;
 mod node;
 mod options;
@@ -22,6 +23,7 @@ mod worker;
 
 pub use attributes::{Attributes, Context, Dialect, NO_BLOCK_DEVICE, SMALLEST_SIZE_LIMIT};
 pub use cluster_status::StatusSettings;
+pub use mount_points::MOST_MOUNT_POINTS;
 pub use mounts::is_mounted;
 pub use node::{Error, Request, Settings, Status, Volumes};
 pub use options::Options;

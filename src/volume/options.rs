@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::mount_points::MountPoints;
 use super::pattern::Pattern;
 use crate::budget::{INODE_COST, PER_FOLDER, PER_KEY, folder_count, total_pages};
 use crate::content::all_namespaces::{self, Gathered, past_their_share};
@@ -29,6 +30,10 @@ pub struct Options {
     pub default_mode: Option<u32>,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
+    /// Modes follow the rules of the built-in volume, `fsGroup`'s bits included.
+    pub like_built_in: bool,
+    /// They come from the pod's spec, and not from an attribute.
+    pub mount_points: MountPoints,
 }
 
 /// What a volume makes of a snapshot.
@@ -75,9 +80,22 @@ impl Options {
     }
 
     pub fn project(&self, snapshot: &Snapshot) -> Projection {
-        if self.config_map.spans_namespaces() {
-            return self.project_all_namespaces(snapshot);
+        let project =
+            if self.config_map.spans_namespaces() { Self::project_all_namespaces } else { Self::project_one_namespace };
+        let mut projection = project(self, snapshot);
+        self.hide_behind_mount_points(&mut projection.files);
+        projection
+    }
+
+    /// A committing volume must have every file, or it would take one for deleted. It reports a folder that is in a key's way.
+    pub fn hide_behind_mount_points(&self, files: &mut Values) {
+        if !self.mount_points.is_empty() && self.commit.is_none() {
+            let hides = self.mount_points.hides(self.update_mode == UpdateMode::Atomic || self.like_built_in);
+            files.retain(|file, _| !hides(self.items.path(file)));
         }
+    }
+
+    fn project_one_namespace(&self, snapshot: &Snapshot) -> Projection {
         let (gathered, mut clashes) = gather(&snapshot.members, self.unique_names);
         let values = if self.config_map.name().is_some() { &snapshot.values } else { &gathered };
         let mut files = self.items.project(values);
@@ -115,7 +133,7 @@ impl Options {
     /// What the folders of the items cost: in each generation that must be there at once, or with their watches.
     pub fn folders_cost(&self) -> u64 {
         let copies = if self.update_mode == UpdateMode::Atomic || self.commit.is_some() { 3 } else { 1 };
-        copies * PER_FOLDER * self.items.folders().len() as u64
+        PER_FOLDER * (copies * self.items.folders().len() + 2 * self.mount_points.folders().len()) as u64
     }
 
     /// A `sizeLimit` that holds these files and an update of all of them, with their links and the journal.
@@ -126,7 +144,9 @@ impl Options {
 
     fn pages_and_inodes(&self, files: &Values) -> [u64; 2] {
         let versions = if self.update_mode == UpdateMode::Atomic { 3 } else { 2 };
-        let inodes = (versions + 1) * (files.len() + self.items.folders().len() + folder_count(files)) as u64;
+        let inodes = (versions + 1)
+            * (files.len() + self.items.folders().len() + self.mount_points.folders().len() + folder_count(files))
+                as u64;
         [versions * total_pages(files), inodes * INODE_COST]
     }
 

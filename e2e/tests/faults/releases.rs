@@ -33,6 +33,9 @@ fn without_the_controller_a_change_is_held_back_pods_start_and_undo_works() {
         .start();
 
     let removed = controller::remove("controller");
+    let unadopted = scene.pod("unadopted").any_volume("v", "configMap", json!({"name": "plain"}));
+    let unadopted = unadopted.metadata("labels", json!({"csi-cm/adopt": "all"})).start();
+    assert!(unadopted.object()["spec"]["volumes"][0]["configMap"].is_object());
     let edit = ["kubectl", "-n", &scene.namespace, "patch", "cm/validated", "-p", r#"{"data": {"a": "2"}}"#];
     assert!(try_run(&edit, "").unwrap_err().contains("keys.csi-cm.internal"));
     validated.label("still", Some("possible"));

@@ -40,6 +40,16 @@
   resourceNames: [csi-cm-controller]
   verbs: [get, patch]
 {{- end }}
+{{- if (.Values.adoption).enabled }}
+# The policy csi-cm-adoption narrows this to the caBundle.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [csi-cm-adoption]
+  verbs: [get, patch]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
+{{- end }}
 {{- if has "*" (default (list) .Values.controller.secretNamespaces) }}
 - apiGroups: [""]
   resources: [secrets]
@@ -87,6 +97,12 @@
 {{- if not (include "csi-cm.unlessOff" $.Values.node.shareWith) }}
 {{- $args = append $args "--share-with=false" }}
 {{- end }}
+{{- $adopts := ($.Values.adoption).enabled }}
+{{- if $adopts }}
+{{- $args = append $args "--adoption-webhook=csi-cm-adoption" }}
+{{- $placement := include "csi-cm.placement" (dict "root" $ "role" $.Values.node "toleratesStartupTaint" true) | fromYaml }}
+{{- $args = append $args (printf "--driver-placement=%s" (pick $placement "nodeSelector" "affinity" "tolerations" | toJson)) }}
+{{- end }}
 {{- if .reloaderAnnotations }}
 {{- $args = append $args "--reloader-annotations" }}
 {{- end }}
@@ -94,7 +110,7 @@
 {{- $args = append $args (printf "--secret-namespace=%v" .) }}
 {{- end }}
 {{ include "csi-cm.server" (dict "root" $ "name" "controller" "role" . "args" $args "toleratesStartupTaint" true
-  "httpsPort" (and (or $servesUpdates $validates) 8443) "httpPort" 9809
+  "httpsPort" (and (or $servesUpdates $validates $adopts) 8443) "httpPort" 9809
   "rules" (include "csi-cm.controllerRules" $) "ownRules" (include "csi-cm.controllerOwnRules" $)) }}
 {{- if $servesUpdates }}
 ---

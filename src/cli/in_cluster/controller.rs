@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, value_parser};
 use prometheus_client::registry::Registry;
+use serde_json::Value as Json;
 
 use crate::cli::daemon::{Logging, connect_with, serve_then_drain};
-use crate::cli::flags::{Failure, duration, lifetime, namespace};
+use crate::cli::flags::{DEFAULT_DRIVER_PLACEMENT, Failure, duration, lifetime, namespace};
 use crate::cluster::{Access, Authorization, CaBundles};
 use crate::content::ALL_NAMESPACES;
-use crate::controller::{CallerRate, Endpoint, Pacing, Reconcilers, RolloutSettings, Webhook, remove_startup_taints};
+use crate::controller::{
+    Adopter, CallerRate, Endpoint, Pacing, Reconcilers, RolloutSettings, Webhook, remove_startup_taints,
+};
 use crate::https::{Certificates, Server, Supply, serve_plainly};
 use crate::socket::Address;
 use crate::telemetry::Health;
@@ -52,6 +55,12 @@ pub struct Arguments {
     /// Serve /validate, and publish the certificate's authority in the ValidatingWebhookConfiguration of this name
     #[arg(long, value_name = "NAME")]
     validation_webhook: Option<String>,
+    /// Serve /adopt, and publish the certificate's authority in the MutatingWebhookConfiguration of this name
+    #[arg(long, value_name = "NAME")]
+    adoption_webhook: Option<String>,
+    /// The nodeSelector, affinity and tolerations of the driver's pods. A pod that may run elsewhere is not adopted
+    #[arg(long, value_parser = placement, default_value = DEFAULT_DRIVER_PLACEMENT, value_name = "JSON")]
+    driver_placement: Json,
     /// How many requests to /update-config an account may send at once
     #[arg(long, value_parser = value_parser!(u32).range(1..=100_000), default_value_t = 100, value_name = "COUNT")]
     caller_burst: u32,
@@ -70,7 +79,7 @@ pub struct Arguments {
     /// How long a certificate that it makes is valid
     #[arg(long, value_parser = lifetime, default_value = "8760h", value_name = "DURATION")]
     certificate_lifetime: Duration,
-    /// The port of /update-config and /validate
+    /// The port of /update-config, /validate and /adopt
     #[arg(long, default_value_t = 8443, value_name = "PORT")]
     https_port: u16,
     /// The port of /metrics, /healthz and /readyz
@@ -78,6 +87,13 @@ pub struct Arguments {
     http_port: u16,
     #[command(flatten)]
     logging: Logging,
+}
+
+fn placement(text: &str) -> Result<Json, String> {
+    serde_json::from_str(text)
+        .ok()
+        .filter(Json::is_object)
+        .ok_or_else(|| format!("write it like {DEFAULT_DRIVER_PLACEMENT}"))
 }
 
 fn namespace_or_all(text: &str) -> Result<String, String> {
@@ -104,19 +120,28 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
         (Reconcilers::new(&cluster, rollouts, arguments.releases), Webhook::new(cluster.budget.clone()));
     let endpoint =
         Endpoint::new(cluster.clone(), CallerRate { burst: arguments.caller_burst, per_second: arguments.caller_rate });
+    let adopter = Adopter::new(
+        cluster.clone(),
+        reconcilers.watches.clone(),
+        arguments.driver_placement,
+        arguments.startup_taint.clone(),
+    );
     let supply = match arguments.tls_cert_file.zip(arguments.tls_key_file) {
         Some((certificate, key)) => Supply::Files { certificate, key, authority: arguments.tls_ca_file },
         None => Supply::Own { name: NAME.into(), lifetime: arguments.certificate_lifetime },
     };
 
-    let (mut health, measured) = (Health::default(), (reconcilers.clone(), endpoint.clone(), webhook.clone()));
-    let serves_https = arguments.update_endpoint || arguments.validation_webhook.is_some();
+    let (mut health, measured) =
+        (Health::default(), (reconcilers.clone(), endpoint.clone(), webhook.clone(), adopter.clone()));
+    let serves_https =
+        arguments.update_endpoint || arguments.validation_webhook.is_some() || arguments.adoption_webhook.is_some();
     let certified = serves_https.then(|| health.require("there is no certificate yet".into()));
     let health = health.with_metrics(move || {
         let mut registry = Registry::with_prefix("csi_cm_controller");
         measured.0.register_metrics(&mut registry);
         measured.1.register_metrics(&mut registry);
         measured.2.register_metrics(&mut registry);
+        measured.3.register_metrics(&mut registry);
         registry
     });
     let publish = async |bundle: &str| {
@@ -124,16 +149,22 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
         if arguments.update_endpoint {
             bundles.publish_in_config_map(bundle).await?;
         }
-        let Some(name) = &arguments.validation_webhook else { return Ok(()) };
-        // An operator may delete the webhook to get past an outage, and the controller must still start.
-        bundles
-            .publish_in_webhook("Validating", name, bundle)
-            .await
-            .or_else(|error| if error.code == Some(404) { Ok(()) } else { Err(error) })
+        for (kind, name) in [("Validating", &arguments.validation_webhook), ("Mutating", &arguments.adoption_webhook)] {
+            let Some(name) = name else { continue };
+            match bundles.publish_in_webhook(kind, name, bundle).await {
+                // An operator may delete a webhook to get past an outage, and the controller must still start.
+                Err(error) if error.code == Some(404) => {}
+                published => published?,
+            }
+        }
+        Ok(())
     };
     let mut routes = if arguments.update_endpoint { endpoint.routes() } else { axum::Router::new() };
     if arguments.validation_webhook.is_some() {
         routes = routes.merge(webhook.routes());
+    }
+    if arguments.adoption_webhook.is_some() {
+        routes = routes.merge(adopter.clone().routes());
     }
     let serve_https = async {
         let Some(certified) = certified else { return pending().await };
@@ -150,6 +181,7 @@ async fn serve(arguments: Arguments, server: &Server) -> Result<(), Failure> {
     let served = tokio::select! {
         () = reconcilers.run() => Ok(()),
         () = remove_taints => Ok(()),
+        () = adopter.watch_nodes(), if arguments.adoption_webhook.is_some() => Ok(()),
         served = serve_https => served,
         served = serve_plainly(Address::any(arguments.http_port), health.routes()) => served,
     };

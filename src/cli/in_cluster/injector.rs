@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
-use serde_json::json;
 
 use crate::cli::daemon::{connect, serve_then_drain};
 use crate::cli::flags::{Failure, lifetime, namespace, object_name};
@@ -188,15 +187,9 @@ fn preview(arguments: PreviewArguments) -> Result<(), Failure> {
             preview.add_file(path, bytes, &documents, &arguments.configmap_labels);
         }
     }
-    let documents = parse_manifests(&read(&arguments.file)?);
-    let mut documents = documents.map_err(|cause| format!("{}: {cause}", arguments.file.display()))?;
-    documents.retain(|document| !document.is_null());
+    let mut documents = input::manifests(&arguments.file)?;
     preview.apply(&mut documents, &arguments.namespace, &arguments.annotation_namespace);
-    let shown = match <[_; 1]>::try_from(documents) {
-        Ok([only]) => only,
-        Err(several) => json!({"apiVersion": "v1", "kind": "List", "items": several}),
-    };
-    if arguments.output == Format::Json { Format::Json } else { Format::Yaml }.print(&shown, String::new)?;
+    arguments.output.print_manifests(documents)?;
     preview.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     if preview.errors.is_empty() { Ok(()) } else { Err(preview.errors.join("\nerror: ")) }
 }

@@ -3,12 +3,14 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::mount_points::{MOST_MOUNT_POINTS, MountPoint, MountPoints};
 use super::options::{CommitOn, CommitPolicy, ConflictPolicy, Options, UpdateMode};
 use super::pattern::Pattern;
-use crate::content::items::{Items, parse_mode};
+use crate::content::items::{FilePath, Items, parse_mode};
 use crate::content::oversize::Truncation;
+use crate::content::pod_mounts::Nested;
 use crate::content::size::{format_bytes, parse_bytes};
 use crate::content::text::{advice_on_name, quoted};
 use crate::content::{
@@ -17,7 +19,7 @@ use crate::content::{
 
 pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
 pub const NO_BLOCK_DEVICE: &str = "a ConfigMap cannot be a block device; remove fsType from the volume";
-const NAMES: [&str; 18] = [
+const NAMES: [&str; 19] = [
     "configMap",
     "namespace",
     "subPath",
@@ -36,6 +38,7 @@ const NAMES: [&str; 18] = [
     "selector",
     "uniqueNames",
     "folderAnnotation",
+    "likeBuiltIn",
 ];
 const NOT_FOR_ALL_NAMESPACES: &str = "a volume of all namespaces takes no items, subPath or updateMode inPlace, and containers must mount all of it; remove that";
 const MOST_ATTRIBUTES: usize = 64;
@@ -161,7 +164,12 @@ impl Attributes {
             default_mode: given.parsed("defaultMode", parse_mode)?,
             uid: given.parsed("uid", parse_id)?,
             gid: given.parsed("gid", parse_id)?,
+            like_built_in: given.choice("likeBuiltIn", &BOOLEANS)?.unwrap_or(false),
+            mount_points: MountPoints::default(),
         };
+        if options.like_built_in && !context.read_only {
+            return bad("likeBuiltIn needs a readOnly volume, as the built-in one is; set that, or remove it");
+        }
         check_combination(&options, given.get("commitPattern").is_some())?;
         Ok(Self {
             options,
@@ -192,6 +200,41 @@ impl Attributes {
             );
         }
         self.options.update_mode = UpdateMode::InPlace;
+        Ok(())
+    }
+
+    /// Gives the volume the folders that the runtime or the kubelet would have to make in it, and takes out the files in their way.
+    pub fn adapt_to_nested_mounts(
+        &mut self,
+        nested: Vec<Nested>,
+        missing_sub_paths: &[String],
+        read_only: bool,
+        files: &mut Values,
+    ) -> Result<(), BadAttribute> {
+        let options = &mut self.options;
+        let paths: BTreeSet<_> = files.keys().map(|file| options.items.path(file)).collect();
+        let needs_folder = |nested: &Nested| {
+            let goes_over_a_file = nested.may_be_file && !options.like_built_in && paths.contains(nested.path.as_str());
+            (read_only || nested.is_below_read_only) && !goes_over_a_file
+        };
+        let nested =
+            nested.into_iter().filter(needs_folder).map(|nested| MountPoint { path: nested.path, is_sub_path: false });
+        let missing = missing_sub_paths
+            .iter()
+            .filter(|_| options.like_built_in)
+            .filter_map(|path| FilePath::try_from(path.clone()).ok());
+        let points: MountPoints = nested.chain(missing.map(|path| MountPoint { path, is_sub_path: true })).collect();
+        if points.len() > MOST_MOUNT_POINTS {
+            return bad(format!("more than {MOST_MOUNT_POINTS} other volumes are mounted below this one; use fewer"));
+        }
+        let (in_any_layout, in_atomic_layout) = (points.hides(false), points.hides(true));
+        let loses_files = paths.iter().any(|path| in_atomic_layout(path) && !in_any_layout(path));
+        if loses_files && options.update_mode == UpdateMode::Atomic && !self.update_mode_given && !options.like_built_in
+        {
+            options.update_mode = UpdateMode::Rename;
+        }
+        options.mount_points = points.clone();
+        options.hide_behind_mount_points(files);
         Ok(())
     }
 }

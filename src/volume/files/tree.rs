@@ -19,6 +19,7 @@ use super::place::Place;
 use super::{Dir, Found, Kind, Permissions, interruption};
 use crate::content::items::Items;
 use crate::content::{Key, Value};
+use crate::volume::mount_points::MountPoints;
 
 const DATA: &str = "data";
 const WORK: &str = "work";
@@ -39,12 +40,24 @@ pub struct Tree {
 pub struct Layout {
     pub items: Items,
     pub permissions: Permissions,
+    pub like_built_in: bool,
+    pub mount_points: MountPoints,
     pub sub_path_mounts: SubPathMounts,
 }
 
 impl Layout {
     pub(super) fn permissions(&self, key: &Key) -> Permissions {
-        Permissions { file_mode: self.items.mode(key).unwrap_or(self.permissions.file_mode), ..self.permissions }
+        let for_group = if self.like_built_in && self.permissions.group.is_some() { 0o440 } else { 0 };
+        Permissions {
+            file_mode: self.items.mode(key).unwrap_or(self.permissions.file_mode) | for_group,
+            ..self.permissions
+        }
+    }
+
+    /// The built-in volume's own folder has the mode 0777, and the kubelet gives that to a `subPath` that it makes.
+    fn top_permissions(&self) -> Permissions {
+        let for_all = if self.like_built_in { 0o777 } else { 0 };
+        Permissions { folder_mode: self.permissions.folder_mode | for_all, ..self.permissions }
     }
 }
 
@@ -79,11 +92,29 @@ impl Tree {
     /// `data` gets its name only when `fill` has completed it.
     pub fn create(root: &Path, layout: Layout, fill: impl FnOnce(&Self) -> io::Result<()>) -> io::Result<Self> {
         let root = Dir::open(root)?;
-        let (work, data) = (root.private_folder(WORK)?, root.create_folder("unfinished", layout.permissions)?);
+        let (work, data) = (root.private_folder(WORK)?, root.create_folder("unfinished", layout.top_permissions())?);
+        if layout.like_built_in {
+            // Links are made here, and take this folder's group.
+            root.shared_folder(WORK, Permissions { folder_mode: 0o2700, owner: None, ..layout.permissions })?;
+        }
         let tree = Self { data, work, layout, written: Cell::new(0) };
         fill(&tree)?;
+        tree.make_mount_points()?;
         root.rename("unfinished", &root, DATA, RenameFlags::RENAME_NOREPLACE)?;
         Ok(tree)
+    }
+
+    fn make_mount_points(&self) -> io::Result<()> {
+        for point in self.layout.mount_points.iter() {
+            let permissions = if point.is_sub_path { self.layout.top_permissions() } else { self.layout.permissions };
+            let enter = |folder: Dir, name| folder.folder(name).or_else(|_| folder.shared_folder(name, permissions));
+            match point.path.as_str().split('/').try_fold(self.data.folder(".")?, enter) {
+                // A committing volume's file has the name, and stays.
+                Err(error) if error.kind() == ErrorKind::NotADirectory => {}
+                made => drop(made?),
+            }
+        }
+        Ok(())
     }
 
     pub fn open(root: &Path, layout: Layout) -> io::Result<Self> {

@@ -8,6 +8,7 @@ use super::environment::Environment;
 use super::error::Error;
 use crate::budget::{total_pages, tree_footprint};
 use crate::content::items::path_names;
+use crate::content::pod_mounts::VolumeMounts;
 use crate::content::release::Holder;
 use crate::content::text::nearest;
 use crate::content::{Key, PodRef, Snapshot, Values, missing_grant};
@@ -70,30 +71,33 @@ pub async fn admit(
     let is_enough = |snapshot: &Snapshot| {
         options.follows && (!options.keeps_files() || options.project(snapshot).missing.is_none())
     };
-    let sub_paths =
-        async { if attributes.replaces_files() { control_plane.sub_paths(&pod, name).await } else { Ok(Vec::new()) } };
-    let (snapshot, sub_paths) = tokio::join!(feed.first_read(&is_enough), sub_paths);
+    let mounts = async {
+        if options.single_key.is_some() { Ok(VolumeMounts::default()) } else { control_plane.mounts(&pod, name).await }
+    };
+    let (snapshot, mounts) = tokio::join!(feed.first_read(&is_enough), mounts);
     let snapshot = snapshot.map_err(|error| explain(error, &pod, options))?;
     let is_staged = snapshot.as_ref().is_some_and(|snapshot| {
         !snapshot.staging.revisions.is_empty() || !snapshot.staging.undecided_namespaces.is_empty()
     });
     let (projection, version) = initial_files(snapshot, options)?;
-    let (of_projection, files) = (Event::of_projection(&projection), projection.files);
-    let sub_paths =
-        sub_paths.map_err(|error| Error::Api { doing: format!("reading pod {pod}"), cause: error.cause })?;
+    let (of_projection, mut files) = (Event::of_projection(&projection), projection.files);
+    let VolumeMounts { sub_paths, nested, .. } =
+        mounts.map_err(|error| Error::Api { doing: format!("reading pod {pod}"), cause: error.cause })?;
 
-    if !sub_paths.is_empty() {
+    if !sub_paths.is_empty() && attributes.replaces_files() {
         attributes.adapt_to_sub_path_mount()?;
     }
+    let not_found: Vec<_> =
+        sub_paths.into_iter().filter(|path| !leads_to_a_file(path, &files, &attributes.options)).collect();
+    attributes.adapt_to_nested_mounts(nested, &not_found, read_only, &mut files)?;
     attributes.adapt_to_files(&files, max_size_limit);
     let Attributes { options, warnings, .. } = attributes;
     // A volume that is too small is named as the cause before the budget is asked, and before any page is written.
     if total_pages(&files) > options.size_limit {
         return Err(Error::filling(SyncError::VolumeFull, &options, total_pages(&files), max_size_limit));
     }
-    let not_found = sub_paths.into_iter().filter(|path| !leads_to_a_file(path, &files, &options));
     let warnings = (warnings.into_iter().map(Event::IgnoredAttribute))
-        .chain(not_found.map(Event::SubPathIsNoKey))
+        .chain(not_found.into_iter().map(Event::SubPathIsNoKey))
         .chain(of_projection)
         .collect();
     let footprint = tree_footprint(&files);

@@ -6,6 +6,7 @@ use super::format;
 use crate::content::items::{FilePath, Item, Items};
 use crate::content::oversize::Truncation;
 use crate::content::{Choice, Origin, PodRef};
+use crate::volume::mount_points::MountPoint;
 use crate::volume::options::{CommitOn, CommitPolicy, ConflictPolicy, Options, UpdateMode};
 
 pub fn store_pod(PodRef { namespace, name, uid, account }: PodRef) -> format::Pod {
@@ -35,6 +36,8 @@ pub fn load_origin(stored: format::Origin) -> io::Result<Origin> {
 pub fn store_options(options: Options) -> format::Options {
     let store_item =
         |item: &Item| format::Item { key: item.key.clone(), path: item.path.as_str().into(), mode: item.mode };
+    let store_point =
+        |point: &MountPoint| format::MountPoint { path: point.path.as_str().into(), is_sub_path: point.is_sub_path };
     format::Options {
         config_map: store_origin(options.config_map),
         single_key: options.single_key,
@@ -53,12 +56,17 @@ pub fn store_options(options: Options) -> format::Options {
         default_mode: options.default_mode,
         uid: options.uid,
         gid: options.gid,
+        like_built_in: options.like_built_in,
+        mount_points: options.mount_points.iter().map(store_point).collect(),
     }
 }
 
 pub fn load_options(stored: format::Options) -> io::Result<Options> {
     let load_item = |(file, format::Item { key, path, mode })| {
         Ok((file, Item { key, path: FilePath::try_from(path).map_err(io::Error::other)?, mode }))
+    };
+    let load_point = |format::MountPoint { path, is_sub_path }| {
+        Ok(MountPoint { path: path.try_into().map_err(io::Error::other)?, is_sub_path })
     };
     Ok(Options {
         config_map: load_origin(stored.config_map)?,
@@ -78,6 +86,8 @@ pub fn load_options(stored: format::Options) -> io::Result<Options> {
         default_mode: stored.default_mode,
         uid: stored.uid,
         gid: stored.gid,
+        like_built_in: stored.like_built_in,
+        mount_points: stored.mount_points.into_iter().map(load_point).collect::<io::Result<_>>()?,
     })
 }
 

@@ -90,6 +90,17 @@ pub struct Options {
     pub default_mode: Option<u32>,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub like_built_in: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mount_points: Vec<MountPoint>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MountPoint {
+    pub path: String,
+    pub is_sub_path: bool,
 }
 
 #[derive(Serialize, Deserialize)]

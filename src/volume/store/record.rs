@@ -67,6 +67,7 @@ impl Record {
         let (file_mode, folder_mode) = match (&self.options.commit, owner, group) {
             (Some(_), _, Some(_)) => (0o664, 0o2775),
             (Some(_), None, None) => (0o666, 0o777),
+            (None, _, Some(_)) if self.options.like_built_in => (0o644, 0o2755),
             _ => (0o644, 0o755),
         };
         Permissions { file_mode: self.options.default_mode.unwrap_or(file_mode), folder_mode, owner, group }

@@ -27,6 +27,8 @@ pub struct DeliveryLimits {
 impl Context {
     pub(super) fn layout(&self) -> Layout {
         let (items, permissions) = (self.record.options.items.clone(), self.record.permissions());
-        Layout { items, permissions, sub_path_mounts: self.sub_path_mounts.clone() }
+        let (like_built_in, mount_points) =
+            (self.record.options.like_built_in, self.record.options.mount_points.clone());
+        Layout { items, permissions, like_built_in, mount_points, sub_path_mounts: self.sub_path_mounts.clone() }
     }
 }

@@ -8,6 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::{Notify, oneshot};
 
+use crate::content::pod_mounts::VolumeMounts;
 use crate::content::{Commit, PodRef, Rights, Severity, Snapshot};
 use crate::feed::{Access, CommitReply, ControlPlane, Feed, Interest, MountError, Unavailable, View};
 use crate::mutex::lock;
@@ -128,7 +129,7 @@ impl ControlPlane for ScriptedFeed {
         Box::new(self.clone())
     }
 
-    fn sub_paths<'a>(&'a self, _: &'a PodRef, _: &'a str) -> BoxFuture<'a, Result<Vec<String>, Unavailable>> {
+    fn mounts<'a>(&'a self, _: &'a PodRef, _: &'a str) -> BoxFuture<'a, Result<VolumeMounts, Unavailable>> {
         unreachable!("a worker starts with its files")
     }
 

@@ -1,0 +1,56 @@
+{{/* Takes the root context, a name, and the operators for the label on the namespace and on the pod. */}}
+{{- define "csi-cm.adoptionWebhook" -}}
+- name: {{ .name }}.adopt.csi-cm.internal
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  # During an outage, pods start with their built-in volumes.
+  failurePolicy: Ignore
+  timeoutSeconds: 3
+  # Another webhook may add volumes or mounts.
+  reinvocationPolicy: IfNeeded
+  # The controller fills in the caBundle.
+  clientConfig:
+    service: {name: csi-cm-controller, namespace: {{ .root.Release.Namespace | quote }}, path: /adopt}
+  rules:
+    - apiGroups: [""]
+      apiVersions: [v1]
+      resources: [pods]
+      operations: [CREATE, UPDATE]
+  namespaceSelector:
+    matchExpressions:
+      - {key: csi-cm/adopt, operator: {{ .onNamespace }}}
+  {{- with .onPod }}
+  objectSelector:
+    matchExpressions:
+      - {key: csi-cm/adopt, operator: {{ . }}}
+  {{- end }}
+  matchConditions:
+    - name: has-config-maps
+      expression: >-
+        object.spec.?volumes.orValue([]).exists(volume, has(volume.configMap) ||
+          volume.?csi.?volumeAttributes[?'likeBuiltIn'].hasValue())
+    # That is someone applying the manifest of an adopted pod again.
+    - name: is-new-or-changes-volumes
+      expression: oldObject == null || object.spec.?volumes != oldObject.spec.?volumes
+{{- end }}
+
+{{- if (.Values.adoption).enabled }}
+{{- if not .Values.controller.enabled }}
+{{- fail "adoption.enabled needs controller.enabled=true, since the controller serves the webhook" }}
+{{- end }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: csi-cm-adoption
+  labels:
+    {{- include "csi-cm.controllerLabels" . | nindent 4 }}
+  {{- with .Values.controller.webhookAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+webhooks:
+  {{- include "csi-cm.adoptionWebhook" (dict "root" . "name" "namespace" "onNamespace" "Exists") | nindent 2 }}
+  {{- include "csi-cm.adoptionWebhook" (dict "root" . "name" "pod" "onNamespace" "DoesNotExist" "onPod" "Exists") | nindent 2 }}
+---
+{{ include "csi-cm.webhookPolicy" (dict "root" . "name" "csi-cm-adoption" "resource" "mutatingwebhookconfigurations" "count" 2) }}
+{{- end }}

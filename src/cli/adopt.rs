@@ -1,0 +1,63 @@
+//! `csi-cm adopt`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::Value as Json;
+
+use super::flags::{DEFAULT_DRIVER_PLACEMENT, Failure, namespace};
+use super::input;
+use super::output::Format;
+use crate::adoption::{LABEL, Surroundings, adopt};
+use crate::content::document::{objects, visit_pods};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Pods or workloads, or - for standard input
+    file: PathBuf,
+    /// The label csi-cm/adopt of a namespace that the file does not label itself
+    #[arg(long, value_parser = ["enabled", "all", "disabled"], ignore_case = true, default_value = "enabled")]
+    mode: String,
+    /// The namespace of objects that name none
+    #[arg(short, long, value_parser = namespace, default_value = "default")]
+    namespace: String,
+    #[arg(short, long, value_enum, ignore_case = true, default_value = "yaml", value_name = "FORMAT")]
+    output: Format,
+}
+
+pub fn run(Arguments { file, mode, namespace, output }: Arguments) -> Result<(), Failure> {
+    let (mut documents, mut labels, mut key_counts) = (input::manifests(&file)?, BTreeMap::new(), BTreeMap::new());
+    for object in objects(&documents) {
+        let (metadata, name) =
+            (&object["metadata"], object["metadata"]["name"].as_str().unwrap_or_default().to_owned());
+        if let Some(label) = metadata["labels"][LABEL].as_str().filter(|_| object["kind"] == "Namespace") {
+            labels.insert(name, label.to_owned());
+        } else if object["kind"] == "ConfigMap" {
+            let count: usize = ["data", "binaryData"]
+                .iter()
+                .filter_map(|field| object[field].as_object())
+                .map(|keys| keys.len())
+                .sum();
+            key_counts.insert((metadata["namespace"].as_str().unwrap_or(&namespace).to_owned(), name), count);
+        }
+    }
+    let (driver, mut adopted) = (&serde_json::from_str(DEFAULT_DRIVER_PLACEMENT).unwrap_or_default(), 0);
+    let mut visit = |pod: &mut Json, namespace: &str| {
+        let surroundings = Surroundings {
+            namespace,
+            namespace_label: Some(labels.get(namespace).unwrap_or(&mode)),
+            own_namespace: "csi-cm",
+            startup_taint: Some("csi-cm/not-ready"),
+            driver,
+            nodes_without_driver: &[],
+            key_count: &|name| key_counts.get(&(namespace.into(), name.into())).copied().unwrap_or(0),
+        };
+        let outcome = adopt(pod, &surroundings);
+        adopted += outcome.adopted.len();
+        outcome.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    };
+    documents.iter_mut().for_each(|document| visit_pods(document, &namespace, &mut visit));
+    eprintln!("{adopted} volume(s) would be adopted");
+    output.print_manifests(documents)
+}
