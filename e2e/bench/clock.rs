@@ -7,7 +7,7 @@ use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
 
 use axum::http::Request;
-use futures::{AsyncBufReadExt, StreamExt};
+use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt};
 use inotify::{Inotify, WatchMask};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
@@ -21,6 +21,15 @@ const FAR_FROM_THE_LAST: usize = 40;
 
 pub fn text(size: usize) -> String {
     std::iter::repeat_with(fastrand::alphanumeric).take(size).collect()
+}
+
+/// JSON takes six bytes for each `<` and `>`.
+pub fn xml(size: usize) -> String {
+    std::iter::repeat_with(|| format!("<item id=\"{}\"><v>{}</v></item>\n", text(4), text(8)))
+        .flat_map(String::into_bytes)
+        .take(size)
+        .map(char::from)
+        .collect()
 }
 
 pub fn runtime() -> Runtime {
@@ -43,6 +52,13 @@ impl Editor {
         let sent = Instant::now();
         self.0.block_on(self.1.request_text(request)).unwrap();
         sent
+    }
+
+    /// How long one plain read takes.
+    pub fn read(&self, config_map: &ConfigMap) -> Duration {
+        let (request, sent) = (Request::get(config_map.path()).body(Vec::new()).unwrap(), Instant::now());
+        self.0.block_on(self.1.request_text(request)).unwrap();
+        sent.elapsed()
     }
 }
 
@@ -70,6 +86,28 @@ impl Arrivals {
                         break;
                     }
                 }
+            })
+        });
+        let arrivals = Self(arrivals);
+        arrivals.next();
+        arrivals
+    }
+
+    /// At a watch client that only receives the bytes of protobuf. No node can have an edit sooner.
+    pub fn at_bare_watcher(ConfigMap { namespace, name }: &ConfigMap) -> Self {
+        let (sender, arrivals) = channel();
+        let path = format!("/api/v1/namespaces/{namespace}/configmaps?watch=1&fieldSelector=metadata.name={name}");
+        spawn(move || {
+            runtime().block_on(async {
+                let request =
+                    Request::get(path).header("accept", "application/vnd.kubernetes.protobuf").body(Vec::new());
+                let client = kube::Client::try_default().await.unwrap();
+                let (mut stream, mut length) =
+                    (std::pin::pin!(client.request_stream(request.unwrap()).await.unwrap()), [0; 4]);
+                while stream.read_exact(&mut length).await.is_ok()
+                    && stream.read_exact(&mut vec![0; u32::from_be_bytes(length) as usize]).await.is_ok()
+                    && sender.send(Instant::now()).is_ok()
+                {}
             })
         });
         let arrivals = Self(arrivals);
@@ -109,12 +147,14 @@ pub struct Floor {
     config_map: ConfigMap,
     arrivals: Arrivals,
     pub editor: Editor,
+    /// Makes a value of the given size.
+    pub content: fn(usize) -> String,
 }
 
 impl Floor {
     pub fn new(scene: &Scene) -> Self {
         let config_map = scene.config_map("floor", &[(KEY, "")]);
-        Self { arrivals: Arrivals::at_watcher(&config_map), config_map, editor: Editor::new() }
+        Self { arrivals: Arrivals::at_watcher(&config_map), config_map, editor: Editor::new(), content: text }
     }
 
     /// `pause` must outlast the driver's chores after an update, or those would raise the floor.
@@ -128,7 +168,7 @@ impl Floor {
     ) -> Paired {
         let mut times = Paired::default();
         for round in 0..rounds + 3 {
-            let text = text(size);
+            let text = (self.content)(size);
             // Uneven pauses keep the rounds out of step with any timer.
             let rest = || sleep(pause.mul_f64(1.0 + fastrand::f64() / 2.0));
             rest();

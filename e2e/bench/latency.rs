@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::clock::{Arrivals, Editor, Floor, KEY, KIB, runtime, text};
+use crate::clock::{Arrivals, Editor, Floor, KEY, KIB, runtime, text, xml};
 use crate::kit::*;
 use crate::report::{Report, Samples};
 
@@ -27,6 +27,23 @@ pub fn one_volume(report: &mut Report) {
     report.ratio("Edit to file, 1 volume", &times, 1.15);
     report.bar("the floor: a plain watch", &times.floor);
     report.bar("csi-cm, 1 volume", &times.work);
+}
+
+pub fn large(report: &mut Report) {
+    let scene = Scene::alone();
+    let [config, bare] = ["c", "bare"].map(|name| scene.config_map(name, &[(KEY, "")]));
+    let pod = scene.pod("p").read_only("v", &format!("configMap=c {FOLLOW}")).start();
+    let (mut floor, at_bare_watcher) = (Floor::new(&scene), Arrivals::at_bare_watcher(&bare));
+    for (kind, content, target) in [("letters", text as fn(usize) -> String, 0.85), ("XML", xml, 0.8)] {
+        floor.content = content;
+        let times = floor.against_volumes(&config, &[pod.path("/v")], 512 * KIB, 120, 60);
+        report.ratio(&format!("Edit to file, 512 KiB of {kind}, read-only"), &times, target);
+        let times = floor.against(512 * KIB, 120, Duration::from_millis(60), |text| {
+            let sent = floor.editor.set(&bare, KEY, text);
+            at_bare_watcher.next() - sent
+        });
+        report.peer("The same edit to a bare protobuf watch", &times);
+    }
 }
 
 /// The volumes take turns, so that none meets its limit on commits.

@@ -8,6 +8,7 @@ mod footprint;
 mod kit;
 mod latency;
 mod process;
+mod programs;
 mod report;
 mod scale;
 
@@ -18,6 +19,8 @@ type Part = (&'static str, fn(&mut Report));
 const PARTS: &[Part] = &[
     ("idle", footprint::idle),
     ("one-volume", latency::one_volume),
+    ("large", latency::large),
+    ("reload", programs::reload),
     ("commit", latency::commit),
     ("busy-writer", latency::busy_writer),
     ("leases", latency::leases),
@@ -31,6 +34,9 @@ const PARTS: &[Part] = &[
     ("thousand-sources", scale::thousand_sources),
     ("pods", latency::pods),
     ("requests", footprint::requests),
+    ("adopted-start", programs::adopted_start),
+    ("three-nodes", programs::wait),
+    ("prodded", programs::prodded),
     ("built-in", latency::built_in),
     // Last, because the cluster takes minutes to delete what it makes.
     ("controller", footprint::controller),
@@ -38,7 +44,10 @@ const PARTS: &[Part] = &[
 
 fn main() {
     let (only, mut report) = (std::env::args().nth(1), Report::start());
-    for (_, part) in PARTS.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| name.contains(only))) {
+    for (_, part) in PARTS
+        .iter()
+        .filter(|(name, _)| only.as_ref().is_none_or(|only| only.split(',').any(|word| name.contains(word))))
+    {
         part(&mut report);
     }
     if only.is_none() {

@@ -36,14 +36,25 @@ impl Report {
 
     /// Each percentile is held against the same one of the floor, and the 99th may take twice the target.
     pub fn ratio(&self, work: &str, times: &Paired, target: f64) {
+        self.against_floor(work, times, Some(target));
+    }
+
+    /// Another way to do the same work, which has no target.
+    pub fn peer(&self, work: &str, times: &Paired) {
+        self.against_floor(work, times, None);
+    }
+
+    fn against_floor(&self, work: &str, times: &Paired, target: Option<f64>) {
         let [p50, p99, floor50, floor99] =
             [(&times.work, 50), (&times.work, 99), (&times.floor, 50), (&times.floor, 99)]
                 .map(|(samples, percent)| samples.percentile(percent));
         let (ratio50, ratio99) = (p50 / floor50, p99 / floor99);
-        let (samples, verdict) = (times.work.0.len(), verdict(ratio50, ratio99, target));
+        let samples = times.work.0.len();
+        let target =
+            target.map(|target| format!("{target} ×{}", verdict(ratio50, ratio99, target))).unwrap_or_default();
         let [p50, p99, floor50, floor99] = [p50, p99, floor50, floor99].map(time);
         println!(
-            "| {work} | {samples} | {p50} | {p99} | {floor50}; {floor99} | {ratio50:.2}; {ratio99:.2} | {target} ×{verdict} |"
+            "| {work} | {samples} | {p50} | {p99} | {floor50}; {floor99} | {ratio50:.2}; {ratio99:.2} | {target} |"
         );
     }
 

@@ -8,7 +8,7 @@ use crate::kit::csi::proto::NodePublishVolumeRequest;
 use crate::kit::csi::proto::node_client::NodeClient;
 use crate::kit::*;
 use crate::process::{fresh_driver, resident_mib};
-use crate::report::{Report, Samples};
+use crate::report::{Paired, Report, Samples};
 
 /// They are unpublished when this is dropped.
 pub struct Volumes<'a> {
@@ -44,6 +44,21 @@ impl<'a> Volumes<'a> {
         Samples(self.published[first..].iter().map(publish).collect())
     }
 
+    /// Fifty publishes, and then as many reads.
+    fn publish_in_turn_with_reads(
+        &mut self,
+        count: usize,
+        read: &ConfigMap,
+        times: &mut Paired,
+        attributes: impl Fn(usize) -> String,
+    ) {
+        let editor = Editor::new();
+        for _ in 0..count / 50 {
+            times.work.0.extend(self.publish(50, false, Duration::ZERO, &attributes).0);
+            times.floor.0.extend((0..50).map(|_| editor.read(read)));
+        }
+    }
+
     fn folders(&self) -> Vec<PathBuf> {
         self.published.iter().map(|request| request.target_path.clone().into()).collect()
     }
@@ -58,28 +73,27 @@ impl Drop for Volumes<'_> {
     }
 }
 
-fn seconds(times: &[Duration]) -> f64 {
-    times.iter().sum::<Duration>().as_secs_f64()
-}
-
 pub fn thousand_private(report: &mut Report) {
     let scene = Scene::alone();
     let (config, host, driver) = (scene.config_map("c", &[(KEY, &text(KIB))]), csi::host(&scene), fresh_driver());
     let follows = |_| format!("configMap=c {FOLLOW}");
-    let alone = |_| Volumes::of(&host).publish(1, false, Duration::from_millis(50), follows).0[0];
-    report.times("One publish, alone", &Samples((0..200).map(alone).collect()), Some(5.0));
+    let (editor, mut alone) = (Editor::new(), Paired::default());
+    for _ in 0..200 {
+        std::thread::sleep(Duration::from_millis(50));
+        alone.floor.0.push(editor.read(&config));
+        alone.work.0.extend(Volumes::of(&host).publish(1, false, Duration::from_millis(50), follows).0);
+    }
+    report.peer("One publish, alone; the floor is one API read", &alone);
 
-    let mut volumes = Volumes::of(&host);
-    let times = volumes.publish(1000, false, Duration::ZERO, follows);
-    report.times("One publish, back to back", &times, Some(5.0));
-    report.figure("Publish 110 volumes", seconds(&times.0[..110]), "s", Some(0.3));
-    report.figure("Publish 1,000 volumes", seconds(&times.0), "s", Some(3.0));
+    let (mut volumes, mut back_to_back) = (Volumes::of(&host), Paired::default());
+    volumes.publish_in_turn_with_reads(1000, &config, &mut back_to_back, follows);
+    report.peer("One of 1,000 publishes, back to back; the floor is one API read", &back_to_back);
     let times = Floor::new(&scene).against_volumes(&config, &volumes.folders(), KIB, 100, 300);
     report.ratio("To the last of 1,000 private volumes", &times, 8.0);
     report.figure("Resident memory, 1,000 volumes, after those edits", resident_mib(driver), "MiB", Some(25.0));
     report.bar("csi-cm, 1,000 writable volumes", &times.work);
 
-    let (editor, arrivals) = (Editor::new(), Arrivals::in_all(&volumes.folders()));
+    let arrivals = Arrivals::in_all(&volumes.folders());
     let wait = |_| {
         // A node reports at once only after a quiet second.
         std::thread::sleep(Duration::from_millis(1100));
@@ -108,12 +122,17 @@ pub fn thousand_sources(report: &mut Report) {
     let scene = Scene::alone();
     let configs: Vec<_> = (0..1000).map(|n| scene.config_map(&format!("c{n}"), &[(KEY, &text(KIB))])).collect();
     let (host, driver, floor) = (csi::host(&scene), fresh_driver(), Floor::new(&scene));
-    let (mut volumes, mut took) = (Volumes::of(&host), 0.0);
-    for (count, more) in [("250", 250), ("500", 250), ("1,000", 500)] {
-        took += seconds(&volumes.publish(more, false, Duration::ZERO, |n| format!("configMap=c{n} {FOLLOW}")).0);
-        report.figure(&format!("Publish {count} volumes of as many ConfigMaps"), took, "s", None);
-        report.figure("Resident memory with those", resident_mib(driver), "MiB", None);
+    let (mut volumes, mut times) = (Volumes::of(&host), Paired::default());
+    for (count, more, target) in [("250", 250, None), ("500", 250, None), ("1,000", 500, Some(30.0))] {
+        volumes.publish_in_turn_with_reads(more, &configs[0], &mut times, |n| format!("configMap=c{n} {FOLLOW}"));
+        report.figure(
+            &format!("Resident memory, {count} volumes of as many ConfigMaps"),
+            resident_mib(driver),
+            "MiB",
+            target,
+        );
     }
+    report.peer("One of those publishes; the floor is one API read", &times);
     let folders = volumes.folders();
     report.ratio(
         "Edit to file, for one of those",

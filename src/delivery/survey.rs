@@ -34,6 +34,15 @@ pub struct Survey {
 
 impl Survey {
     pub async fn start(namespace: &Namespace, name: &str) -> Result<Self, String> {
+        Ok(Self::start_beside(namespace, name, async {}).await?.0)
+    }
+
+    /// The ConfigMap is read first, which also opens the connection. All further reads, `more` among them, run side by side.
+    pub async fn start_beside<T>(
+        namespace: &Namespace,
+        name: &str,
+        more: impl Future<Output = T>,
+    ) -> Result<(Self, T), String> {
         let target = Target {
             namespace: namespace.name().into(),
             name: name.into(),
@@ -54,10 +63,10 @@ impl Survey {
             },
             None => None,
         };
-        let (reports, pods) = tokio::join!(namespace.reports(name), namespace.pods(name));
+        let (pods, reports, more) = tokio::join!(namespace.pods(name), namespace.reports(name), more);
         let reports = reports.map_err(|error| explain("NodeReports", namespace.name(), &error))?;
         let pods = pods.map_err(|error| explain("pods", namespace.name(), &error))?;
-        Ok(Self { first, config_map, reports, pods, release })
+        Ok((Self { first, config_map, reports, pods, release }, more))
     }
 
     /// `None` while the ConfigMap is deleted.

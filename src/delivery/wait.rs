@@ -72,8 +72,8 @@ pub async fn wait(
 ) -> Result<Progress, String> {
     let deadline = Instant::now() + timeout;
     let workloads = try_join_all(WorkloadKind::ALL.map(|kind| namespace.workloads(kind, Rolling::of)));
-    let survey = Survey::start(namespace, name).await?;
-    let workloads = workloads.await.map_err(|error| explain("workloads", namespace.name(), &error))?;
+    let (survey, workloads) = Survey::start_beside(namespace, name, workloads).await?;
+    let workloads = workloads.map_err(|error| explain("workloads", namespace.name(), &error))?;
     let mut waiter = Waiter { versions: vec![survey.first.hashes.clone()], survey, workloads, gone: HashSet::new() };
     let (mut probe, mut probe_at) = (None, Instant::now() + PROBE_INTERVAL);
     loop {
