@@ -108,8 +108,7 @@ fn a_namespaces_label_makes_a_workloads_pods_follow_and_leaves_the_workload_alon
             .metadata("annotations", json!({"csi-cm/adopt-except": "left"}))
     };
     let before = spec("before").create();
-    manual::shell(&manual::block("docs/adoption.md", 1).lines().next().unwrap().replace("shop", &scene.namespace))
-        .unwrap();
+    scene.label("csi-cm/adopt", Some("Enabled"));
     let (workload, all) = (spec("w").deploy(), spec("all").metadata("labels", json!({"csi-cm/adopt": "all"})).start());
     let enabled = workload.pod();
     assert_eq!(

@@ -16,6 +16,7 @@ mod endpoint;
 mod examples;
 mod faults;
 mod following;
+mod guides;
 mod injector;
 mod kit;
 mod late;

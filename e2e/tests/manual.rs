@@ -5,12 +5,8 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::kit::controller::Caller;
-use crate::kit::manual::{block, blocks, shell};
+use crate::kit::manual::{block, blocks, pages, shell, yaml};
 use crate::kit::*;
-
-fn yaml(text: &str) -> Value {
-    serde_saphyr::from_str_with_options(text, serde_saphyr::options! { legacy_octal_numbers: true }).unwrap()
-}
 
 /// Runs the command of a console block in a folder with these files, and expects what the block shows.
 #[track_caller]
@@ -27,8 +23,7 @@ fn assert_fails_as_shown(console: &str, files: &[(&str, &str)]) {
 #[test]
 fn every_block_is_run_by_a_test() {
     let tests = run(&["grep", "-rhoE", r#"block\("[^"]+", [0-9]+\)"#, "e2e/tests"]);
-    let pages = fs::read_dir("docs").unwrap().map(|page| page.unwrap().path().display().to_string());
-    for page in pages.filter(|page| page.ends_with(".md")).chain(["README.md".into(), "CONTRIBUTING.md".into()]) {
+    for page in pages() {
         for number in 1..=blocks(&page).len() {
             assert!(tests.contains(&format!("({page:?}, {number})")), "block {number} of {page} has no test");
         }
@@ -36,23 +31,10 @@ fn every_block_is_run_by_a_test() {
 }
 
 #[test]
-fn the_readmes_volume_follows_and_commits_across_namespaces() {
-    let scene = Scene::new();
-    let site = scene.foreign("site", &[("a", "1")]);
-    csi_cm(&format!("share site -n {} --with {} --write", site.namespace, scene.namespace), "").unwrap();
-    let volume = yaml(&block("README.md", 2).replace("platform", &site.namespace))["volumes"][0]["csi"].take();
-    let pod = scene.pod("p").any_volume("v", "csi", volume).start();
-    site.set("a", "2");
-    pod.wait_for("/v/a", "2");
-    pod.sh("printf 3 >/v/a");
-    site.wait_for("a", "3");
-}
-
-#[test]
 fn the_items_and_both_sides_of_the_migration_give_their_files() {
     let scene = Scene::new();
     scene.config_map("site", &[("app.yaml", "app"), ("backup.sh", "backup")]);
-    let side_by_side = block("docs/migrating.md", 1);
+    let side_by_side = block("docs/guides/moving.md", 1);
     let middle = side_by_side.find("csi:").unwrap();
     let lines = side_by_side.lines().map(|line| line.split_at(middle));
     let (left, right): (Vec<_>, Vec<_>) = lines.unzip();
@@ -70,29 +52,11 @@ fn the_items_and_both_sides_of_the_migration_give_their_files() {
 }
 
 #[test]
-fn the_share_commands_grant_what_their_comments_say() {
-    let (shop, monitoring) = Scene::pair();
-    let site = shop.foreign("site", &[]);
-    let script = (block("docs/commands.md", 1).replace("platform", &site.namespace))
-        .replace("shop", &shop.namespace)
-        .replace("monitoring", &monitoring.namespace);
-    let printed = shell(&script).unwrap();
-    assert!(printed.contains("kind: RoleBinding"), "{printed}");
-    wait_for([false, true], || {
-        [site.allows(&shop.namespace, "get", "configmaps"), site.allows(&monitoring.namespace, "list", "configmaps")]
-    });
-    let listed = printed.lines().rev().take(2).filter_map(|line| line.split_whitespace().nth(1));
-    let mut expected = [format!("{}/storefront", shop.namespace), monitoring.namespace.clone()];
-    expected.sort();
-    assert_eq!(listed.collect::<std::collections::BTreeSet<_>>(), expected.iter().map(String::as_str).collect());
-}
-
-#[test]
 fn the_checks_print_what_is_shown() {
     let deployment = "kind: Deployment\nmetadata: {name: {{ .Release.Name }} }\nspec: {template: {spec: {volumes: \
         [{name: config, csi: {driver: csi-cm, volumeAttributes: {configMap: site, keepCurrentAlways: true}}}]}}}\n";
     let chart = ("chart/Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n");
-    assert_fails_as_shown(&block("docs/commands.md", 2), &[chart, ("chart/templates/shop.yaml", deployment)]);
+    assert_fails_as_shown(&block("docs/commands.md", 1), &[chart, ("chart/templates/shop.yaml", deployment)]);
     let config = r#"{
   "cryptoconfigsets": [
     {
@@ -216,4 +180,32 @@ fn a_simulated_queue_goes_offline() {
     let _online = Undo::with(|| fs::write(cex::sysfs("devices/ap/card04/04.0006/online"), "1\n").unwrap());
     shell(&block("docs/testing.md", 1)).unwrap();
     wait_for(json!({"manual": 1}), cex::allocatable);
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor = |line: &str| {
+        let heading = line.trim_start_matches('#').trim().to_lowercase();
+        heading.replace(|c: char| !c.is_alphanumeric() && !" -".contains(c), "").replace(' ', "-")
+    };
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        for link in text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| Some(rest.split_once(')')?.0))
+            .filter(|link| !link.contains("://"))
+        {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target =
+                if file.is_empty() { page.clone().into() } else { std::path::Path::new(&page).with_file_name(file) };
+            let has_heading = || {
+                fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
+            assert!(target.exists() && (heading.is_empty() || has_heading()), "{page} links to {link}");
+        }
+    }
 }

@@ -23,7 +23,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::flags::Failure;
 
-/// Delivers ConfigMaps to pods within milliseconds, and pods' edits back
+/// Delivers ConfigMaps to pods in milliseconds, and lets you see, stop and undo a change
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -33,11 +33,6 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Let the pods of other namespaces, or of one account, use a ConfigMap
-    #[command(
-        after_help = "Examples:\n  csi-cm share site -n platform --with-selector tier=team\n  csi-cm share site -n platform --with shop/storefront --write"
-    )]
-    Share(share::Arguments),
     /// Show which pods have a ConfigMap's content, or why a pod's volume is stale
     #[command(
         after_help = "Examples:\n  csi-cm status configmap/site -n platform\n  csi-cm status pod/storefront -n shop\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm status"
@@ -57,17 +52,22 @@ enum Command {
     /// Pass the current stage of a ConfigMap's release, also after a failure
     #[command(after_help = "Example:\n  csi-cm promote configmap/site -n platform --full")]
     Promote(history::PromoteArguments),
-    /// Give back edits that could not be committed, and values that a commit replaced
+    /// Let the pods of other namespaces, or of one account, use a ConfigMap
     #[command(
-        after_help = "Examples:\n  csi-cm rescued list -n shop\n  csi-cm rescued show 7ba8d6cb9e5cf2b1 -n shop\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list"
+        after_help = "Examples:\n  csi-cm share site -n platform --with-selector tier=team\n  csi-cm share site -n platform --with shop/storefront --write"
     )]
-    Rescued(rescued::Arguments),
+    Share(share::Arguments),
     /// Find mistakes in the csi-cm volumes and annotated ConfigMaps of manifests; needs no cluster
     #[command(after_help = "Example:\n  helm template shop ./chart | csi-cm check -")]
     Check(check::Arguments),
     /// Show what the label csi-cm/adopt would make of the pods of a manifest; needs no cluster
     #[command(after_help = "Example:\n  helm template shop ./chart | csi-cm adopt -")]
     Adopt(adopt::Arguments),
+    /// Give back edits that could not be committed, and values that a commit replaced
+    #[command(
+        after_help = "Examples:\n  csi-cm rescued list -n shop\n  csi-cm rescued show 7ba8d6cb9e5cf2b1 -n shop\n  kubectl -n csi-cm exec csi-cm-node-x7k2p -- csi-cm rescued list"
+    )]
+    Rescued(rescued::Arguments),
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     InCluster(Box<in_cluster::Command>),

@@ -63,7 +63,7 @@ fn a_packaged_chart_installs_upgrades_and_uninstalls_under_a_running_pod() {
     });
     cex::remove_plugin();
     try_run(&["kubectl", "delete", "--ignore-not-found", "-f", "-"], &driver::render("createNamespace=true")).unwrap();
-    let readme = block("README.md", 3);
+    let readme = block("README.md", 4);
     helm(&readme[readme.find("helm install").unwrap()..].replace("install/chart", &chart)).unwrap();
     let page = fs::read_to_string("docs/install.md").unwrap();
     shell(page.split('`').find(|code| code.starts_with("kubectl label")).unwrap()).unwrap();

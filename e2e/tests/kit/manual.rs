@@ -3,7 +3,18 @@
 use std::fs;
 use std::path::Path;
 
+use serde_json::Value;
+
 use super::{CSI_CM, try_run};
+
+pub fn pages() -> Vec<String> {
+    let all = super::run(&["find", "docs", "README.md", "CONTRIBUTING.md", "-name", "*.md"]);
+    all.lines().map(String::from).collect()
+}
+
+pub fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str_with_options(text, serde_saphyr::options! { legacy_octal_numbers: true }).unwrap()
+}
 
 /// Those that name a language. The others are drawings.
 pub fn blocks(page: &str) -> Vec<String> {

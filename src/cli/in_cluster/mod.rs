@@ -20,6 +20,11 @@ use super::flags::Failure;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Tell a program to reload when its files change
+    #[command(
+        after_help = "Examples:\n  csi-cm reload --watch /etc/nginx --check 'nginx -t' -- nginx -g 'daemon off;'\n  csi-cm reload --watch /config --url http://127.0.0.1:9090/-/reload"
+    )]
+    Reload(reload::Arguments),
     /// Run the CSI node driver
     #[command(after_help = "Example:\n  csi-cm node --node-name worker-1")]
     Node(node::Arguments),
@@ -28,7 +33,7 @@ pub enum Command {
         after_help = "Examples:\n  NODENAME=worker-1 csi-cm cex --enforce-project\n  csi-cm cex check cex_resources.json"
     )]
     Cex(cex::Arguments),
-    /// Validate and stage ConfigMaps, roll workloads when their config changes, and serve /update-config
+    /// Run the controller: validation, stages, rollouts, adoption and /update-config
     #[command(after_help = "Example:\n  csi-cm controller --quiet-period 10s --min-interval 5m")]
     Controller(controller::Arguments),
     /// Add sidecars to pods, as k8s-sidecar-injector does, or preview that
@@ -41,11 +46,6 @@ pub enum Command {
         after_help = "Example:\n  csi-cm nanny --deployment metrics --container server --memory 100Mi --extra-memory 4Mi"
     )]
     Nanny(nanny::Arguments),
-    /// Tell a program to reload when its files change
-    #[command(
-        after_help = "Examples:\n  csi-cm reload --watch /etc/nginx --check 'nginx -t' -- nginx -g 'daemon off;'\n  csi-cm reload --watch /config --url http://127.0.0.1:9090/-/reload"
-    )]
-    Reload(reload::Arguments),
     /// Fail while pods have csi-cm volumes, and name them; the chart runs it before `helm uninstall`
     #[command(after_help = "Example:\n  csi-cm uninstall-guard --driver=csi-cm.warm-metal.tech")]
     UninstallGuard(uninstall_guard::Arguments),

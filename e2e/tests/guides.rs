@@ -1,0 +1,153 @@
+//! The README's story and the guides, run from their text. A test's own names stand in for those of the text.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::kit::manual::{block, shell, yaml};
+use crate::kit::*;
+
+#[test]
+fn the_life_of_one_change_goes_as_the_readme_tells_it() {
+    let team = Scene::new();
+    let site = team.foreign("site", &[("banner", "Welcome")]);
+    team.label("tier", Some("team"));
+    let script = block("README.md", 3).replace("platform", &site.namespace);
+    let [share, stage, edit, wait, mistake, failing_wait, undo] = Vec::from_iter(script.lines())[..] else {
+        panic!("{script}")
+    };
+    shell(&format!("{share}\n{stage}")).unwrap();
+    let volume = yaml(&block("README.md", 2).replace("platform", &site.namespace))["volumes"][0]["csi"].take();
+    let probe = json!({"exec": {"command": ["test", "-e", "/v/banner"]}, "periodSeconds": 1, "timeoutSeconds": 30, "failureThreshold": 1});
+    let pods = ["a", "b"].map(|name| {
+        team.pod(name).any_volume("v", "csi", volume.clone()).container("readinessProbe", probe.clone()).create()
+    });
+    pods.iter().for_each(Pod::wait_until_ready);
+    shell(&format!("{edit}\n{wait}")).unwrap();
+    assert_eq!(pods.each_ref().map(|pod| pod.read("/v/banner")), ["Sale"; 2]);
+    // A busy test machine may take longer than the README's bake to report a failed probe.
+    site.patch(json!({"metadata": {"annotations": {"csi-cm/bake": "2m"}}}));
+    assert!(shell(&format!("{mistake}\n{failing_wait}")).unwrap_err().contains("lost its readiness"));
+    pods.iter().for_each(|pod| pod.wait_for("/v/banner", "Sale"));
+    shell(undo).unwrap();
+    assert_eq!(site.get("banner"), "Sale");
+}
+
+#[test]
+fn the_share_commands_grant_what_their_comments_say() {
+    let (shop, monitoring) = Scene::pair();
+    let site = shop.foreign("site", &[]);
+    let script = (block("docs/guides/share.md", 1).replace("platform", &site.namespace))
+        .replace("shop", &shop.namespace)
+        .replace("monitoring", &monitoring.namespace);
+    let printed = shell(&script).unwrap();
+    assert!(printed.contains("kind: RoleBinding"), "{printed}");
+    wait_for([false, true], || {
+        [site.allows(&shop.namespace, "get", "configmaps"), site.allows(&monitoring.namespace, "list", "configmaps")]
+    });
+    let mut listed = Vec::from_iter(
+        printed.split("ACCESS\n").nth(1).unwrap().lines().filter_map(|line| line.split_whitespace().nth(1)),
+    );
+    let mut expected = [&format!("{}/storefront", shop.namespace), &monitoring.namespace, "billing", "{tier=team}"];
+    listed.sort();
+    expected.sort();
+    assert_eq!(listed, expected);
+}
+
+#[test]
+fn a_charts_pods_follow_after_the_label_and_a_pipeline_waits_for_them() {
+    let scene = Scene::new();
+    scene.config_map("site", &[("a", "1")]);
+    let workload = scene.pod("w").any_volume("v", "configMap", json!({"name": "site"})).deploy();
+    let printed = shell(&block("docs/guides/live-chart.md", 1).replace("shop", &scene.namespace)).unwrap();
+    assert!(printed.contains("current"), "{printed}");
+
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("manifests")).unwrap();
+    fs::write(
+        folder.path().join("manifests/site.yaml"),
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: site}\ndata: {a: two}\n",
+    )
+    .unwrap();
+    let pipeline = block("docs/guides/pipeline.md", 1).replace("platform", &scene.namespace);
+    shell(&format!("cd {}\n{pipeline}", folder.path().display())).unwrap();
+    assert_eq!(workload.pod().read("/v/a"), "two");
+}
+
+#[test]
+fn a_pod_saves_its_state_in_another_namespace() {
+    let scene = Scene::new();
+    let site = scene.foreign("site", &[("a", "1")]);
+    csi_cm(&format!("share site -n {} --with {} --write", site.namespace, scene.namespace), "").unwrap();
+    let volume =
+        yaml(&block("docs/guides/save-state.md", 1).replace("platform", &site.namespace))["volumes"][0]["csi"].take();
+    let pod = scene.pod("p").any_volume("v", "csi", volume).start();
+    site.set("a", "2");
+    pod.wait_for("/v/a", "2");
+    pod.sh("printf 3 >/v/a");
+    site.wait_for("a", "3");
+}
+
+#[test]
+fn the_cex_steps_offer_the_set() {
+    let (_scene, _cards) = (Scene::new(), cex::Cards::take());
+    assert!(shell(&block("docs/guides/cex.md", 1)).unwrap().contains("is valid, with"));
+    wait_for(json!(2), || cex::allocatable()["signing"].take());
+}
+
+#[test]
+fn helm_and_server_side_apply_keep_a_pods_edit_only_in_the_ways_that_are_shown() {
+    for tool in ["helm upgrade --install shop .", "kubectl apply --server-side -f templates/site.yaml"] {
+        let (scene, chart) = (Scene::new(), tempfile::tempdir().unwrap());
+        let write = |file: &str, text: &str| fs::write(chart.path().join(file), text).unwrap();
+        let run = |command: &str| shell(&format!("cd {}; {command} -n {}", chart.path().display(), scene.namespace));
+        let apply = |manifest: &str, flags: &str| {
+            write("templates/site.yaml", manifest);
+            run(&format!("{tool} {flags}"))
+        };
+        fs::create_dir(chart.path().join("templates")).unwrap();
+        write("Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n");
+        write("templates/state.yaml", &block("docs/guides/gitops.md", 2));
+        let dark = block("docs/guides/gitops.md", 1);
+        let [light, blue] = ["light", "blue"].map(|theme| dark.replace("dark", theme));
+        apply(&dark, "").unwrap();
+        if tool.starts_with("kubectl") {
+            run("kubectl create -f templates/state.yaml").unwrap();
+        }
+        let [site, state] = ["site", "state"].map(|name| ConfigMap::existing(&scene.namespace, name));
+        [&site, &state].iter().for_each(|config_map| config_map.grant(&scene.namespace, "update", "configmaps/commit"));
+        let commits = format!("{FOLLOW} commitChangesOn=modify conflictPolicy=merge commitPattern=state.json");
+        let pod = scene
+            .pod("p")
+            .volume("site", &format!("configMap=site {commits}"))
+            .volume("state", &format!("configMap=state {commits}"))
+            .start();
+        pod.sh("printf saved >/site/state.json; printf saved >/state/state.json");
+        [&site, &state].iter().for_each(|config_map| config_map.wait_for("state.json", "saved"));
+        site.patch(json!({"metadata": {"annotations": {"csi-cm/history": "5"}}}));
+        apply(&light, "").unwrap();
+        assert_eq!(
+            [site.get("settings.yaml"), site.get("state.json"), state.get("state.json")],
+            ["theme: light", "saved", "saved"]
+        );
+
+        wait_for(2, || site.revisions().len());
+        run("csi-cm undo configmap/site").unwrap();
+        assert!(apply(&light, "").unwrap_err().contains("conflict with \"csi-cm-undo\""), "{tool}");
+        apply(&dark, "").unwrap();
+        apply(&blue, "").unwrap_err();
+        apply(&blue, "--force-conflicts").unwrap();
+
+        let edit_the_owned_key = |before: &str| {
+            pod.wait_for("/site/settings.yaml", before);
+            pod.sh("printf 'theme: mine' >/site/settings.yaml");
+            site.wait_for("settings.yaml", "theme: mine");
+        };
+        edit_the_owned_key("theme: blue");
+        assert!(apply(&blue, "").unwrap_err().contains("conflict with \"csi-cm\""), "{tool}");
+        apply(&blue, "--force-conflicts").unwrap();
+        edit_the_owned_key("theme: blue");
+        apply(blue.split_once("\ndata:").unwrap().0, "").unwrap();
+        assert_eq!(site.data(), json!({"settings.yaml": "theme: mine", "state.json": "saved"}));
+    }
+}
