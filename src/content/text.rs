@@ -110,7 +110,7 @@ mod tests {
             ["selecter", "udi", "Item", "sub-path"].map(offered),
             ["selector", "uid", "items", "subPath"].map(Some)
         );
-        assert_eq!(["secret", "user", "times-out", "b", "", "options-file"].map(offered), [None; 6]);
+        assert_eq!(["secret", "user", "times-out", "b", "", "output-file"].map(offered), [None; 6]);
     }
 
     #[test]
