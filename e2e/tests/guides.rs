@@ -149,5 +149,16 @@ fn helm_and_server_side_apply_keep_a_pods_edit_only_in_the_ways_that_are_shown()
         edit_the_owned_key("theme: blue");
         apply(blue.split_once("\ndata:").unwrap().0, "").unwrap();
         assert_eq!(site.data(), json!({"settings.yaml": "theme: mine", "state.json": "saved"}));
+
+        if tool.starts_with("helm") {
+            run("helm uninstall shop").unwrap();
+            assert_eq!(state.get("state.json"), "saved");
+            apply(&dark, "").unwrap();
+            assert_eq!(state.get("state.json"), "{}");
+        } else {
+            write("templates/site.yaml", &blue);
+            run("kubectl apply -f templates/site.yaml").unwrap();
+            assert_eq!(site.get("settings.yaml"), "theme: blue");
+        }
     }
 }
