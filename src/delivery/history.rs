@@ -64,9 +64,10 @@ impl<'a> History<'a> {
     /// Returns what to tell the user.
     pub async fn undo(mut self, number: Option<u64>) -> Result<String, String> {
         let (release, name) = (self.release().await?, self.name);
+        let promotion = self.config_map.annotations().promotion().ok().flatten();
         let revision = match number {
             Some(number) => self.find(&release, number)?,
-            None => release.previous_good(&self.config_map.content_id()).ok_or_else(|| {
+            None => release.previous_good(&self.config_map.content_id(), promotion.as_ref()).ok_or_else(|| {
                 format!(
                     "configmap/{name} has no earlier good revision; choose one from `csi-cm history` with --to-revision"
                 )

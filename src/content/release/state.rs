@@ -129,6 +129,8 @@ pub struct Progress {
     /// When the last stage began, which gives the content to all.
     pub everyone_since: Option<MicroTime>,
     pub baking: Option<Baking>,
+    /// A pod that mounts a changed key has been seen, so having none now is no reason to pass.
+    pub has_had_pods: bool,
     /// What the stage waits for, other than its bake.
     pub waiting: String,
 }
@@ -189,10 +191,18 @@ impl Release {
     }
 
     /// The revision that `csi-cm undo` returns to, from the content with this id.
-    pub fn previous_good(&self, id: &str) -> Option<&Revision> {
-        let earlier =
-            || self.revisions.iter().rfind(|revision| revision.outcome == Outcome::Complete && revision.id != id);
-        self.last_good().filter(|good| good.id != id).or_else(earlier)
+    pub fn previous_good(&self, id: &str, promotion: Option<&Promotion>) -> Option<&Revision> {
+        let is_promoted = promotion.is_some_and(|it| it.id == id && it.stage.is_none() && self.honours(it));
+        // The controller may have yet to see the undo that brought this content.
+        let restored = self.position_of_complete(id).filter(|_| is_promoted);
+        let mut earlier = self.revisions[..restored.unwrap_or(self.revisions.len())].iter();
+        let earlier = earlier.rfind(|revision| revision.outcome == Outcome::Complete && revision.id != id);
+        self.last_good().filter(|good| good.id != id && restored.is_none()).or(earlier)
+    }
+
+    /// That of the latest revision with this content that is `Complete`.
+    pub fn position_of_complete(&self, id: &str) -> Option<usize> {
+        self.revisions.iter().rposition(|revision| revision.id == id && revision.outcome == Outcome::Complete)
     }
 
     /// One sentence on the latest revision.

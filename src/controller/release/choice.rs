@@ -32,26 +32,24 @@ impl<'a> Choice<'a> {
         }
         let staged: BTreeSet<_> = progress.pods.iter().map(|pod| pod.uid.clone()).collect();
         let mut replicas = BTreeMap::<_, Replicas>::new();
-        for (consumer, workload) in self.consumers.iter().filter_map(|consumer| Some((consumer, workload(consumer)?))) {
-            let replicas = replicas.entry(workload).or_default();
-            replicas.all += 1;
-            replicas.untouched += usize::from(!staged.contains(&consumer.uid));
+        for consumer in self.consumers {
+            for group in groups(consumer) {
+                let replicas = replicas.entry(group).or_default();
+                replicas.all += 1;
+                replicas.untouched += usize::from(!staged.contains(&consumer.uid));
+            }
         }
-        let units = self.units(&staged);
+        let units = self.units(&staged, &|consumer| groups(consumer).any(|group| replicas[&group].all == 1));
         for unit in &units {
             let mut taken = BTreeMap::<_, usize>::new();
-            unit.iter()
-                .filter_map(|consumer| workload(consumer))
-                .for_each(|workload| *taken.entry(workload).or_default() += 1);
+            unit.iter().flat_map(|consumer| groups(consumer)).for_each(|group| *taken.entry(group).or_default() += 1);
             let spares_a_replica =
-                |(workload, count): (&_, &usize)| replicas[workload].all == 1 || replicas[workload].untouched > *count;
+                |(group, count): (&_, &usize)| replicas[group].all == 1 || replicas[group].untouched > *count;
             if witnesses < wanted
                 && progress.pods.len() + unit.len() <= MOST_LISTED_PODS
                 && taken.iter().all(spares_a_replica)
             {
-                taken
-                    .into_iter()
-                    .for_each(|(workload, count)| replicas.entry(workload).or_default().untouched -= count);
+                taken.into_iter().for_each(|(group, count)| replicas.entry(group).or_default().untouched -= count);
                 witnesses += self.take(progress, unit);
             }
         }
@@ -71,8 +69,8 @@ impl<'a> Choice<'a> {
     }
 
     /// The sets of pods that must move together, of those that have a witness and are not staged, best first. The first
-    /// ones are spread over workloads, and then over nodes.
-    fn units(&self, staged: &BTreeSet<String>) -> Vec<Vec<&'a Consumer>> {
+    /// ones are spread over workloads, and then over nodes. A pod without a stand-in comes late.
+    fn units(&self, staged: &BTreeSet<String>, lacks_stand_in: &dyn Fn(&Consumer) -> bool) -> Vec<Vec<&'a Consumer>> {
         let mut by_copy = BTreeMap::<_, Vec<_>>::new();
         for (consumer, copy) in
             self.consumers.iter().flat_map(|consumer| consumer.copies.iter().map(move |copy| (*consumer, copy)))
@@ -97,7 +95,8 @@ impl<'a> Choice<'a> {
                 let is_suspect = unit.iter().any(|consumer| self.suspects.contains(&consumer.uid));
                 let mut places =
                     [of_workload.entry(workload(leader)).or_default(), of_node.entry(&leader.node).or_default()];
-                units.push(((unit.len(), is_suspect, leader.health.restarts > 0, *places[0], *places[1]), unit));
+                let risk = (unit.len(), is_suspect, lacks_stand_in(leader), leader.health.restarts > 0);
+                units.push(((risk, *places[0], *places[1]), unit));
                 places.iter_mut().for_each(|place| **place += 1);
             }
         }
@@ -110,6 +109,12 @@ impl<'a> Choice<'a> {
 struct Replicas {
     all: usize,
     untouched: usize,
+}
+
+/// The sets of which a stage leaves a pod alone: the replicas of its workload, and those of them that are ready.
+fn groups(consumer: &Consumer) -> impl Iterator<Item = ((&str, &str), &'static str)> {
+    let kinds = [Some("all"), consumer.health.ready_since.map(|_| "ready")];
+    kinds.into_iter().filter_map(|kind| workload(consumer).zip(kind))
 }
 
 fn workload(consumer: &Consumer) -> Option<(&str, &str)> {

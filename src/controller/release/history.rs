@@ -61,12 +61,17 @@ pub fn record(release: &mut Release, edit: &Edit, details: Option<Details>) {
 
 fn add_revision(release: &mut Release, edit: &Edit, details: Details, is_undo: bool) {
     let Details { time, manager, bytes, changed_keys, keys_since_good } = details;
+    if is_undo {
+        let after_restored = release.position_of_complete(edit.id).map(|position| position + 1);
+        let first = after_restored.unwrap_or(release.revisions.len().saturating_sub(1));
+        for revision in release.revisions[first..].iter_mut().filter(|revision| revision.outcome == Outcome::Complete) {
+            revision.outcome = Outcome::Undone;
+        }
+    }
     if let Some(previous) = release.revisions.last_mut() {
-        previous.outcome = match previous.outcome {
-            Outcome::Releasing => Outcome::Superseded,
-            Outcome::Complete if is_undo => Outcome::Undone,
-            other => other,
-        };
+        if previous.outcome == Outcome::Releasing {
+            previous.outcome = Outcome::Superseded;
+        }
         release.previous_version.clone_from(&previous.version);
     }
     if let Some(unfinished) = release.progress.take().filter(|progress| !progress.pods.is_empty()) {

@@ -121,10 +121,15 @@ impl Stage<'_> {
             return Step::Fail(failure);
         }
         let affected = consumers.iter().filter(|consumer| consumer.is_affected).count();
-        if affected == 0 && !may_lack_consumers {
+        let is_last = progress.stage == plan.stages.len() || progress.everyone_since.is_some();
+        // A workload that is being re-created has no pod for a moment, and its next ones must not start with untried content.
+        let is_to_be_replaced = |consumer: &Consumer| {
+            consumer.is_affected && consumer.health.is_ending && consumer.health.workload.is_some()
+        };
+        progress.has_had_pods |= affected > 0 || self.facts.consumers.iter().any(is_to_be_replaced);
+        if affected == 0 && !may_lack_consumers && (is_last || !progress.has_had_pods) {
             return Step::Pass;
         }
-        let is_last = progress.stage == plan.stages.len() || progress.everyone_since.is_some();
         if is_last && progress.everyone_since.is_none() {
             let others = consumers.iter().filter(|consumer| {
                 self.is_healthy(consumer) && !progress.pods.iter().any(|pod| pod.uid == consumer.uid)

@@ -216,6 +216,34 @@ fn pods_that_are_unhealthy_untrusted_unaffected_or_gone_neither_prove_nor_fail_a
 }
 
 #[test]
+fn a_release_whose_pods_are_all_replaced_waits_for_the_new_ones() {
+    for seconds_before_they_go in [0, 5] {
+        let mut world = World::new("1,100%", "10s", &[WEB; 2]);
+        world.edit("good-1");
+        world.run(seconds_before_they_go);
+        world.pods.iter_mut().for_each(|pod| pod.consumer.health.is_ending = true);
+        world.run(2);
+        world.pods.clear();
+        world.run(100);
+        (0..2).for_each(|_| world.add_pod(WEB));
+        assert_eq!((world.run(5), world.run(15)), (1, 2));
+    }
+}
+
+#[test]
+fn a_workloads_last_ready_replica_is_spared_unless_nothing_else_can_be_tried() {
+    for number in 1..20 {
+        let mut world = World::new("1,3,100%", "manual", &[WEB, WEB, Some("db"), Some("db"), Some("db")]);
+        (world.pods[0].is_sick, world.pods[2].is_sick) = (true, true);
+        world.run(1);
+        world.edit(&format!("good-{number}"));
+        assert_eq!((world.run(10), &*world.pods[1].files), (1, "good-0"));
+        world.promote(Some(1));
+        assert_eq!((world.run(10), &world.pods[1].files), (2, &world.content));
+    }
+}
+
+#[test]
 fn pods_that_share_a_copy_move_together_and_only_if_no_smaller_step_is_left() {
     for (own_copies, expected) in [(0, 3), (1, 1)] {
         let mut world = World::new("1,100%", "10s", &[WEB; 4][..3 + own_copies]);
@@ -237,26 +265,30 @@ fn without_consumers_or_stages_an_edit_is_good_at_once_and_history_keeps_the_goo
         world.run(10);
     }
     assert_eq!(Vec::from_iter(world.release.revisions.iter().map(|revision| revision.number)), [2, 8, 9]);
-    assert_eq!(world.release.previous_good(&world.content).unwrap().id, "good-1");
+    assert_eq!(world.release.previous_good(&world.content, None).unwrap().id, "good-1");
     world.annotations.remove("csi-cm/stages");
     world.edit("reject-8");
     assert_eq!((world.run(1), world.outcome()), (1, Outcome::Complete));
 }
 
 #[test]
-fn a_second_undo_goes_further_back_and_one_that_the_controller_missed_still_counts() {
+fn each_undo_goes_further_back_and_one_that_the_controller_missed_still_counts() {
     let mut world = World::new("1,100%", "0s", &[WEB; 2]);
-    for content in ["good-1", "good-2"] {
+    for content in ["good-1", "good-2", "good-3", "good-4", "good-5", "good-6"] {
         world.edit(content);
         world.run(10);
     }
     let undo = |world: &mut World| {
-        world.content = world.release.previous_good(&world.content).unwrap().id.clone();
+        let promotion = world.staged().promotion;
+        world.content = world.release.previous_good(&world.content, promotion.as_ref()).unwrap().id.clone();
         world.promote(None);
         assert_eq!(world.run(1), 2);
         world.content.clone()
     };
-    assert_eq!(undo(&mut world), "good-1");
+    for (is_controller_down, expected) in [(false, 5), (false, 4), (true, 3), (true, 2), (false, 1)] {
+        world.is_controller_down = is_controller_down;
+        assert_eq!(undo(&mut world), format!("good-{expected}"));
+    }
     world.is_controller_down = true;
     assert_eq!(undo(&mut world), "good-0");
     world.edit("crash");
