@@ -173,6 +173,9 @@ fn obstacle_of_volume(
         Some(format!("it is mounted with subPath, which gets no updates today; for those, set {LABEL} to all"))
     } else if mounts.sub_paths.iter().any(|path| path.trim_start_matches("./").starts_with("..")) {
         Some("its subPath leads through ..data".into())
+    } else if mounts.sub_paths.iter().any(|path| path.contains("$(")) {
+        // If it names no key, the kubelet makes a folder there, which a read-only volume must have beforehand.
+        Some("only the kubelet knows the value of its subPathExpr".into())
     } else if mounts.has_odd_nested_path || mounts.nested.len() + mounts.sub_paths.len() > MOST_MOUNT_POINTS {
         Some("too many volumes are mounted below it, or one at a path that csi-cm cannot make".into())
     } else if own_mounts.any(|mount| mount["mountPropagation"].as_str().is_some_and(|kind| kind != "None")) {

@@ -78,6 +78,7 @@ fn what_would_not_be_the_same_or_might_not_start_stays_built_in_with_its_cause()
         (volume(json!({"name": "c", "defaultUser": 7})), "field defaultUser"),
         (volume(json!({"name": "c", "items": [{"key": "a", "path": "x"}, {"key": "b", "path": "x"}]})), "twice"),
         (mounts(json!([{"name": "v", "mountPath": "/a", "subPath": "..data/k"}])), "..data"),
+        (mounts(json!([{"name": "v", "mountPath": "/a", "subPathExpr": "$(POD).conf"}])), "subPathExpr"),
         (mounts(json!([{"name": "v", "mountPath": "/a", "mountPropagation": "HostToContainer"}])), "mountPropagation"),
     ] {
         let original = pod(json!({"spec": spec}));
