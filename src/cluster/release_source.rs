@@ -191,7 +191,9 @@ impl ReleaseSource {
         let since = match &state.current {
             // Another volume may be ahead of the caller.
             Some((known, _)) if known.uid == staged.uid && !is_newer(&staged.version, &known.version) => return,
-            Some((known, since)) if known.id == staged.id || !state.is_taken_up() => *since,
+            Some((known, since)) if known.uid == staged.uid && (known.id == staged.id || !state.is_taken_up()) => {
+                *since
+            }
             _ => Instant::now(),
         };
         state.current = Some((staged.clone(), since));
@@ -294,6 +296,11 @@ impl ReleaseSource {
     fn advance(&self, version: String, release: Option<Release>, read_after: Option<&str>) {
         let mut state = lock(&self.state);
         if is_newer(&version, &state.version) || read_after == Some(&state.version) {
+            // News of a deleted release can outrun that of its ConfigMap.
+            let is_deleted = release.is_none() && state.release.is_some();
+            if let Some((_, since)) = state.current.as_mut().filter(|_| is_deleted) {
+                *since = Instant::now();
+            }
             (state.version, state.release, state.received_at) = (version, release, Some(Instant::now()));
             self.drop_unneeded(&mut state);
             self.changes.send_replace(());

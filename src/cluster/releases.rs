@@ -112,7 +112,15 @@ impl Releases {
         let options =
             json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"resourceVersion": version}});
         let path = format!("{}/{name}", collection(RELEASES, Some(namespace)));
-        send(&self.client, Method::DELETE, &path, options.to_string().into_bytes()).await.map(drop)
+        self.delete_if_there(&path, options.to_string().into_bytes()).await
+    }
+
+    /// The other replica may have come first.
+    async fn delete_if_there(&self, path: &str, options: Vec<u8>) -> Result<(), ApiError> {
+        match send(&self.client, Method::DELETE, path, options).await {
+            Err(error) if error.code != Some(404) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Stores the content of the release's latest revision. It is no error if the other replica has.
@@ -176,10 +184,7 @@ impl Releases {
         listed.await?;
         names.retain(|name| is_unwanted(name.rsplit('.').next().unwrap_or_default()));
         for name in names {
-            match send(&self.client, Method::DELETE, &format!("{path}/{name}"), Vec::new()).await {
-                Err(error) if error.code != Some(404) => return Err(error),
-                _ => {}
-            }
+            self.delete_if_there(&format!("{path}/{name}"), Vec::new()).await?;
         }
         Ok(())
     }

@@ -75,6 +75,10 @@ impl Feed for StagedFeed {
 
     fn view(&self) -> View {
         let view = self.inner.view();
+        if matches!(view, View::Missing) {
+            // The release goes with its ConfigMap, and the controller is not late for that.
+            lock(&self.releases).clear();
+        }
         let View::Ready { snapshot, may_commit } = &view else { return view };
         let (staged, mut releases) = (self.staged_config_maps(snapshot), lock(&self.releases));
         let mut earlier = std::mem::take(&mut *releases);
