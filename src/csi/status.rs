@@ -19,7 +19,9 @@ fn classify(error: &Error) -> (Code, &'static str) {
     match error {
         Error::Attribute(_) | Error::ForeignPath { .. } | Error::TooLarge { .. } => (Code::InvalidArgument, "invalid"),
         Error::Unvouched | Error::CommitsOff | Error::Denied(_) => (Code::PermissionDenied, "denied"),
-        Error::MissingConfigMap(_) | Error::MissingKey { .. } => (Code::NotFound, "not_found"),
+        Error::MissingConfigMap(_) | Error::MissingKey { .. } | Error::UnreleasedKey { .. } => {
+            (Code::NotFound, "not_found")
+        }
         Error::Node(_) => (Code::FailedPrecondition, "node_error"),
         Error::Mount { .. } => (Code::Unavailable, "node_error"),
         Error::Api { .. } | Error::StillDelivering => (Code::Unavailable, "unavailable"),

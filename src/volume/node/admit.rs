@@ -127,6 +127,9 @@ fn initial_files(snapshot: Option<Arc<Snapshot>>, options: &Options) -> Result<(
     };
     let projection = options.project(&snapshot);
     let Some(key) = projection.missing else { return Ok((projection, snapshot.version.clone())) };
+    if snapshot.staging.revisions.values().any(|held| held.id != held.newest) {
+        return Err(Error::UnreleasedKey { config_map, key: key.to_string() });
+    }
     let nearest = nearest(key.as_str(), snapshot.values.keys().map(Key::as_str)).map(String::from);
     let attribute = if options.single_key.is_some() { "subPath" } else { "items, or set optional" };
     Err(Error::MissingKey { config_map, key: key.to_string(), attribute, nearest })

@@ -33,6 +33,10 @@ pub enum Error {
     #[error("ConfigMap {config_map} has no key \"{key}\"; add it, or correct {attribute}{}", nearest.as_ref().map(|key| format!(" (the nearest key is \"{key}\")")).unwrap_or_default())]
     MissingKey { config_map: Origin, key: String, attribute: &'static str, nearest: Option<String> },
     #[error(
+        "the last good content of ConfigMap {config_map} has no key \"{key}\"; if the latest edit adds it, the pod starts when that release is complete: see `csi-cm status`"
+    )]
+    UnreleasedKey { config_map: Origin, key: String },
+    #[error(
         "ConfigMap {config_map} does not fit in the volume's sizeLimit of {limit}, since it needs more than {needed}, where each file takes whole pages; {advice}"
     )]
     TooLarge { config_map: Origin, limit: String, needed: String, advice: &'static str },
@@ -61,7 +65,7 @@ impl Error {
                 config_map: options.config_map.clone(),
                 limit: format_bytes(options.size_limit),
                 needed: format_bytes(pages),
-                advice: advice_on_size(options.size_limit, pages, max_size_limit),
+                advice: advice_on_size(options, pages, max_size_limit),
             },
             other => other.into(),
         }

@@ -90,7 +90,7 @@ impl Problems {
 
     pub fn note_error(&mut self, error: Option<&SyncError>) {
         let record = self.reporter.record();
-        let advice = advice_on_size(record.options.size_limit, 0, self.max_size_limit);
+        let advice = advice_on_size(&record.options, 0, self.max_size_limit);
         let error = error.map(|error| match error {
             SyncError::VolumeFull if record.read_only => (ProblemReason::VolumeFull, format!("{error}; {advice}")),
             SyncError::VolumeFull => (ProblemReason::VolumeFull, format!("{error}; delete files in it, or {advice}")),
