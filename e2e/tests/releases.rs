@@ -150,6 +150,25 @@ fn only_a_trusted_namespace_goes_first_and_its_rejection_takes_the_edit_back() {
 }
 
 #[test]
+fn another_change_rolls_no_workload_onto_content_that_is_still_being_tried() {
+    let scene = Scene::new();
+    let [site, other] = ["site", "other"].map(|name| scene.config_map(name, &[("a", "1")]));
+    site.stage("1,100%", "manual");
+    let canary = scene.pod("canary").read_only("v", &format!("configMap=site {FOLLOW}")).start();
+    let pods = rollouts::from_environment(&scene, "w", &["site", "other"]);
+    let workload = pods.workload("Deployment", 0, rollouts::asks("true")).reconciled();
+    site.patch(json!({"data": {"a": "2", "b": "new"}}));
+    canary.wait_for("/v/a", "2");
+    let early = scene.pod("early").volume("v", "configMap=site subPath=b").create();
+    early.wait_for_event("FailedMount", &["starts when that release is complete"]);
+    other.set("a", "2");
+    workload.wait_for_event("RolloutHeld", &["until the release of ConfigMap"]);
+    assert_eq!(workload.rollouts(), 0);
+    csi_cm(&format!("undo cm/site -n {}", scene.namespace), "").unwrap();
+    rollouts::assert_rolled_once(&workload, "NS/other (keys \"a\")");
+}
+
+#[test]
 fn history_is_bounded_gives_every_byte_back_is_the_controllers_alone_and_goes_with_its_config_map() {
     let scene = Scene::new();
     let (site, owner) = (scene.config_map("site", &[("a", "0")]), Viewer::with_role(&scene.namespace, "admin"));

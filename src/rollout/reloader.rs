@@ -25,6 +25,8 @@ pub struct Rules {
     pub kind: Kind,
     auto: bool,
     search: bool,
+    /// It has the `auto` annotation of its own kind.
+    names_its_kind: bool,
     /// The entries of `reload` that are names. They count even while the controller keeps no list of the namespace.
     names: BTreeSet<String>,
     /// All entries of `reload`, as one regular expression.
@@ -54,7 +56,8 @@ impl Rules {
                 false
             }
         };
-        let (auto, search) = ([AUTO, &own_auto].map(&mut is_on).contains(&true), is_on(SEARCH));
+        let (names_its_kind, search) = (is_on(&own_auto), is_on(SEARCH));
+        let auto = is_on(AUTO) || names_its_kind;
         let mut list = annotations[&reload].as_str().unwrap_or_default();
         if list.len() > LONGEST_LIST {
             mistakes.push(format!("{reload} is ignored, because it is over {LONGEST_LIST} bytes; shorten it"));
@@ -71,11 +74,17 @@ impl Rules {
             kind,
             auto,
             search,
+            names_its_kind,
             names: valid.iter().filter(|entry| is_object_name(entry)).map(|name| (*name).into()).collect(),
             expression: (!valid.is_empty()).then(|| format!("(?:{})", valid.join(")|(?:"))),
             excluded: entries(excluded).map(String::from).collect(),
             referenced: built_in.names(kind),
         })
+    }
+
+    /// Whether an annotation asks for this very kind.
+    pub fn is_explicit(&self) -> bool {
+        self.names_its_kind || self.has_list()
     }
 
     /// Whether it names or matches objects that the pods need not refer to.

@@ -108,7 +108,7 @@ impl Request {
     /// Whether an annotation asks for Secrets in so many words.
     pub fn lists_secrets(&self) -> bool {
         (self.is_list && self.own.iter().any(|uses| !uses.secrets.is_empty()))
-            || self.reloader.iter().any(|rules| rules.kind == Kind::Secret && rules.has_list())
+            || self.reloader.iter().any(|rules| rules.kind == Kind::Secret && rules.is_explicit())
     }
 
     pub fn weight(&self) -> u64 {

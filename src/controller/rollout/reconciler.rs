@@ -55,6 +55,8 @@ struct Reconciler {
     mistakes: Vec<String>,
     /// Listed ConfigMaps that neither exist nor are used, and have had their event.
     unknown: Vec<Origin>,
+    /// The last event on waiting for a release, since the last rollout.
+    told_hold: String,
     /// Set while the reflector cannot tell when to look.
     poll_at: Option<Instant>,
     released: Released,
@@ -76,6 +78,7 @@ pub async fn run(context: Arc<Context>, kind: WorkloadKind, mut news: watch::Rec
         recheck_at: None,
         mistakes: Vec::new(),
         unknown: Vec::new(),
+        told_hold: String::new(),
         released: Released::default(),
     };
     let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
@@ -231,7 +234,7 @@ impl Reconciler {
         let (context, uses, mut cached) =
             (self.context.clone(), &followed.uses, self.cached(followed).await?.unwrap_or_default());
         let (mut readable, mut denied) = (followed.secrets.read_fresh(uses, &self.tenant).await?, Sources::new());
-        let mut unknown = Vec::new();
+        let (mut unknown, mut unreleased) = (Vec::new(), None);
         for (origin, used) in &uses.read {
             let name = origin.to_string();
             if self.may_read(workload, origin).await? {
@@ -239,8 +242,13 @@ impl Reconciler {
                 let admit = |member: &_| size.add(origin, member);
                 let mut members = context.watches.summaries.read(origin, &self.tenant, admit).await?;
                 unknown.extend((members.is_empty() && used.optional && !used.is_referenced).then(|| origin.clone()));
+                let latest = members.clone();
                 self.released.apply_fresh(&context.watches, &origin.namespace, &mut members, &self.tenant).await?;
-                readable.extend(self.seen(origin, uses, &members).await.map(|seen| (name, seen)));
+                let seen = self.seen(origin, uses, &members).await;
+                if latest != members && self.seen(origin, uses, &latest).await != seen {
+                    unreleased = Some(origin);
+                }
+                readable.extend(seen.map(|seen| (name, seen)));
             } else {
                 denied.insert(name.clone(), cached.remove(&name).unwrap_or_else(|| Seen::nothing(origin, uses)));
             }
@@ -257,8 +265,25 @@ impl Reconciler {
             None if verdict.baseline == workload.baseline.sources => Ok(Some(now + NEWS_PATIENCE)),
             None => self.patch(workload, workload.patch_to_note(verdict.baseline)).await,
             Some(due) if now < due => Ok(Some(due)),
-            Some(_) => self.roll(workload, verdict, now).await,
+            Some(_) => match unreleased {
+                Some(origin) => Ok(Some(self.hold_for_release(workload, &verdict, origin))),
+                None => self.roll(workload, verdict, now).await,
+            },
         }
+    }
+
+    /// New pods would get the untried content in `env` and built-in volumes, and keep it after an undo. Returns when to look again.
+    fn hold_for_release(&mut self, workload: &Workload, verdict: &Verdict, origin: &Origin) -> Instant {
+        let message = format!(
+            "{} changed; the rollout waits until the release of ConfigMap {origin} is complete or undone",
+            verdict.describe()
+        );
+        if self.told_hold != message {
+            self.context.outcomes.add("held", 1);
+            self.emit_event(workload, Severity::Warning, "RolloutHeld", &message);
+            self.told_hold = message;
+        }
+        Instant::now() + between(POLL_INTERVAL.0, POLL_INTERVAL.1)
     }
 
     fn judge(&self, workload: &Workload, Followed { uses, secrets }: &Followed, readable: &Sources) -> Verdict {
@@ -289,6 +314,7 @@ impl Reconciler {
     }
 
     async fn roll(&mut self, workload: &Workload, verdict: Verdict, now: Instant) -> Result<Option<Instant>, ApiError> {
+        self.told_hold.clear();
         let changes = verdict.describe();
         let interval = self.context.pacing.shortest_interval;
         // A time further ahead than a clock can be off was not written by a replica.

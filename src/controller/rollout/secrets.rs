@@ -88,7 +88,7 @@ async fn next_key(store: &SharedSecret, known: Option<&[u8]>) -> Vec<u8> {
     loop {
         let loaded = load_or_store(store, known).await;
         last_failure.note(loaded.as_ref().err().map(ToString::to_string), |cause| {
-            tracing::warn!(cause, "the Secret {KEY_SECRET} cannot be used; Secrets cause no rollouts without it");
+            tracing::warn!(cause, "the Secret {KEY_SECRET} cannot be used, and Secrets cause no rollouts without it; if it is gone, apply the chart again");
         });
         match loaded {
             Ok(key) if Some(&key[..]) != known => return key,
