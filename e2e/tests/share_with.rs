@@ -11,6 +11,8 @@ fn the_annotation_lets_matching_namespaces_read_and_its_removal_keeps_even_the_s
     let (team, stranger) = Scene::pair();
     let site = team.foreign("site", &[("a", "1")]);
     let share = |flags: &str| csi_cm(&format!("share site -n {} {flags}", site.namespace), "");
+    let dry_run = share("--with-selector tier=team --dry-run").unwrap();
+    assert!(dry_run.contains("tier=team") && try_run(&["kubectl", "apply", "-f", "-"], &dry_run).is_err());
     share("--with-selector tier=team").unwrap();
     team.label("tier", Some("team"));
     let follows = format!("{} {FOLLOW}", site.attributes());

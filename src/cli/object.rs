@@ -17,8 +17,9 @@ pub fn object(text: &str) -> Result<Object, String> {
     }
 }
 
+/// For a command that takes nothing else, so the name alone will do.
 pub fn config_map(text: &str) -> Result<String, String> {
-    match object(text) {
+    match if text.contains('/') { object(text) } else { object_name(text).map(Object::ConfigMap) } {
         Ok(Object::ConfigMap(name)) => Ok(name),
         _ => Err("write configmap/NAME, with a name in lower case, and give the namespace with -n".into()),
     }
@@ -30,9 +31,9 @@ mod tests {
 
     #[test]
     fn kubectls_spellings_are_taken_and_a_namespace_in_their_place_is_not() {
-        assert_eq!(["cm/a", "ConfigMap/a", " configmaps/a "].map(config_map), [(); 3].map(|()| Ok("a".into())));
+        assert_eq!(["a", "cm/a", "ConfigMap/a", " configmaps/a "].map(config_map), [(); 4].map(|()| Ok("a".into())));
         assert_eq!(object("po/a"), Ok(Object::Pod("a".into())));
-        for wrong in ["a", "platform/a", "cm/", "cm/platform/a", "cm/a?watch=1", "pod/a"] {
+        for wrong in ["", "platform/a", "cm/", "cm/platform/a", "cm/a?watch=1", "pod/a"] {
             assert!(config_map(wrong).is_err(), "{wrong}");
         }
     }

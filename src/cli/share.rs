@@ -15,7 +15,7 @@ use crate::content::text::quoted;
 #[derive(Args)]
 pub struct Arguments {
     /// The ConfigMap
-    #[arg(value_parser = name, required_unless_present_any = ["list", "all"])]
+    #[arg(value_parser = config_map, required_unless_present_any = ["list", "all"])]
     name: Option<String>,
     /// Let it list, and so read, every ConfigMap of the namespace, as a volume with a selector needs
     #[arg(long, conflicts_with_all = ["name", "write", "list"])]
@@ -51,14 +51,12 @@ pub struct Arguments {
 }
 
 fn grantee(text: &str) -> Result<(String, Option<String>), String> {
+    if text.contains(['=', '*']) {
+        return Err("give a namespace; for a label selector or *, use --with-selector".into());
+    }
     let (its_namespace, account) =
         text.trim().split_once('/').map_or((text.trim(), None), |(namespace, account)| (namespace, Some(account)));
     Ok((namespace(its_namespace)?, account.map(object_name).transpose()?))
-}
-
-/// The other commands take `configmap/NAME`, so this one does too.
-fn name(text: &str) -> Result<String, String> {
-    if text.contains('/') { config_map(text) } else { object_name(text) }
 }
 
 /// In its one spelling.
@@ -79,10 +77,10 @@ async fn carry_out(arguments: Arguments) -> Result<(), Failure> {
     let shares = Shares::connect(kubeconfig.into()).await;
     let owner = namespace.map_or_else(|| shares.as_ref().map(|shares| shares.default_namespace().to_owned()), Ok)?;
     if let (Some(name), Some(selector)) = (&name, &with_selector) {
-        let metadata =
-            json!({"namespace": owner, "name": name, "annotations": {SHARE_WITH: (!revoke).then_some(selector)}});
-        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
+        // It has no kind, because applying a ConfigMap without its data would erase that.
+        let object = json!({"metadata": {"annotations": {SHARE_WITH: (!revoke).then_some(selector)}}});
         if dry_run {
+            eprintln!("Merge this into the manifest of ConfigMap {owner}/{name}, or give it to `kubectl patch`.");
             return output.print_manifests(vec![object]);
         }
         let sentence = by_selector(&shares?, (&owner, name), selector, revoke).await?;
@@ -213,7 +211,9 @@ async fn by_selector(
 ) -> Result<String, Failure> {
     let subject = format!("ConfigMap {owner}/{name}");
     let failed = |error: ApiError| match error.code {
-        Some(404) => format!("{subject} does not exist; create it first, since the share is an annotation on it"),
+        Some(404) => format!(
+            "{subject} does not exist; check the namespace with -n, or create it first, since the share is an annotation on it"
+        ),
         _ => error.to_string(),
     };
     let earlier = shares.selector(owner, name).await.map_err(failed)?;
@@ -221,6 +221,9 @@ async fn by_selector(
     let whom = if wanted == "*" { "all namespaces".into() } else { format!("the namespaces that match {wanted}") };
     if !revoke {
         shares.set_selector(owner, name, Some(wanted)).await.map_err(failed)?;
+        if shares.selects_none(wanted).await {
+            eprintln!("warning: no namespace matches {wanted} yet; it selects by labels, and --with takes names");
+        }
         let replaced = differing.map(|earlier| format!(", in place of {}", quoted(earlier))).unwrap_or_default();
         return Ok(format!("{subject} is shared with {whom} to read{replaced}\n"));
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::authorization::v1::{LocalSubjectAccessReview, SubjectAccessReviewStatus};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use kube::Api;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
@@ -133,6 +133,12 @@ impl Shares {
             share_with::labels(&self.client, namespace).await.ok()?
         };
         Some(labels.is_some_and(|labels| share_with::admits(selector, &labels)))
+    }
+
+    /// False also if the user may not list namespaces.
+    pub async fn selects_none(&self, selector: &str) -> bool {
+        let (all, options) = (Api::<Namespace>::all(self.client.clone()), ListParams::default().labels(selector));
+        selector != ALL && timed(all.list_metadata(&options)).await.is_ok_and(|found| found.items.is_empty())
     }
 
     /// The authorizer's reason for each right that the grantee has, although this share is revoked.
