@@ -17,6 +17,7 @@ mod share;
 mod status;
 mod wait;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -77,7 +78,7 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    let cli: Cli = match go_flags::parse(std::env::args_os().collect()) {
+    let cli: Cli = match go_flags::parse(subcommand_first(std::env::args_os().collect())) {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() && error.to_string().contains('@') => {
             eprint!("{}", without_passwords(&error.to_string()));
@@ -89,6 +90,20 @@ pub fn run() -> ExitCode {
         eprintln!("error: {failure}");
         ExitCode::FAILURE
     })
+}
+
+/// kubectl takes `-n shop` before its subcommand too.
+fn subcommand_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let mut at = 1;
+    while let Some(argument) = arguments.get(at).and_then(|argument| argument.to_str()) {
+        let (flag, length) = argument.split_once('=').map_or((argument, 2), |(flag, _)| (flag, 1));
+        if !["-n", "--namespace", "--context", "--kubeconfig"].contains(&flag) {
+            arguments[1..=at].rotate_right(1);
+            break;
+        }
+        at += length;
+    }
+    arguments
 }
 
 /// clap quotes an argument that it refuses, which may be a URL in the wrong place.
@@ -128,7 +143,13 @@ mod tests {
 
     fn refusal(line: &str) -> Option<String> {
         let arguments = ["csi-cm"].into_iter().chain(line.split_whitespace()).map(Into::into).collect();
-        go_flags::parse::<Cli>(arguments).err().map(|error| error.to_string())
+        go_flags::parse::<Cli>(subcommand_first(arguments)).err().map(|error| error.to_string())
+    }
+
+    #[test]
+    fn kubectls_flags_may_come_before_the_subcommand() {
+        assert_eq!(["-n shop wait site", "--context=a -n shop rescued list"].map(refusal), [None, None]);
+        assert!(["-n", "-n shop", "-n shop wait"].map(refusal).iter().all(Option::is_some));
     }
 
     #[test]
