@@ -7,4 +7,4 @@ mod tests;
 mod volume;
 
 pub use placement::has_driver;
-pub use pod::{LABEL, Surroundings, adopt, keep_adopted};
+pub use pod::{LABEL, Mode, Surroundings, adopt, keep_adopted};

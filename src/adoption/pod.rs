@@ -39,9 +39,21 @@ pub struct Outcome {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Mode {
+pub enum Mode {
     Enabled,
     All,
+}
+
+impl Mode {
+    /// `None` if the label turns adoption off.
+    pub fn parse(label: &str) -> Result<Option<Self>, String> {
+        match label.to_ascii_lowercase().as_str() {
+            "enabled" => Ok(Some(Self::Enabled)),
+            "all" => Ok(Some(Self::All)),
+            "disabled" | "" => Ok(None),
+            _ => Err(format!("the label {LABEL} is ignored; write enabled, all or disabled, not {}", quoted(label))),
+        }
+    }
 }
 
 /// `pod` may be a template.
@@ -49,17 +61,8 @@ pub fn adopt(pod: &mut Json, surroundings: &Surroundings) -> Outcome {
     let mut outcome = Outcome::default();
     let label =
         pod["metadata"]["labels"][LABEL].as_str().filter(|value| !value.is_empty()).or(surroundings.namespace_label);
-    let mode = match label.unwrap_or_default().to_ascii_lowercase().as_str() {
-        "enabled" => Mode::Enabled,
-        "all" => Mode::All,
-        "disabled" | "" => return outcome,
-        other => {
-            outcome
-                .warnings
-                .push(format!("the label {LABEL} is ignored; write enabled, all or disabled, not {}", quoted(other)));
-            return outcome;
-        }
-    };
+    let parsed = Mode::parse(label.unwrap_or_default()).map_err(|mistake| outcome.warnings.push(mistake));
+    let Ok(Some(mode)) = parsed else { return outcome };
     // Another webhook may have changed the pod since it was first adopted, so all is decided anew.
     let mut volumes: Vec<_> =
         items(&pod["spec"]["volumes"]).map(|volume| original(volume).unwrap_or(volume.clone())).collect();

@@ -9,8 +9,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use crate::adoption::{LABEL, Mode};
 use crate::content::Share;
-use crate::content::document::{items, parse_manifests};
+use crate::content::document::{items, name_of, parse_manifests};
+use crate::content::release::Annotations;
 use crate::content::text::quoted;
 use crate::rollout::request::{ASKS, Request};
 use crate::validation::{ConfigMap, Verdict, validate};
@@ -77,6 +79,7 @@ impl Report {
             object = value;
             self.check_rollout(file, object);
         }
+        self.check_labels(file, object, &value["metadata"]["labels"]);
         match value {
             Json::Object(_) if value["kind"] == "ConfigMap" && value["metadata"].is_object() => {
                 self.check_config_map(file, value)
@@ -85,6 +88,15 @@ impl Report {
             Json::Object(fields) => fields.values().for_each(|field| self.search(file, object, field)),
             Json::Array(items) => items.iter().for_each(|item| self.search(file, object, item)),
             _ => {}
+        }
+    }
+
+    fn check_labels(&mut self, file: &str, object: &Json, labels: &Json) {
+        let misplaced = Annotations::NAMES.into_iter().chain([ASKS]).filter(|name| !labels[name].is_null());
+        let misplaced = misplaced.map(|name| format!("{name} has no effect as a label; make it an annotation"));
+        for message in misplaced.chain(text(&labels[LABEL]).and_then(|label| Mode::parse(label).err())) {
+            let (object, severity) = (Some(name_of(object)), Severity::Warning);
+            self.findings.push(Finding { file: file.into(), object, volume: None, severity, message });
         }
     }
 
@@ -106,7 +118,7 @@ impl Report {
             }
             _ => return,
         };
-        let name = format!("{kind}/{}", text(&object["metadata"]["name"]).unwrap_or("?"));
+        let name = name_of(object);
         let finding =
             |message| Finding { file: file.into(), object: Some(name.clone()), volume: None, severity, message };
         self.findings.extend(messages.into_iter().map(finding));
@@ -129,7 +141,7 @@ impl Report {
                 |config_map| validate(&config_map),
             ),
         };
-        let name = format!("ConfigMap/{}", text(&object["metadata"]["name"]).unwrap_or("?"));
+        let name = name_of(object);
         for (severity, messages) in [(Severity::Error, errors), (Severity::Warning, warnings)] {
             let finding =
                 |message| Finding { file: file.into(), object: Some(name.clone()), volume: None, severity, message };
@@ -138,13 +150,8 @@ impl Report {
     }
 
     fn check_pod(&mut self, file: &str, object: &Json, spec: &Json) {
-        let metadata = &object["metadata"];
-        let name = format!(
-            "{}/{}",
-            text(&object["kind"]).unwrap_or("?"),
-            text(&metadata["name"]).or(text(&metadata["generateName"])).unwrap_or("?")
-        );
-        let namespace = text(&metadata["namespace"]).unwrap_or(&self.namespace).to_owned();
+        let name = name_of(object);
+        let namespace = text(&object["metadata"]["namespace"]).unwrap_or(&self.namespace).to_owned();
         for volume in items(&spec["volumes"]) {
             let Some(driver) = text(&volume["csi"]["driver"]) else { continue };
             let found = match Dialect::named(driver) {

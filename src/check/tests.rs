@@ -84,3 +84,18 @@ fn what_is_no_manifest_is_refused_without_quoting_it() {
         assert!(found.contains(expected) && !found.contains("hunter2"), "{found}");
     }
 }
+
+#[test]
+fn a_label_or_a_list_that_would_do_nothing_is_named() {
+    for (metadata, words) in [
+        ("labels: {csi-cm/adopt: 'true'}", "write enabled, all or disabled"),
+        ("labels: {csi-cm/stages: '1'}", "make it an annotation"),
+        ("annotations: {csi-cm/rollout: secret/db}", "secret:NAME"),
+    ] {
+        let mut report = Report::new("n".into(), 1 << 20);
+        let manifest =
+            format!("{{kind: Deployment, metadata: {{name: w, {metadata}}}, spec: {{template: {{spec: {{}}}}}}}}");
+        report.add_file("f", Ok(manifest.into()));
+        assert!(matches!(&report.findings[..], [only] if only.message.contains(words)), "{:?}", report.findings);
+    }
+}

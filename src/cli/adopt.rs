@@ -10,7 +10,7 @@ use super::flags::{DEFAULT_DRIVER_PLACEMENT, Failure, namespace};
 use super::input;
 use super::output::Format;
 use crate::adoption::{LABEL, Surroundings, adopt};
-use crate::content::document::{objects, visit_pods};
+use crate::content::document::{name_of, objects, visit_pods};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -43,7 +43,7 @@ pub fn run(Arguments { file, mode, namespace, output }: Arguments) -> Result<(),
         }
     }
     let (driver, mut adopted) = (&serde_json::from_str(DEFAULT_DRIVER_PLACEMENT).unwrap_or_default(), 0);
-    let mut visit = |pod: &mut Json, namespace: &str| {
+    let mut visit = |pod: &mut Json, namespace: &str, object: &str| {
         let surroundings = Surroundings {
             namespace,
             namespace_label: Some(labels.get(namespace).unwrap_or(&mode)),
@@ -55,9 +55,17 @@ pub fn run(Arguments { file, mode, namespace, output }: Arguments) -> Result<(),
         };
         let outcome = adopt(pod, &surroundings);
         adopted += outcome.adopted.len();
-        outcome.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        outcome.warnings.iter().for_each(|warning| eprintln!("warning: {}: {warning}", object.escape_debug()));
     };
-    documents.iter_mut().for_each(|document| visit_pods(document, &namespace, &mut visit));
+    for document in &mut documents {
+        let in_list = document["items"].as_array().map(Vec::len);
+        for pointer in in_list.map_or(vec![String::new()], |count| (0..count).map(|n| format!("/items/{n}")).collect())
+        {
+            let Some(object) = document.pointer_mut(&pointer) else { continue };
+            let name = name_of(object);
+            visit_pods(object, &namespace, &mut |pod, namespace| visit(pod, namespace, &name));
+        }
+    }
     eprintln!("{adopted} volume(s) would be adopted");
     output.print_manifests(documents)
 }

@@ -125,6 +125,12 @@ pub fn objects(documents: &[Json]) -> impl Iterator<Item = &Json> {
     documents.iter().flat_map(|list| list["items"].as_array().map_or(std::slice::from_ref(list), Vec::as_slice))
 }
 
+/// As `kind/name`.
+pub fn name_of(object: &Json) -> String {
+    let name = object["metadata"]["name"].as_str().or(object["metadata"]["generateName"].as_str());
+    [object["kind"].as_str(), name].map(|part| part.unwrap_or("?")).join("/")
+}
+
 /// Visits each pod and pod template, with its namespace. They are known by their shape, so a custom resource's is found too.
 pub fn visit_pods(value: &mut Json, namespace: &str, visit: &mut impl FnMut(&mut Json, &str)) {
     let namespace = &value["metadata"]["namespace"].as_str().unwrap_or(namespace).to_owned();

@@ -70,6 +70,11 @@ impl Request {
         let ignored =
             |cause| format!("{ASKS} is ignored, because {cause}; write \"true\", or a list such as app,platform/site");
         request.own = own.map_err(|cause| request.mistakes.push(ignored(cause))).ok();
+        let mut listed = request.own.iter().flat_map(|uses| &uses.read).filter(|(_, used)| !used.is_referenced);
+        if listed.any(|(origin, _)| ["secret", "configmap", "cm"].contains(&origin.namespace.as_str())) {
+            let advice = "write a ConfigMap's name alone, and a Secret as secret:NAME";
+            request.mistakes.push(format!("{ASKS} takes what is before a slash for a namespace; {advice}"));
+        }
         if let Some(text) = places[0][PAUSE].as_str().filter(|_| honours_reloader) {
             request.pause =
                 parse_pause(text.trim()).map_err(|mistake| request.mistakes.push(mistake)).unwrap_or_default();

@@ -53,4 +53,33 @@ webhooks:
   {{- include "csi-cm.adoptionWebhook" (dict "root" . "name" "pod" "onNamespace" "DoesNotExist" "onPod" "Exists") | nindent 2 }}
 ---
 {{ include "csi-cm.webhookPolicy" (dict "root" . "name" "csi-cm-adoption" "resource" "mutatingwebhookconfigurations" "count" 2) }}
+---
+# The webhook's own warning goes to whoever creates a pod, and that is seldom a person.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: csi-cm-adopt-label
+  labels:
+    {{- include "csi-cm.controllerLabels" . | nindent 4 }}
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [namespaces]
+        operations: [CREATE, UPDATE]
+  validations:
+    - expression: object.metadata.?labels[?'csi-cm/adopt'].orValue('').lowerAscii() in ['', 'enabled', 'all', 'disabled']
+      message: the label csi-cm/adopt is ignored; write enabled, all or disabled
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: csi-cm-adopt-label
+  labels:
+    {{- include "csi-cm.controllerLabels" . | nindent 4 }}
+spec:
+  policyName: csi-cm-adopt-label
+  validationActions: [Warn]
 {{- end }}
