@@ -162,19 +162,9 @@ fn delivered(consumer: &Consumer) -> &'static str {
 
 /// What the table cannot say of a ConfigMap with stages.
 fn release_notes(summary: &str, consumers: &[Consumer], other_users: &[String]) -> String {
-    let (mut by_copy, mut unstaged) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeSet::from_iter(other_users));
-    for (pod, place) in consumers.iter().filter_map(|consumer| Some((&consumer.pod, consumer.release.as_ref()?))) {
-        unstaged.extend(place.sees_latest.then_some(pod));
-        if let Some(copy) = &place.copy {
-            by_copy.entry(copy).or_default().insert(pod);
-        }
-    }
-    let names =
-        |pods: BTreeSet<&String>| Vec::from_iter(pods.into_iter().map(|pod| pod.escape_debug().to_string())).join(", ");
-    let mut notes = format!("\nRelease: {summary}\n");
-    for pods in by_copy.into_values().filter(|pods| pods.len() > 1) {
-        notes += &format!("These pods share a copy, and move together until they are re-created: {}\n", names(pods));
-    }
+    let commits = |consumer: &&Consumer| consumer.release.as_ref().is_some_and(|place| place.sees_latest);
+    let unstaged: BTreeSet<_> = consumers.iter().filter(commits).map(|row| &row.pod).chain(other_users).collect();
+    let mut notes = format!("\nRelease: {summary}\n{}", shared_copies(consumers));
     if !unstaged.is_empty() {
         notes += &format!(
             "These pods always see the latest content, by env or a built-in or committing volume: {}\n",
@@ -182,4 +172,19 @@ fn release_notes(summary: &str, consumers: &[Consumer], other_users: &[String]) 
         );
     }
     notes
+}
+
+/// A line for each set of pods that stages cannot take apart.
+pub fn shared_copies(consumers: &[Consumer]) -> String {
+    let mut by_copy = BTreeMap::<_, BTreeSet<_>>::new();
+    for (copy, pod) in consumers.iter().filter_map(|row| Some((row.release.as_ref()?.copy.as_ref()?, &row.pod))) {
+        by_copy.entry(copy).or_default().insert(pod);
+    }
+    let line =
+        |pods| format!("These pods share a copy, and move together until they are re-created: {}\n", names(pods));
+    by_copy.into_values().filter(|pods| pods.len() > 1).map(line).collect()
+}
+
+fn names(pods: BTreeSet<&String>) -> String {
+    Vec::from_iter(pods.into_iter().map(|pod| pod.escape_debug().to_string())).join(", ")
 }

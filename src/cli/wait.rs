@@ -9,6 +9,7 @@ use super::flags::{Failure, duration};
 use super::kubeconfig::InNamespace;
 use super::object::config_map;
 use super::output::{Format, table};
+use super::status::shared_copies;
 use crate::content::release::Outcome;
 use crate::content::report::LoadState;
 use crate::content::{Problem, ProblemReason};
@@ -48,6 +49,9 @@ pub fn run(Arguments { name, goal, timeout, output, namespace }: Arguments) -> R
     };
     let mut shown = None::<(Instant, String)>;
     let show = |progress: &Progress| {
+        if shown.is_none() {
+            eprint!("{}", shared_copies(&progress.consumers));
+        }
         let line = tally(progress, goal);
         if shown.as_ref().is_none_or(|(at, earlier)| *earlier != line && at.elapsed() >= PROGRESS_INTERVAL) {
             eprintln!("Waiting for configmap/{name}: {line}");
@@ -60,6 +64,9 @@ pub fn run(Arguments { name, goal, timeout, output, namespace }: Arguments) -> R
         if progress.has_reached(goal) {
             if progress.is_rejected() {
                 eprintln!("Warning: a program has rejected the content; see `csi-cm status`, or wait --for=loaded");
+            }
+            if progress.consumers.is_empty() && progress.rollouts.is_empty() {
+                eprintln!("Warning: no running pod follows it; pods that have yet to mount it are not waited for");
             }
             return output.print(&progress, || format!("configmap/{name} is {word}: {tally}\n"));
         }

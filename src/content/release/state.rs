@@ -9,7 +9,7 @@ use super::Promotion;
 use crate::content::{Digest, Key, is_newer};
 
 /// Why a change is held back.
-pub const CONTROLLER_IS_LATE: &str = "it has stages, and the controller has not taken up its latest content; see that the controller is installed and runs, or remove the annotation csi-cm/stages";
+pub const CONTROLLER_IS_LATE: &str = "it has stages, and the controller has not taken up its latest content; if that lasts, see that the controller is installed and runs, or remove the annotation csi-cm/stages";
 
 /// Names one content of one ConfigMap. It covers the UID, so nothing carries over to another ConfigMap of the name.
 pub fn content_id<K: AsRef<str>>(uid: &str, digests: impl IntoIterator<Item = (K, Digest)>) -> String {
@@ -219,6 +219,7 @@ impl Release {
             Some(Baking { since, .. }) if waiting.is_empty() => {
                 format!("revision {number} is at {place}, baking on {} pod(s) since {:.0}", pods.len(), since.0)
             }
+            _ if waiting.is_empty() => format!("the release of revision {number} is starting"),
             _ => format!("revision {number} is at {place}, and waits {waiting}"),
         }
     }

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use super::facts::{Fresh, Observer};
 use super::history::{Details, Edit, differing_keys, record};
 use super::inbox::Inbox;
-use super::stages::{FOR_A_POD, Facts, advance, is_open};
+use super::stages::{FOR_A_POD, FOR_A_TRUSTED_POD, Facts, advance, is_open};
 use crate::budget::Tenant;
 use crate::cluster::{ApiError, Cluster, ConfigMapVersion, Content, Name, NamespaceWatches, StoredRelease, Subject};
 use crate::consumers::Target;
@@ -265,7 +265,10 @@ impl Reconciler {
             self.write(after.clone()).await?;
             self.tell_of_progress(&before, &after);
         }
-        let lacks_a_pod = after.progress.as_ref().is_some_and(|progress| progress.waiting == FOR_A_POD);
+        let lacks_a_pod = after
+            .progress
+            .as_ref()
+            .is_some_and(|progress| [FOR_A_POD, FOR_A_TRUSTED_POD].contains(&&*progress.waiting));
         self.waiting_since = lacks_a_pod.then(|| self.waiting_since.unwrap_or_else(now));
         let notable_at = self.waiting_since.map(|since| since + NOTABLE_WAIT);
         self.note_obstacle(notable_at.filter(|at| *at <= now()).map(|_| after.summary()));

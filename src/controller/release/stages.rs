@@ -21,6 +21,8 @@ const STEADY_AFTER: Duration = Duration::from_secs(10);
 /// How long the last stage waits for its pods, so that one silent node does not keep a release open.
 const LAST_STAGE_PATIENCE: Duration = Duration::from_secs(30);
 pub const FOR_A_POD: &str = "for a healthy pod that it may take; if none comes, run `csi-cm promote`";
+pub const FOR_A_TRUSTED_POD: &str =
+    "for a pod of a namespace whose labels match csi-cm/stage-namespaces; correct that, or run `csi-cm promote`";
 pub const FOR_PROMOTE: &str = "for `csi-cm promote`";
 
 pub struct Facts<'a> {
@@ -165,7 +167,9 @@ impl Stage<'_> {
                 Step::Stay(None)
             }
             (None, None) if witnesses.is_empty() => {
-                (progress.waiting, progress.baking) = (FOR_A_POD.into(), None);
+                let is_none_trusted = affected > 0 && !consumers.iter().any(|consumer| consumer.is_trusted);
+                let waiting = if is_none_trusted { FOR_A_TRUSTED_POD } else { FOR_A_POD };
+                (progress.waiting, progress.baking) = (waiting.into(), None);
                 Step::Stay(consumers.iter().filter_map(|consumer| steady_at(consumer)).filter(|at| at > now).min())
             }
             (None, None) => self.bake(progress, witnesses.len()),

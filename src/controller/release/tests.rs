@@ -9,7 +9,7 @@ use proptest::prelude::*;
 
 use super::consumer::Consumer;
 use super::history::{Details, Edit, record};
-use super::stages::{FOR_A_POD, FOR_PROMOTE, Facts, advance};
+use super::stages::{FOR_A_POD, FOR_A_TRUSTED_POD, FOR_PROMOTE, Facts, advance};
 use crate::cluster::PodHealth;
 use crate::content::release::{Annotations, Holder, Outcome, Promotion, Release, Staged};
 use crate::content::report::LoadState;
@@ -208,6 +208,8 @@ fn pods_that_are_unhealthy_untrusted_unaffected_or_gone_neither_prove_nor_fail_a
     assert_eq!((world.run(8), &*world.pods[3].files), (1, "good-1"));
     (world.pods[3].consumer.health.is_ending, world.pods[3].is_sick) = (true, true);
     assert_eq!((world.run(1000), world.waiting()), (0, FOR_A_POD));
+    world.pods.iter_mut().for_each(|pod| pod.consumer.is_trusted = false);
+    assert_eq!((world.run(1), world.waiting()), (0, FOR_A_TRUSTED_POD));
     world.add_pod(None);
     assert_eq!(world.run(10), 1, "the bake begins anew");
     world.run(3);
