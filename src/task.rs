@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use futures::FutureExt;
 pub use tokio_util::task::AbortOnDropHandle;
 
 /// The time by tokio's clock, which a test can pause.
@@ -47,8 +48,10 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 }
 
 /// `None` if the work panicked. The caller must not go on with what it was changing.
-pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Option<T> {
-    futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await.ok()
+///
+/// An `async fn` would keep room for `work` twice, in the task of every volume and every watch.
+pub fn catch_panic<T>(work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+    std::panic::AssertUnwindSafe(work).catch_unwind().map(Result::ok)
 }
 
 /// Runs work to its end, even if the caller stops waiting.

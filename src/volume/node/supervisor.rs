@@ -74,7 +74,7 @@ impl Supervisor {
         match volume {
             Volume::OneWay(volume) => {
                 let worker = environment.one_way_worker(reporter, &holder, mount_state, since);
-                let supervised = self.clone().supervise_one_way(target, worker, volume);
+                let supervised = self.clone().supervise_one_way(Box::new((target, worker)), volume);
                 environment.settings.one_way_runtime.spawn(supervised.instrument(span.clone()));
             }
             Volume::WriteBack(volume) => {
@@ -96,25 +96,22 @@ impl Supervisor {
         }
     }
 
-    async fn supervise_one_way(
-        self: Arc<Self>,
-        target: Target,
-        mut worker: OneWayWorker,
-        mut volume: Box<OneWayVolume>,
-    ) {
+    /// The arguments are boxed, because an `async fn` keeps room for each twice.
+    async fn supervise_one_way(self: Arc<Self>, mut parts: Box<(Target, OneWayWorker)>, mut volume: Box<OneWayVolume>) {
+        let (target, worker) = &mut *parts;
         self.recovered.wait().await;
         let record = worker.problems.reporter().record().clone();
         let reopen = || {
-            let context = self.environment.context(&target, &record);
+            let context = self.environment.context(target, &record);
             Box::pin(blocking(move || or_warn(OneWayVolume::open(context, Instant::now())).map(Box::new)))
         };
         loop {
-            let exit = run_with_restarts(&mut worker, volume, reopen).await;
+            let exit = run_with_restarts(worker, volume, reopen).await;
             let _guard = self.registry.lock(&target.id).await;
             match exit {
-                Some(same) if is_published_again(&mut worker) => volume = same,
+                Some(same) if is_published_again(worker) => volume = same,
                 Some(volume) => return Box::pin(self.remove(&target.id, volume)).await,
-                None => return Box::pin(self.give_up(&target, &mut worker)).await,
+                None => return Box::pin(self.give_up(target, worker)).await,
             }
         }
     }
