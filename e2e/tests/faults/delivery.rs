@@ -82,9 +82,12 @@ fn what_programs_have_said_outlasts_the_driver_and_what_it_missed_is_repeated() 
     // The new message lies unread in the socket when the driver dies.
     let frozen = driver::freeze();
     let log = tempfile::NamedTempFile::new().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink("/bin/sleep", folder.path().join("the-program")).unwrap();
+    let program = Process::spawn(std::process::Command::new(folder.path().join("the-program")).arg("infinity"));
     let mut reload = std::process::Command::new(CSI_CM);
     let _reload = Process::spawn(
-        (reload.args(["reload", "--check=true", "--process=none", "--log-level=debug", "--watch"]))
+        (reload.args(["reload", "--check=true", "--process=the-program", "--log-level=debug", "--watch"]))
             .arg(repeats.target("v"))
             .stderr(log.reopen().unwrap()),
     );
@@ -93,6 +96,7 @@ fn what_programs_have_said_outlasts_the_driver_and_what_it_missed_is_repeated() 
     drop(frozen);
     wait_for(json!({"once": "rejected", "repeats": "loaded"}), || viewer.loaded("cm/site"));
     driver::wait_until_ready();
+    drop(program);
     site.set("a", "2");
     once.wait_for("/v/a", "2");
     once.acknowledge("v", "loaded", "sha256sum a", "");
