@@ -112,6 +112,27 @@ fn an_edit_goes_stage_by_stage_across_namespaces_and_new_pods_get_the_last_good_
 }
 
 #[test]
+fn status_names_each_pod_that_stages_cannot_protect() {
+    let scene = Scene::new();
+    scene.config_map("site", &[("a", "1")]).stage("1,100%", "manual");
+    // No node takes these pods, since only their specs matter.
+    let pod = |name: &str| scene.pod(name).spec("nodeName", Value::Null).spec("nodeSelector", json!({"no": "such"}));
+    for (prefix, config_map) in [("", "site"), ("other-", "other")] {
+        let (pod, named) = (|name: &str| pod(&format!("{prefix}{name}")), json!({"name": config_map}));
+        let variable = json!([{"name": "A", "valueFrom": {"configMapKeyRef": {"name": config_map, "key": "a"}}}]);
+        pod("env").container("env", variable).create();
+        pod("init").container("envFrom", json!([{"configMapRef": named}])).while_initialising().create();
+        pod("projected").any_volume("v", "projected", json!({"sources": [{"configMap": named}]})).create();
+        pod("volume").any_volume("v", "configMap", named).create();
+    }
+    pod("secret").container("envFrom", json!([{"secretRef": {"name": "site"}}])).create();
+
+    let status = Viewer::of(&scene.namespace).csi_cm("status cm/site").unwrap();
+    let (_, named) = status.split_once("committing volume: ").unwrap();
+    assert_eq!(named.trim().replace(&format!("{}/", scene.namespace), ""), "env, init, projected, volume");
+}
+
+#[test]
 fn only_a_trusted_namespace_goes_first_and_its_rejection_takes_the_edit_back() {
     let (platform, shop) = Scene::pair();
     let (site, owner) = (platform.config_map("site", &[("a", "1")]), Viewer::with_role(&platform.namespace, "edit"));

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{GetParams, Patch, PatchParams};
-use kube::core::Request;
 use serde_json::json;
 
-use super::protobuf::{Reply, decode, messages};
+use super::csi_pods::Pods;
+use super::protobuf::{Reply, messages};
 use super::{ApiError, Cluster};
 use crate::budget::Budget;
 use crate::content::PodRef;
@@ -25,27 +25,17 @@ impl PodConditions {
 
     /// `None` if the pod has no object of its own, because it is gone or is a static pod.
     pub async fn read(&self, pod: &PodRef) -> Result<Option<PodCondition>, ApiError> {
-        let mut reply = match Reply::to(&self.client, pods(pod).get(&pod.name, &GetParams::default())).await {
-            Err(error) if error.code == Some(404) => return Ok(None),
-            other => other?,
-        };
-        let find = |object| {
-            let messages::Pod { metadata, spec, status } = decode(object)?;
+        let find = |messages::Pod { metadata, spec, status }| {
             let gates = spec.unwrap_or_default().readiness_gates;
-            let ours = status.unwrap_or_default().conditions.into_iter().find(|condition| condition.r#type == SYNCED);
-            Ok((metadata.unwrap_or_default().uid == pod.uid).then(|| PodCondition {
+            (metadata.unwrap_or_default().uid == pod.uid).then(|| PodCondition {
                 is_readiness_gate: gates.iter().any(|gate| gate.condition_type == SYNCED),
-                condition: ours.map(|ours| Condition {
-                    is_synced: ours.status == "True",
-                    reason: ours.reason,
-                    message: ours.message,
-                }),
-            }))
+                condition: status.unwrap_or_default().synced_condition(),
+            })
         };
-        let length = reply.object_length().await?;
-        let found = reply.read(length, &self.budget.tenant(&pod.namespace), find).await?;
-        reply.finish().await;
-        Ok(found)
+        match self.pods(pod).get(&pod.name, &GetParams::default(), find).await {
+            Err(error) if error.code == Some(404) => Ok(None),
+            other => other,
+        }
     }
 
     pub async fn write(&self, pod: &PodRef, condition: &Condition, is_transition: bool) -> Result<(), ApiError> {
@@ -58,14 +48,12 @@ impl PodConditions {
         // The UID keeps the patch from a later pod of the same name.
         let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [ours]}}));
         let options = PatchParams { field_manager: Some("csi-cm".into()), ..PatchParams::default() };
-        Reply::to(&self.client, pods(pod).patch_subresource("status", &pod.name, &options, &patch))
-            .await?
-            .finish()
-            .await;
+        let request = self.pods(pod).requests.patch_subresource("status", &pod.name, &options, &patch);
+        Reply::to(&self.client, request).await?.finish().await;
         Ok(())
     }
-}
 
-fn pods(pod: &PodRef) -> Request {
-    Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace))
+    fn pods(&self, pod: &PodRef) -> Pods {
+        Pods::new(self.client.clone(), Some(&pod.namespace), &self.budget.tenant(&pod.namespace))
+    }
 }

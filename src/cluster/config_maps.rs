@@ -1,19 +1,17 @@
-//! Lists, watches and patches ConfigMaps, in protobuf.
+//! Decodes and patches ConfigMaps, in protobuf.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use kube::api::{ListParams, Patch, PatchParams, WatchParams};
-use kube::core::Request;
+use kube::api::{Patch, PatchParams};
 use prost::Message;
 use prost::bytes::Bytes;
 use serde::de::IgnoredAny;
 
 use super::ApiError;
-use super::payers::Payers;
-use super::protobuf::{Reply, decode, messages, unwrap};
-use super::watch::{Endpoint, Event, Events, Failure, Object, Page};
+use super::protobuf::{Reply, decode, entries, messages, text};
+use super::protobuf_endpoint::{ProtobufEndpoint, ProtobufObject};
+use super::watch::Object;
 use crate::budget::{PER_KEY, Tenant, Transfer};
 use crate::content::gather::Details;
 use crate::content::release::{Annotations, SHARE_WITH, Staged, content_id};
@@ -29,6 +27,10 @@ impl From<messages::ConfigMap> for ConfigMap {
     fn from(mut content: messages::ConfigMap) -> Self {
         Self { metadata: content.metadata.take().unwrap_or_default(), content }
     }
+}
+
+impl ProtobufObject for ConfigMap {
+    type Message = messages::ConfigMap;
 }
 
 impl Object for ConfigMap {
@@ -52,7 +54,7 @@ impl ConfigMap {
     }
 
     pub fn labels(&self) -> BTreeMap<String, String> {
-        entries(&self.metadata.labels).map(|(name, value)| (name, String::from_utf8_lossy(&value).into())).collect()
+        entries(&self.metadata.labels).map(|(name, value)| (name, text(&value))).collect()
     }
 
     /// Each key with its bytes, and with whether it is in `binaryData`.
@@ -73,7 +75,7 @@ impl ConfigMap {
 
     pub fn details(&self) -> Details {
         const LONGEST: usize = 1100;
-        let short = |value: Bytes| String::from_utf8_lossy(&value[..value.len().min(LONGEST)]).into();
+        let short = |value: Bytes| text(&value[..value.len().min(LONGEST)]);
         let annotations = entries(&self.metadata.annotations).map(|(name, value)| (name, short(value))).collect();
         Details { version: self.version().into(), annotations }
     }
@@ -120,7 +122,7 @@ impl ConfigMap {
     pub fn snapshot(&self) -> Snapshot {
         let receipts = self.annotation(Receipts::ANNOTATION);
         let mut snapshot = Snapshot {
-            receipts: receipts.map(|text| Receipts::parse(&String::from_utf8_lossy(&text))).unwrap_or_default(),
+            receipts: receipts.map(|all| Receipts::parse(&text(&all))).unwrap_or_default(),
             version: self.metadata.resource_version.clone(),
             immutable: self.content.immutable,
             staged: self.staged(),
@@ -152,16 +154,8 @@ pub fn decode_content(bytes: Vec<u8>) -> Result<Snapshot, ApiError> {
     Ok(ConfigMap::from(decode::<messages::ConfigMap>(bytes.into())?).snapshot())
 }
 
-fn entries(map: &[Bytes]) -> impl Iterator<Item = (String, Bytes)> {
-    map.iter().filter_map(|entry| decode(entry.clone()).ok()).map(|messages::MapEntry { key, value }| (key, value))
-}
-
 /// The ConfigMaps of a namespace, or of all.
-pub struct ConfigMaps {
-    client: kube::Client,
-    requests: Request,
-    pub payers: Arc<Payers>,
-}
+pub type ConfigMaps = ProtobufEndpoint<ConfigMap>;
 
 impl ConfigMaps {
     pub fn new(client: kube::Client, namespace: Option<&str>, tenant: &Arc<Tenant>) -> Self {
@@ -171,12 +165,6 @@ impl ConfigMaps {
     /// A Secret has its metadata and its `data` in the same fields as a ConfigMap, and so is read as one.
     pub fn secrets(client: kube::Client, namespace: Option<&str>, tenant: &Arc<Tenant>) -> Self {
         Self::of_resource("secrets", client, namespace, tenant)
-    }
-
-    fn of_resource(resource: &str, client: kube::Client, namespace: Option<&str>, tenant: &Arc<Tenant>) -> Self {
-        let path =
-            namespace.map_or(format!("/api/v1/{resource}"), |name| format!("/api/v1/namespaces/{name}/{resource}"));
-        Self { client, requests: Request::new(path), payers: Arc::new(Payers::new(tenant)) }
     }
 
     /// Sends the merge patch that `patch` makes, of about this size, and hands the new ConfigMap to `take`.
@@ -192,79 +180,10 @@ impl ConfigMaps {
         let request = self.requests.patch(name, &options, &Patch::Merge(patch()));
         // JSON takes six bytes for a control character.
         room.charge.set(request.as_ref().map_or(0, |request| request.body().capacity() as u64));
-        let mut reply = Reply::to(&self.client, request).await?;
+        let reply = Reply::to(&self.client, request).await?;
         drop(room);
-        let length = reply.object_length().await?;
-        let taken = reply.read(length, tenant, |object| Ok(take(decode::<messages::ConfigMap>(object)?.into()))).await;
-        reply.finish().await;
-        taken
+        reply.object(tenant, |message: messages::ConfigMap| take(message.into())).await
     }
-}
-
-impl Endpoint for ConfigMaps {
-    type Object = ConfigMap;
-    type Watch = Watch;
-
-    fn path(&self) -> &str {
-        &self.requests.url_path
-    }
-
-    fn tenant(&self) -> Option<Arc<Tenant>> {
-        Some(self.payers.least_busy())
-    }
-
-    async fn list_page(
-        &self,
-        selection: &ListParams,
-        each: &mut (impl FnMut(ConfigMap) -> Result<(), ApiError> + Send),
-    ) -> Result<Page, ApiError> {
-        let reply = Reply::to(&self.client, self.requests.list(selection)).await?;
-        let reply = reply.heavy(selection.label_selector.is_some());
-        let each = |item| each(decode::<messages::ConfigMap>(item)?.into());
-        let metadata = reply.list(|| self.payers.least_busy(), each).await?;
-        Ok(Page { version: metadata.resource_version, next: metadata.r#continue })
-    }
-
-    async fn watch(&self, options: &WatchParams, version: &str) -> Result<Watch, ApiError> {
-        let reply = Reply::to(&self.client, self.requests.watch(options, version)).await?;
-        // One change reaches every selector that matches it, and each goes over its whole selection.
-        let reply = reply.heavy(options.label_selector.is_some());
-        Ok(Watch { reply, payers: self.payers.clone() })
-    }
-}
-
-pub struct Watch {
-    reply: Reply,
-    payers: Arc<Payers>,
-}
-
-impl Events<ConfigMap> for Watch {
-    async fn next(
-        &mut self,
-        take: impl FnOnce(Event<ConfigMap>) -> Result<(), Failure> + Send,
-    ) -> Result<bool, Failure> {
-        let Some(length) = self.reply.event_length().await.map_err(Failure::of)? else { return Ok(false) };
-        let tenant = self.payers.least_busy();
-        let taken = self.reply.read(length, &tenant, |message| Ok(event(message).and_then(take))).await;
-        taken.map_err(Failure::of)?.map(|()| true)
-    }
-}
-
-fn event(message: Bytes) -> Result<Event<ConfigMap>, Failure> {
-    let event: messages::WatchEvent = decode(message).map_err(Failure::NeedsList)?;
-    let object = event.object.unwrap_or_default().raw;
-    if event.r#type == "ERROR" {
-        let messages::Status { message, details, code } = unwrap(object).map_err(Failure::NeedsList)?;
-        let retry_after =
-            Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.unsigned_abs().into()));
-        return Err(Failure::of(ApiError::answered(code.try_into().unwrap_or(0), &message, retry_after)));
-    }
-    let object = ConfigMap::from(unwrap::<messages::ConfigMap>(object).map_err(Failure::NeedsList)?);
-    Ok(match &*event.r#type {
-        "BOOKMARK" => Event::Bookmark(object.metadata.resource_version),
-        "DELETED" => Event::Deleted(object),
-        _ => Event::Applied(object),
-    })
 }
 
 #[cfg(test)]

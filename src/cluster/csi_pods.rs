@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::Deserialize;
+use kube::api::GetParams;
 
-use super::Summarised;
-use super::json::{JsonObject, Metadata};
+use super::protobuf::{Reply, decode, entries, messages, text};
+use super::protobuf_endpoint::{ProtobufEndpoint, ProtobufObject};
+use super::watch::Object;
+use super::{ApiError, Summarised};
+use crate::budget::Tenant;
 use crate::content::condition::{Condition, SYNCED};
 use crate::content::is_partial_mount;
 
@@ -44,169 +46,129 @@ pub struct PodHealth {
     pub exit_code: Option<i64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct CsiVolume {
-    #[serde(skip)]
     pub name: String,
     /// `None` if a container mounts all of it.
-    #[serde(skip)]
     pub sub_paths: Option<Vec<String>>,
     pub driver: String,
     pub read_only: bool,
-    #[serde(rename = "volumeAttributes")]
     pub attributes: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Spec {
-    node_name: String,
-    volumes: Vec<Volume>,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
+/// The version is kept apart, so that a change to other fields leaves the `CsiPod` equal.
+pub struct PodObject {
+    pub pod: CsiPod,
+    version: String,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Volume {
-    name: String,
-    csi: Option<CsiVolume>,
-    config_map: Option<Named>,
-    projected: Option<Projected>,
+impl ProtobufObject for PodObject {
+    type Message = messages::Pod;
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Named {
-    name: String,
+impl Object for PodObject {
+    fn name(&self) -> (&str, &str) {
+        (&self.pod.namespace, &self.pod.name)
+    }
+
+    fn version(&self) -> &str {
+        &self.version
+    }
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Projected {
-    sources: Option<Vec<Reference>>,
+/// The pods of a namespace, or of all.
+pub type Pods = ProtobufEndpoint<PodObject>;
+
+impl Pods {
+    pub fn new(client: kube::Client, namespace: Option<&str>, tenant: &Arc<Tenant>) -> Self {
+        Self::of_resource("pods", client, namespace, tenant)
+    }
+
+    /// Hands the pod to `take`.
+    pub async fn get<T>(
+        &self,
+        name: &str,
+        options: &GetParams,
+        take: impl FnOnce(messages::Pod) -> T,
+    ) -> Result<T, ApiError> {
+        let reply = Reply::to(&self.client, self.requests.get(name, options)).await?;
+        reply.object(&self.payers.least_busy(), take).await
+    }
 }
 
-/// Anything that may name a ConfigMap.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Reference {
-    #[serde(alias = "configMapRef", alias = "configMapKeyRef")]
-    config_map: Option<Named>,
-    value_from: Option<Box<Reference>>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    name: String,
-    volume_mounts: Vec<VolumeMount>,
-    env: Vec<Reference>,
-    env_from: Vec<Reference>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct VolumeMount {
-    name: String,
-    sub_path: String,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Status {
-    phase: String,
-    reason: String,
-    conditions: Vec<AnyCondition>,
-    container_statuses: Vec<ContainerStatus>,
-    init_container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct AnyCondition {
-    r#type: String,
-    status: String,
-    reason: String,
-    message: String,
-    last_transition_time: Option<Time>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ContainerStatus {
-    restart_count: u64,
-    state: ContainerState,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct ContainerState {
-    terminated: Option<Terminated>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Terminated {
-    exit_code: i64,
-}
-
-impl From<JsonObject<Spec, Status>> for CsiPod {
-    fn from(JsonObject { metadata, spec, status }: JsonObject<Spec, Status>) -> Self {
-        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
-        let mut mounts = BTreeMap::<_, Vec<_>>::new();
-        for mount in spec.all_containers().flat_map(|container| &container.volume_mounts) {
-            mounts.entry(&mount.name).or_default().push(mount.sub_path.clone());
-        }
-        let mounted = |volume: &Volume| {
-            let sub_paths =
-                Some(mounts.get(&volume.name)?.clone()).filter(|all| all.iter().all(|path| is_partial_mount(path)));
-            Some(CsiVolume { name: volume.name.clone(), sub_paths, ..volume.csi.clone()? })
-        };
-        let ours = status.conditions.iter().find(|condition| condition.r#type == SYNCED).cloned();
-        Self {
+impl From<messages::Pod> for PodObject {
+    fn from(messages::Pod { metadata, spec, status }: messages::Pod) -> Self {
+        let (metadata, spec) = (metadata.unwrap_or_default(), spec.unwrap_or_default());
+        let status = status.unwrap_or_default();
+        let pod = CsiPod {
             health: PodHealth::of(&metadata, &status),
             is_running: status.phase == "Running" && metadata.deletion_timestamp.is_none(),
             namespace: metadata.namespace,
             name: metadata.name,
             uid: metadata.uid,
-            node: spec.node_name.clone(),
             first_container: spec.containers.first().map(|container| container.name.clone()).unwrap_or_default(),
-            volumes: spec.volumes.iter().filter_map(mounted).collect(),
+            volumes: spec.mounted_csi_volumes(),
             other_config_maps: spec.other_config_maps(),
-            condition: ours.map(|ours| Condition {
-                is_synced: ours.status == "True",
-                reason: ours.reason,
-                message: ours.message,
-            }),
-        }
+            node: spec.node_name,
+            condition: status.synced_condition(),
+        };
+        Self { pod, version: metadata.resource_version }
     }
 }
 
-impl Spec {
-    fn all_containers(&self) -> impl Iterator<Item = &Container> {
+impl messages::PodSpec {
+    fn all_containers(&self) -> impl Iterator<Item = &messages::Container> {
         self.containers.iter().chain(&self.init_containers)
     }
 
+    fn mounted_csi_volumes(&self) -> Vec<CsiVolume> {
+        let mut mounts = BTreeMap::<_, Vec<_>>::new();
+        for mount in self.all_containers().flat_map(|container| &container.volume_mounts) {
+            mounts.entry(&mount.name).or_default().push(text(&mount.sub_path));
+        }
+        let mounted = |volume: &messages::Volume| {
+            let (csi, sub_paths) = (volume.volume_source.as_ref()?.csi.as_ref()?, mounts.get(&volume.name)?);
+            Some(CsiVolume {
+                name: volume.name.clone(),
+                sub_paths: sub_paths.iter().all(|path| is_partial_mount(path)).then(|| sub_paths.clone()),
+                driver: csi.driver.clone(),
+                read_only: csi.read_only,
+                attributes: entries(&csi.volume_attributes).map(|(name, value)| (name, text(&value))).collect(),
+            })
+        };
+        self.volumes.iter().filter_map(mounted).collect()
+    }
+
     fn other_config_maps(&self) -> BTreeSet<String> {
-        let variables = self.all_containers().flat_map(|container| container.env.iter().chain(&container.env_from));
-        let projected = self.volumes.iter().filter_map(|volume| volume.projected.as_ref()?.sources.as_ref()).flatten();
-        let references =
-            variables.chain(projected).map(|reference| reference.value_from.as_deref().unwrap_or(reference));
-        let all = references
-            .map(|reference| &reference.config_map)
-            .chain(self.volumes.iter().map(|volume| &volume.config_map));
-        all.flatten().map(|named| named.name.clone()).collect()
+        let sources = || self.volumes.iter().filter_map(|volume| volume.volume_source.as_ref());
+        let volumes = sources().map(|source| &source.config_map);
+        let projections = sources().flat_map(|source| &source.projected).flat_map(|projected| &projected.sources);
+        let variables = self.all_containers().flat_map(|container| &container.env).flat_map(|env| &env.value_from);
+        let variable_sets = self.all_containers().flat_map(|container| &container.env_from);
+        let all = volumes
+            .chain(projections.map(|projection| &projection.config_map))
+            .chain(variables.map(|variable| &variable.config_map_key_ref))
+            .chain(variable_sets.map(|set| &set.config_map_ref));
+        all.flatten().flat_map(|reference| &reference.local_object_reference).map(|named| text(&named.name)).collect()
+    }
+}
+
+impl messages::PodStatus {
+    pub fn synced_condition(&self) -> Option<Condition> {
+        let ours = self.conditions.iter().find(|condition| condition.r#type == SYNCED)?;
+        Some(Condition { is_synced: ours.status == "True", reason: text(&ours.reason), message: text(&ours.message) })
     }
 }
 
 impl PodHealth {
-    fn of(metadata: &Metadata, status: &Status) -> Self {
+    fn of(metadata: &messages::ObjectMeta, status: &messages::PodStatus) -> Self {
         let condition = |kind| status.conditions.iter().find(|its| its.r#type == kind && its.status == "True");
-        let workload = metadata.owner_references.iter().find(|owner| owner.controller == Some(true)).map(|owner| {
-            let without_hash = owner.name.rsplit_once('-').filter(|_| owner.kind == "ReplicaSet");
-            format!("{}/{}", owner.kind, without_hash.map_or(owner.name.as_str(), |(name, _)| name))
+        let mut owners =
+            metadata.owner_references.iter().filter_map(|owner| decode::<messages::OwnerReference>(owner.clone()).ok());
+        let workload = owners.find(|owner| owner.controller).map(|owner| {
+            let (kind, name) = (text(&owner.kind), text(&owner.name));
+            let without_hash = name.rsplit_once('-').filter(|_| kind == "ReplicaSet");
+            format!("{kind}/{}", without_hash.map_or(name.as_str(), |(name, _)| name))
         });
         // A pod whose container has failed has no reason. One that the kubelet has ended has one.
         let is_ended_from_outside =
@@ -216,13 +178,12 @@ impl PodHealth {
             workload,
             is_ending: metadata.deletion_timestamp.is_some() || status.phase == "Succeeded" || is_ended_from_outside,
             has_failed: status.phase == "Failed",
-            restarts: containers.fold(0, |sum, container| sum.saturating_add(container.restart_count)),
-            ready_since: condition("Ready")
-                .map(|ready| ready.last_transition_time.as_ref().map_or(0, |time| time.0.as_second())),
+            restarts: containers.map(|container| u64::from(container.restart_count.unsigned_abs())).sum(),
+            ready_since: condition("Ready").map(|ready| ready.last_transition_time.unwrap_or_default().seconds),
             exit_code: status
                 .container_statuses
                 .iter()
-                .find_map(|container| Some(container.state.terminated.as_ref()?.exit_code)),
+                .find_map(|container| Some(container.state?.terminated?.exit_code.into())),
         }
     }
 }
@@ -233,5 +194,18 @@ impl Summarised for Arc<CsiPod> {
             self.volumes.iter().flat_map(|volume| &volume.attributes).flat_map(|(name, value)| [name, value]);
         let sub_paths = self.volumes.iter().flat_map(|volume| volume.sub_paths.iter().flatten());
         512 + attributes.chain(sub_paths).chain(&self.other_config_maps).map(|text| 32 + text.len() as u64).sum::<u64>()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_that_is_not_utf8_leaves_a_pod_readable() {
+        // Field 3 is the status. It has the phase, and a condition whose message is the byte 0xff.
+        let pod = b"\x1a\x1d\x0a\x07Running\x12\x12\x0a\x0dcsi-cm/Synced\x32\x01\xff";
+        let PodObject { pod, .. } = decode::<messages::Pod>(pod[..].into()).unwrap().into();
+        assert_eq!((pod.is_running, pod.condition.unwrap().message.as_str()), (true, "\u{fffd}"));
     }
 }

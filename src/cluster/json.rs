@@ -1,4 +1,4 @@
-//! Lists and watches other kinds than ConfigMaps, in JSON. Each kind has a type with only the fields that are used.
+//! Lists and watches any kind in JSON. Each kind has a type with only the fields that are used.
 
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -34,9 +34,6 @@ pub struct Metadata {
 #[serde(default)]
 pub struct Owner {
     pub uid: String,
-    pub kind: String,
-    pub name: String,
-    pub controller: Option<bool>,
 }
 
 #[derive(Clone, Deserialize)]

@@ -19,6 +19,7 @@ mod nodes;
 mod payers;
 mod pods;
 mod protobuf;
+mod protobuf_endpoint;
 mod proxy;
 mod reflector;
 mod release_source;

@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use tokio::sync::Notify;
 
 use super::config_maps::ConfigMap;
-use super::csi_pods::{self, CsiPod};
+use super::csi_pods::{CsiPod, PodObject, Pods};
 use super::error::timed;
 use super::json::{JsonEndpoint, JsonObject};
 use super::pods::UNFINISHED;
@@ -89,11 +89,10 @@ impl Namespace {
 
     /// The unfinished pods that have an inline CSI volume, or use this ConfigMap in another way.
     pub async fn pods(&self, config_map: &str) -> Result<Informer<Arc<CsiPod>>, ApiError> {
-        let all = JsonEndpoint::<csi_pods::Spec, csi_pods::Status>::new(self.client.clone(), self.path("pods"));
-        let scope = Scope::new(all, ListParams::default().limit(PAGE_SIZE).fields(UNFINISHED));
+        let scope = Scope::new(self.all_pods(), ListParams::default().limit(PAGE_SIZE).fields(UNFINISHED));
         let config_map = config_map.to_owned();
         let counts = move |pod: &Arc<CsiPod>| !pod.volumes.is_empty() || pod.other_config_maps.contains(&config_map);
-        let summary = move |object| Some(Arc::new(CsiPod::from(object))).filter(&counts);
+        let summary = move |object: PodObject| Some(Arc::new(object.pod)).filter(&counts);
         Informer::start(scope, summary, self.changed.clone()).await
     }
 
@@ -147,7 +146,7 @@ impl Namespace {
     }
 
     pub async fn pod(&self, name: &str) -> Result<CsiPod, ApiError> {
-        self.get::<JsonObject<_, _>>(self.path("pods"), name).await.map(CsiPod::from)
+        self.all_pods().get(name, &GetParams::default(), |pod| PodObject::from(pod).pod).await
     }
 
     /// A node that has no report here has an empty one.
@@ -187,6 +186,10 @@ impl Namespace {
     async fn get<T: DeserializeOwned>(&self, path: String, name: &str) -> Result<T, ApiError> {
         let request = Request::new(path).get(name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
         timed(self.client.request(request)).await
+    }
+
+    fn all_pods(&self) -> Pods {
+        Pods::new(self.client.clone(), Some(&self.name), &Budget::fixed().tenant(""))
     }
 
     fn path(&self, resource: &str) -> String {

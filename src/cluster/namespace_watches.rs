@@ -7,19 +7,21 @@ use kube::api::ListParams;
 use serde::de::IgnoredAny;
 use tokio::sync::watch;
 
-use super::csi_pods::{self, CsiPod};
+use super::csi_pods::{CsiPod, PodObject, Pods};
 use super::json::{JsonEndpoint, JsonObject};
 use super::watch::{Endpoint, Scope};
 use super::{ApiError, Cluster, Reflector, Summarised, reports};
+use crate::budget::Budget;
 use crate::content::report::Report;
 use crate::task::{AbortOnDropHandle, spawn_owned};
 use crate::weak_map::WeakMap;
 
-/// A page is in memory whole.
+/// A page of reports is in memory whole.
 const PAGE_SIZE: u32 = 100;
 
 pub struct NamespaceWatches {
     client: kube::Client,
+    budget: Arc<Budget>,
     reports: WeakMap<String, Watched<Arc<Report>>>,
     pods: WeakMap<String, Watched<Arc<CsiPod>>>,
 }
@@ -47,7 +49,8 @@ impl<T: Summarised + 'static> Watched<T> {
 
 impl NamespaceWatches {
     pub fn new(cluster: &Cluster) -> Self {
-        Self { client: cluster.client(), reports: WeakMap::default(), pods: WeakMap::default() }
+        let (reports, pods) = Default::default();
+        Self { client: cluster.client(), budget: cluster.budget.clone(), reports, pods }
     }
 
     pub fn watch_reports(&self, namespace: &str) -> Arc<Watched<Arc<Report>>> {
@@ -79,8 +82,8 @@ impl NamespaceWatches {
     }
 
     /// Finished pods are included, because new content may be what has ended them.
-    fn pod_scope(&self, namespace: &str) -> Scope<JsonEndpoint<csi_pods::Spec, csi_pods::Status>> {
-        let all = JsonEndpoint::new(self.client.clone(), format!("/api/v1/namespaces/{namespace}/pods"));
+    fn pod_scope(&self, namespace: &str) -> Scope<Pods> {
+        let all = Pods::new(self.client.clone(), Some(namespace), &self.budget.tenant(namespace));
         Scope::new(all, ListParams::default().limit(PAGE_SIZE))
     }
 }
@@ -89,8 +92,8 @@ fn report_of(object: JsonObject<IgnoredAny, Report>) -> Option<Arc<Report>> {
     object.status.map(Arc::new)
 }
 
-fn pod_of(object: JsonObject<csi_pods::Spec, csi_pods::Status>) -> Option<Arc<CsiPod>> {
-    Some(CsiPod::from(object)).filter(|pod| !pod.volumes.is_empty()).map(Arc::new)
+fn pod_of(object: PodObject) -> Option<Arc<CsiPod>> {
+    Some(object.pod).filter(|pod| !pod.volumes.is_empty()).map(Arc::new)
 }
 
 async fn read<E: Endpoint, T: Summarised>(

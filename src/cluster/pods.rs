@@ -6,12 +6,12 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{GetParams, ListParams};
-use kube::core::Request;
 use serde::Deserialize;
 
+use super::csi_pods::Pods;
 use super::error::timed;
 use super::json::{JsonEndpoint, JsonObject};
-use super::protobuf::{Reply, decode, messages};
+use super::protobuf::{entries, messages, text};
 use super::watch::Scope;
 use super::{Access, ApiError, Cluster};
 use crate::budget::Budget;
@@ -47,38 +47,29 @@ impl PodSpecs {
         volume: &str,
         options: &GetParams,
     ) -> Result<Option<(String, VolumeMounts)>, ApiError> {
-        let request = Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace)).get(&pod.name, options);
-        let mut reply = match Reply::to(&self.client, request).await {
-            Err(error) if error.code == Some(404) => return Ok(None),
-            other => other?,
+        let pods = Pods::new(self.client.clone(), Some(&pod.namespace), &self.budget.tenant(&pod.namespace));
+        let mounts = |messages::Pod { metadata, spec, .. }| {
+            (metadata.unwrap_or_default().uid, VolumeMounts::of(volume, &mounts_by_container(spec.unwrap_or_default())))
         };
-        let mounts = |object| {
-            let messages::Pod { metadata, spec, .. } = decode(object)?;
-            Ok((
-                metadata.unwrap_or_default().uid,
-                VolumeMounts::of(volume, &mounts_by_container(spec.unwrap_or_default())),
-            ))
-        };
-        let length = reply.object_length().await?;
-        let found = reply.read(length, &self.budget.tenant(&pod.namespace), mounts).await?;
-        reply.finish().await;
-        Ok(Some(found))
+        match pods.get(&pod.name, options, mounts).await {
+            Err(error) if error.code == Some(404) => Ok(None),
+            other => other.map(Some),
+        }
     }
 }
 
 fn mounts_by_container(spec: messages::PodSpec) -> Vec<Vec<Mount>> {
-    let is_sub_path = |attribute| decode::<messages::MapEntry>(attribute).is_ok_and(|entry| entry.key == "subPath");
     let if_it_may_be_a_file = |messages::Volume { name, volume_source }| {
-        let messages::VolumeSource { host_path, csi } = volume_source?;
-        (!host_path.is_empty() || csi?.volume_attributes.into_iter().any(is_sub_path)).then_some(name)
+        let messages::VolumeSource { host_path, csi, .. } = volume_source?;
+        (!host_path.is_empty() || entries(&csi?.volume_attributes).any(|(name, _)| name == "subPath")).then_some(name)
     };
     let files: HashSet<_> = spec.volumes.into_iter().filter_map(if_it_may_be_a_file).collect();
     let mount = |messages::VolumeMount { name, read_only, mount_path, sub_path, sub_path_expr }| {
-        let sub_path: String = sub_path + &sub_path_expr;
+        let sub_path = text(&sub_path) + &text(&sub_path_expr);
         Mount {
             may_be_file: is_partial_mount(&sub_path) || files.contains(&name),
             volume: name,
-            path: mount_path,
+            path: text(&mount_path),
             sub_path,
             read_only,
         }

@@ -58,7 +58,7 @@ impl Reply {
         let mut content = Vec::new();
         in_time(async { Ok((&mut body).take(LARGEST_STATUS).read_to_end(&mut content).await?) }).await?;
         // A throttled request, and one that a proxy answers, get plain text.
-        let plain = String::from_utf8_lossy(&content).into_owned();
+        let plain = text(&content);
         let message = unwrap::<messages::Status>(content.into()).map_or(plain, |status| status.message);
         let retry_after = head.headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
         Err(ApiError::answered(head.status.as_u16(), &message, Duration::from_secs(retry_after.unwrap_or(0))))
@@ -69,8 +69,20 @@ impl Reply {
         Self { is_heavy, ..self }
     }
 
+    /// Hands the one object of a reply to `take`.
+    pub async fn object<M: Message + Default, T>(
+        mut self,
+        tenant: &Arc<Tenant>,
+        take: impl FnOnce(M) -> T,
+    ) -> Result<T, ApiError> {
+        let length = self.object_length().await?;
+        let taken = self.read(length, tenant, |object| decode(object).map(take)).await?;
+        self.finish().await;
+        Ok(taken)
+    }
+
     /// Reads up to the object in a reply, and returns its length.
-    pub async fn object_length(&mut self) -> Result<usize, ApiError> {
+    async fn object_length(&mut self) -> Result<usize, ApiError> {
         in_time(async {
             let magic = self.bytes(MAGIC.len()).await?;
             if magic != MAGIC[..] {
@@ -164,6 +176,14 @@ impl Reply {
 
 pub fn decode<M: Message + Default>(message: Bytes) -> Result<M, ApiError> {
     M::decode(message).map_err(|_| ApiError::unreadable())
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}
+
+pub fn entries(map: &[Bytes]) -> impl Iterator<Item = (String, Bytes)> {
+    map.iter().filter_map(|entry| decode(entry.clone()).ok()).map(|messages::MapEntry { key, value }| (key, value))
 }
 
 /// Decodes an object that is in its envelope.
