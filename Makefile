@@ -57,7 +57,7 @@ upgrade: released up
 released:
 	@mkdir -p $(TARGET) && e2e/released $(TARGET)
 
-# ONLY=name runs the parts whose name contains it. A whole run draws the README's chart anew.
+# ONLY=name runs the parts whose name contains it. A whole run draws docs/latency.svg anew.
 bench: prerequisites
 	@cargo rustc --locked --release --bin csi-cm $(STATIC)
 	@cargo build --locked --profile measure --example bench --example s390-simulator

@@ -1,4 +1,4 @@
-//! The README's chart: medians on a logarithmic scale from 1 ms to 100 s.
+//! The manual's chart: medians on a logarithmic scale from 1 ms to 100 s.
 
 use crate::report::time;
 
