@@ -190,6 +190,28 @@ fn another_change_rolls_no_workload_onto_content_that_is_still_being_tried() {
 }
 
 #[test]
+fn a_pod_with_a_sub_path_expression_is_tried_only_if_no_other_is_sure_to_mount_the_key() {
+    let scene = Scene::new();
+    let site = scene.config_map("site", &[("a", "1"), ("b", "1")]);
+    site.stage("1,100%", "manual");
+    let pod = |name: &str| scene.pod(name).read_only("v", &format!("configMap=site {FOLLOW}"));
+    let variable = pod("variable").container("env", json!([{"name": "KEY", "value": "b"}]));
+    let variable =
+        variable.container("volumeMounts", json!([{"name": "v", "mountPath": "/b", "subPathExpr": "$(KEY)"}])).create();
+    let whole = pod("whole").create();
+    [&variable, &whole].iter().for_each(|pod| pod.wait_until_ready());
+    // Each edit puts the pods in another order.
+    for content in ["2", "3", "4", "5", "6"] {
+        site.set("a", content);
+        whole.wait_for("/v/a", content);
+    }
+    whole.delete();
+    site.set("b", "2");
+    variable.wait_for("/b", "2");
+    assert!(csi_cm(&format!("status cm/site -n {}", scene.namespace), "").unwrap().contains("stage 1 of 2"));
+}
+
+#[test]
 fn history_is_bounded_gives_every_byte_back_is_the_controllers_alone_and_goes_with_its_config_map() {
     let scene = Scene::new();
     let (site, owner) = (scene.config_map("site", &[("a", "0")]), Viewer::with_role(&scene.namespace, "admin"));

@@ -49,7 +49,7 @@ pub struct PodHealth {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CsiVolume {
     pub name: String,
-    /// `None` if a container mounts all of it.
+    /// Each `subPath` or `subPathExpr`. `None` if a container mounts all of it.
     pub sub_paths: Option<Vec<String>>,
     pub driver: String,
     pub read_only: bool,
@@ -124,7 +124,7 @@ impl messages::PodSpec {
     fn mounted_csi_volumes(&self) -> Vec<CsiVolume> {
         let mut mounts = BTreeMap::<_, Vec<_>>::new();
         for mount in self.all_containers().flat_map(|container| &container.volume_mounts) {
-            mounts.entry(&mount.name).or_default().push(text(&mount.sub_path));
+            mounts.entry(&mount.name).or_default().push(text(&mount.sub_path) + &text(&mount.sub_path_expr));
         }
         let mounted = |volume: &messages::Volume| {
             let (csi, sub_paths) = (volume.volume_source.as_ref()?.csi.as_ref()?, mounts.get(&volume.name)?);

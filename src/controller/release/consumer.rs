@@ -18,6 +18,8 @@ pub struct Consumer {
     pub is_trusted: bool,
     /// It mounts a key that has changed.
     pub is_affected: bool,
+    /// Whether it does depends on a `subPathExpr`, whose value only the kubelet knows.
+    pub may_be_unaffected: bool,
     /// The ids of its shared copies.
     pub copies: BTreeSet<String>,
     /// The id of the content that all of its volumes hold. It is empty if they differ, or if its node has not said.
@@ -50,7 +52,7 @@ pub fn reported<'a>(target: &Target, reports: impl Iterator<Item = &'a Report>) 
 impl Consumer {
     /// `None` if stages apply to none of the pod's volumes. `changed` is `None` if any key may have changed.
     pub fn of(pod: &CsiPod, target: &Target, reported: &Reported, changed: Option<&[Key]>) -> Option<Self> {
-        let (mut consumer, mut held) = (Self::default(), Vec::new());
+        let (mut consumer, mut held, mut is_surely_affected) = (Self::default(), Vec::new(), false);
         for volume in &pod.volumes {
             let Some((options, asked)) = origin_of(pod, volume) else { continue };
             if !asked.follows
@@ -60,8 +62,11 @@ impl Consumer {
             {
                 continue;
             }
-            let is_mounted = |key: &Key| options.mounts_key(key, volume.sub_paths.as_deref());
-            consumer.is_affected |= changed.is_none_or(|keys| keys.iter().any(is_mounted));
+            let mounts_a_change =
+                |sub_paths| changed.is_none_or(|keys| keys.iter().any(|key| options.mounts_key(key, sub_paths)));
+            let has_variable = volume.sub_paths.iter().flatten().any(|path| path.contains("$("));
+            is_surely_affected |= mounts_a_change(volume.sub_paths.as_deref());
+            consumer.is_affected |= is_surely_affected || (has_variable && mounts_a_change(None));
             let report = reported.get(&(&pod.namespace, &pod.name)).and_then(|volumes| volumes.get(&*volume.name));
             let revision = report.and_then(|(state, _)| state.revisions.get(&target.name)).cloned().unwrap_or_default();
             if let Some((state, name)) = report {
@@ -83,7 +88,7 @@ impl Consumer {
         let CsiPod { namespace, name, uid, node, health, .. } = pod;
         let (namespace, name, uid, node, health) =
             (namespace.clone(), name.clone(), uid.clone(), node.clone(), health.clone());
-        Some(Self { namespace, name, uid, node, health, ..consumer })
+        Some(Self { namespace, name, uid, node, health, may_be_unaffected: !is_surely_affected, ..consumer })
     }
 }
 

@@ -246,6 +246,16 @@ fn a_workloads_last_ready_replica_is_spared_unless_nothing_else_can_be_tried() {
 }
 
 #[test]
+fn a_pod_that_may_not_mount_the_changed_key_is_taken_after_those_that_do() {
+    for number in 1..20 {
+        let mut world = World::new("1,2,100%", "manual", &[None, None]);
+        world.pods[0].consumer.may_be_unaffected = true;
+        world.edit(&format!("good-{number}"));
+        assert_eq!((world.run(10), &*world.pods[0].files), (1, "good-0"));
+    }
+}
+
+#[test]
 fn pods_that_share_a_copy_move_together_and_only_if_no_smaller_step_is_left() {
     for (own_copies, expected) in [(0, 3), (1, 1)] {
         let mut world = World::new("1,100%", "10s", &[WEB; 4][..3 + own_copies]);
