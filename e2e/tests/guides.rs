@@ -158,7 +158,32 @@ fn helm_and_server_side_apply_keep_a_pods_edit_only_in_the_ways_that_are_shown()
         } else {
             write("templates/site.yaml", &blue);
             run("kubectl apply -f templates/site.yaml").unwrap();
-            assert_eq!(site.get("settings.yaml"), "theme: blue");
+            assert_eq!([site.get("settings.yaml"), site.get("state.json")], ["theme: blue", "saved"]);
+            write("templates/site.yaml", &format!("{}\ndata:", blue.split_once("\ndata:").unwrap().0));
+            run("kubectl apply -f templates/site.yaml").unwrap();
+            assert!(site.data()["state.json"].is_null());
         }
+    }
+}
+
+#[test]
+fn an_installed_config_map_survives_becoming_a_hook_only_if_helm_is_told_to_keep_it() {
+    let hook = block("docs/guides/gitops.md", 2);
+    let plain = hook.replace("helm.sh/hook: pre-install", "");
+    for (preparation, survives) in [(block("docs/guides/gitops.md", 3), true), (String::new(), false)] {
+        let (scene, chart) = (Scene::new(), tempfile::tempdir().unwrap());
+        let (folder, namespace) = (chart.path().display(), &scene.namespace);
+        let upgrade = |manifest: &str| {
+            fs::write(chart.path().join("templates/state.yaml"), manifest).unwrap();
+            shell(&format!("helm upgrade --install shop {folder} -n {namespace}")).unwrap();
+        };
+        fs::create_dir(chart.path().join("templates")).unwrap();
+        fs::write(chart.path().join("Chart.yaml"), "apiVersion: v2\nname: shop\nversion: 1.0.0\n").unwrap();
+        upgrade(&plain);
+        ConfigMap::existing(namespace, "state").set("state.json", "saved");
+        shell(&preparation.replace("shop", namespace)).unwrap();
+        upgrade(&hook);
+        let left = shell(&format!("kubectl get configmap state -n {namespace} --ignore-not-found -o yaml")).unwrap();
+        assert_eq!(left.contains("state.json: saved"), survives, "{left}");
     }
 }
