@@ -89,7 +89,7 @@ fn an_edit_goes_stage_by_stage_across_namespaces_and_new_pods_get_the_last_good_
     late.delete();
 
     assert!(viewer.csi_cm("promote cm/site").unwrap_err().contains("right to update"));
-    assert!(owner.csi_cm("promote cm/site").unwrap().contains("past stage 1 of 3"));
+    assert!(owner.csi_cm("promote cm/site").unwrap().ends_with("past stage 1 of 3\n"));
     wait_until("the second stage is there", || status().contains("stage 2 of 3, and waits for `csi-cm promote`"));
     assert_eq!((count_with(&own, "2"), count_with(&sharing, "2"), rolling.rollouts()), (2, 0, 0));
     assert!(own.iter().chain(&sharing).all(|pod| pod.condition("csi-cm/Synced").is_null()));
@@ -97,6 +97,7 @@ fn an_edit_goes_stage_by_stage_across_namespaces_and_new_pods_get_the_last_good_
     let script = block("docs/guides/deliver-safely.md", 2).replace("platform", &platform.namespace);
     let (before_undo, undo) = script.trim_end().rsplit_once('\n').unwrap();
     assert!(shell(before_undo).unwrap().contains("\n-1\n\\ No newline at end of file\n+2\n"));
+    assert!(owner.csi_cm("promote cm/site").unwrap().contains("past stage 2 of 3; all pods get it now"));
     owner.csi_cm(WAIT).unwrap();
     assert_eq!((count_with(&sharing, "2"), rolling.rollouts()), (2, 1));
     shell(undo).unwrap();

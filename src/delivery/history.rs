@@ -104,7 +104,8 @@ impl<'a> History<'a> {
             format!("the controller has not begun to release configmap/{name}; see its events, or use --full")
         })?;
         self.write(Some(progress.stage), "csi-cm-promote").await?;
-        Ok(format!("configmap/{name} is promoted past stage {} of {}", progress.stage, progress.stages))
+        let next = if progress.stage + 1 >= progress.stages { "; all pods get it now" } else { "" };
+        Ok(format!("configmap/{name} is promoted past stage {} of {}{next}", progress.stage, progress.stages))
     }
 
     fn find<'r>(&self, release: &'r Release, number: u64) -> Result<&'r Revision, String> {
