@@ -156,7 +156,9 @@ async fn take_back(shares: &Shares, all: &[Share], sentences: &mut String) -> Re
         let others = other_grants(shares, share).await.join(", and through ");
         match (existed, others.is_empty()) {
             (true, true) => {
-                *sentences += &format!("{subject} is no longer shared with {grantee}; running pods keep their files\n")
+                *sentences += &format!(
+                    "{subject} is no longer shared with {grantee}; running pods keep their files, and may get updates for 60 s more\n"
+                )
             }
             (true, false) => {
                 *sentences +=
@@ -225,7 +227,7 @@ async fn by_selector(
             eprintln!("warning: no namespace matches {wanted} yet; it selects by labels, and --with takes names");
         }
         let replaced = differing.map(|earlier| format!(", in place of {}", quoted(earlier))).unwrap_or_default();
-        return Ok(format!("{subject} is shared with {whom} to read{replaced}\n"));
+        return Ok(format!("{subject} is shared, for reading, with {whom}{replaced}\n"));
     }
     if earlier.is_none() || differing.is_some() {
         return Err(format!(
@@ -239,9 +241,7 @@ async fn by_selector(
         none if none.is_empty() => {
             format!("{subject} is no longer shared with {whom}; running pods keep their files\n")
         }
-        grantees => format!(
-            "The annotation is removed, but {grantees} still has access to {subject} through a share of its own\n"
-        ),
+        grantees => format!("The annotation is removed, but a share of {subject} is left for {grantees}\n"),
     })
 }
 

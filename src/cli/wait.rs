@@ -16,7 +16,7 @@ use crate::content::{Problem, ProblemReason};
 use crate::delivery::{Consumer, Goal, Progress, wait};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
-const SILENT: &str = "its node has not reported this version; the node may be cut off, or its driver down";
+const SILENT: &str = "its node has not reported this version; the node may be cut off, its driver down, or the pod's access just revoked";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -63,10 +63,10 @@ pub fn run(Arguments { name, goal, timeout, output, namespace }: Arguments) -> R
         let (config_map, tally) = (&progress.config_map, tally(&progress, goal));
         if progress.has_reached(goal) {
             if progress.is_rejected() {
-                eprintln!("Warning: a program has rejected the content; see `csi-cm status`, or wait --for=loaded");
+                eprintln!("warning: a program has rejected the content; see `csi-cm status`, or wait --for=loaded");
             }
             if progress.consumers.is_empty() && progress.rollouts.is_empty() {
-                eprintln!("Warning: no running pod follows it; pods that have yet to mount it are not waited for");
+                eprintln!("warning: no running pod follows it; pods that have yet to mount it are not waited for");
             }
             return output.print(&progress, || format!("configmap/{name} is {word}: {tally}\n"));
         }
