@@ -8,8 +8,9 @@ pub enum Object {
     Pod(String),
 }
 
+/// A name alone is a ConfigMap's.
 pub fn object(text: &str) -> Result<Object, String> {
-    let (kind, name) = text.trim().split_once('/').unwrap_or_default();
+    let (kind, name) = text.trim().split_once('/').unwrap_or(("configmap", text.trim()));
     match kind.to_ascii_lowercase().as_str() {
         "configmap" | "configmaps" | "cm" => object_name(name).map(Object::ConfigMap),
         "pod" | "pods" | "po" => object_name(name).map(Object::Pod),
@@ -17,9 +18,8 @@ pub fn object(text: &str) -> Result<Object, String> {
     }
 }
 
-/// For a command that takes nothing else, so the name alone will do.
 pub fn config_map(text: &str) -> Result<String, String> {
-    match if text.contains('/') { object(text) } else { object_name(text).map(Object::ConfigMap) } {
+    match object(text) {
         Ok(Object::ConfigMap(name)) => Ok(name),
         _ => Err("write configmap/NAME, with a name in lower case, and give the namespace with -n".into()),
     }
@@ -32,7 +32,7 @@ mod tests {
     #[test]
     fn kubectls_spellings_are_taken_and_a_namespace_in_their_place_is_not() {
         assert_eq!(["a", "cm/a", "ConfigMap/a", " configmaps/a "].map(config_map), [(); 4].map(|()| Ok("a".into())));
-        assert_eq!(object("po/a"), Ok(Object::Pod("a".into())));
+        assert_eq!(["po/a", "a"].map(object), [Ok(Object::Pod("a".into())), Ok(Object::ConfigMap("a".into()))]);
         for wrong in ["", "platform/a", "cm/", "cm/platform/a", "cm/a?watch=1", "pod/a"] {
             assert!(config_map(wrong).is_err(), "{wrong}");
         }
