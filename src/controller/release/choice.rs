@@ -96,8 +96,7 @@ impl<'a> Choice<'a> {
                 let mut places =
                     [of_workload.entry(workload(leader)).or_default(), of_node.entry(&leader.node).or_default()];
                 let risk = (unit.len(), is_suspect, lacks_stand_in(leader), leader.health.restarts > 0);
-                let may_prove_nothing = unit.iter().all(|consumer| consumer.may_be_unaffected);
-                units.push(((may_prove_nothing, risk, *places[0], *places[1]), unit));
+                units.push(((risk, *places[0], *places[1]), unit));
                 places.iter_mut().for_each(|place| **place += 1);
             }
         }

@@ -140,9 +140,15 @@ impl Stage<'_> {
             progress.pods.extend(others.into_iter().map(|consumer| staged_pod(consumer, true)));
             progress.everyone_since = Some(MicroTime(*now));
         } else if !is_last {
+            // A pod that surely mounts a changed key is worth waiting for, also if another's node reports first.
+            let has_sure_pod = consumers.iter().any(|consumer| {
+                let is_well = consumer.health.ready_since.is_some() && consumer.problem.is_none();
+                consumer.is_trusted && consumer.is_affected && !consumer.may_be_unaffected && is_well
+            });
             // A node that has reported this very content is neither cut off nor without its driver.
             let can_witness = |consumer: &Consumer| {
-                self.is_healthy(consumer) && consumer.newest == self.id && consumer.holds == self.good
+                let is_current = consumer.newest == self.id && consumer.holds == self.good;
+                self.is_healthy(consumer) && is_current && !(consumer.may_be_unaffected && has_sure_pod)
             };
             let choice =
                 Choice { consumers: &consumers, can_witness: &can_witness, suspects: self.suspects, seed: self.id };

@@ -246,13 +246,16 @@ fn a_workloads_last_ready_replica_is_spared_unless_nothing_else_can_be_tried() {
 }
 
 #[test]
-fn a_pod_that_may_not_mount_the_changed_key_is_taken_after_those_that_do() {
-    for number in 1..20 {
-        let mut world = World::new("1,2,100%", "manual", &[None, None]);
-        world.pods[0].consumer.may_be_unaffected = true;
-        world.edit(&format!("good-{number}"));
-        assert_eq!((world.run(10), &*world.pods[0].files), (1, "good-0"));
-    }
+fn a_pod_that_may_not_mount_the_changed_key_is_taken_only_if_no_ready_pod_surely_does() {
+    let mut world = World::new("1,100%", "manual", &[None, None]);
+    (world.pods[0].consumer.may_be_unaffected, world.pods[1].is_driver_down) = (true, true);
+    world.edit("good-1");
+    assert_eq!(world.run(10), 0);
+    world.pods[1].is_driver_down = false;
+    assert_eq!((world.run(10), &*world.pods[0].files), (1, "good-0"));
+    world.pods.pop();
+    world.run(10);
+    assert_eq!(world.pods[0].files, "good-1");
 }
 
 #[test]
