@@ -241,7 +241,9 @@ async fn by_selector(
         none if none.is_empty() => {
             format!("{subject} is no longer shared with {whom}; running pods keep their files\n")
         }
-        grantees => format!("The annotation is removed, but a share of {subject} is left for {grantees}\n"),
+        grantees => format!(
+            "The annotation is removed, but each of these still has access to {subject} through a share of its own: {grantees}\n"
+        ),
     })
 }
 
