@@ -26,7 +26,7 @@ impl From<Kubeconfig> for Access {
 
 #[derive(Args)]
 pub struct InNamespace {
-    /// The object's namespace [default: that of the kubeconfig's context; in a driver's pod, all of its node]
+    /// The object's namespace [default: that of the kubeconfig's context]
     #[arg(short, long, value_parser = namespace, value_name = "NAME", global = true)]
     namespace: Option<String>,
     #[command(flatten)]
