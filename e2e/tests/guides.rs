@@ -124,8 +124,9 @@ fn helm_and_server_side_apply_keep_a_pods_edit_only_in_the_ways_that_are_shown()
             .start();
         pod.sh("printf saved >/site/state.json; printf saved >/state/state.json");
         [&site, &state].iter().for_each(|config_map| config_map.wait_for("state.json", "saved"));
-        site.patch(json!({"metadata": {"annotations": {"csi-cm/history": "5"}}}));
+        run("kubectl annotate configmap site csi-cm/history=5").unwrap();
         apply(&light, "").unwrap();
+        assert_eq!(site.object()["metadata"]["annotations"]["csi-cm/history"], "5");
         assert_eq!(
             [site.get("settings.yaml"), site.get("state.json"), state.get("state.json")],
             ["theme: light", "saved", "saved"]
@@ -147,21 +148,26 @@ fn helm_and_server_side_apply_keep_a_pods_edit_only_in_the_ways_that_are_shown()
         assert!(apply(&blue, "").unwrap_err().contains("conflict with \"csi-cm\""), "{tool}");
         apply(&blue, "--force-conflicts").unwrap();
         edit_the_owned_key("theme: blue");
-        apply(blue.split_once("\ndata:").unwrap().0, "").unwrap();
+        let without_data = blue.split_once("\ndata:").unwrap().0;
+        apply(without_data, "").unwrap();
         assert_eq!(site.data(), json!({"settings.yaml": "theme: mine", "state.json": "saved"}));
 
         if tool.starts_with("helm") {
+            apply(&blue, "--server-side=false --force-replace").unwrap();
+            assert_eq!(site.data(), json!({"settings.yaml": "theme: blue"}));
             run("helm uninstall shop").unwrap();
             assert_eq!(state.get("state.json"), "saved");
             apply(&dark, "").unwrap();
             assert_eq!(state.get("state.json"), "{}");
         } else {
-            write("templates/site.yaml", &blue);
-            run("kubectl apply -f templates/site.yaml").unwrap();
-            assert_eq!([site.get("settings.yaml"), site.get("state.json")], ["theme: blue", "saved"]);
-            write("templates/site.yaml", &format!("{}\ndata:", blue.split_once("\ndata:").unwrap().0));
-            run("kubectl apply -f templates/site.yaml").unwrap();
-            assert!(site.data()["state.json"].is_null());
+            let apply_client_side = |manifest: &str| {
+                write("templates/site.yaml", manifest);
+                run("kubectl apply -f templates/site.yaml").unwrap();
+                site.data()
+            };
+            assert_eq!(apply_client_side(&blue), json!({"settings.yaml": "theme: blue", "state.json": "saved"}));
+            assert_eq!(apply_client_side(&format!("{without_data}\ndata: {{}}")), json!({"state.json": "saved"}));
+            assert!(apply_client_side(&format!("{without_data}\ndata:"))["state.json"].is_null());
         }
     }
 }
