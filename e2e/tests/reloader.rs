@@ -2,17 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::kit::rollouts::{asks, assert_rolled_once, from_environment};
+use crate::kit::rollouts::{asks, assert_rolled_once, from_environment, set_secret};
 use crate::kit::*;
 
 const AUTO: &str = "reloader.stakater.com/auto";
-
-fn set_secret(scene: &Scene, name: &str, data: Value) {
-    let secrets = format!("/api/v1/namespaces/{}/secrets", scene.namespace);
-    if api::create(&secrets, &json!({"metadata": {"name": name}, "stringData": data})).is_null() {
-        api::patch(&format!("{secrets}/{name}"), &json!({"stringData": data}));
-    }
-}
 
 #[test]
 fn each_annotation_rolls_each_kind_for_what_it_picks() {

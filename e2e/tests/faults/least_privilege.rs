@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::BOTH_WAYS;
+use crate::kit::rollouts::{asks, assert_rolled_once, from_environment, set_secret};
 use crate::kit::*;
 
 #[test]
@@ -45,4 +46,44 @@ fn without_the_update_endpoint_the_controller_rolls_and_can_write_no_config_map(
     config.set("a", "1");
     workload.wait_for_rollouts(1);
     assert!(controller::replicas("controller").iter().all(|replica| replica.log_lines(&["WARN"]) == 0));
+}
+
+#[test]
+fn turning_off_sharing_by_annotation_revokes_what_it_gave() {
+    let scene = Scene::alone();
+    let site = scene.foreign("site", &[("a", "1")]);
+    site.patch(json!({"metadata": {"annotations": {"csi-cm/share-with": "*"}}}));
+    let follows = format!("{} {FOLLOW}", site.attributes());
+    let pod = scene.pod("p").volume("v", &follows).start();
+
+    let _configured = driver::configure("node.shareWith=false");
+    pod.wait_for_event("AccessRevoked", &[]);
+    scene.pod("later").volume("v", &follows).create().wait_for_event("FailedMount", &["may not read"]);
+    let own = Scene::existing(&site.namespace).pod("own").volume("v", &follows).start();
+    site.set("a", "2");
+    own.wait_for("/v/a", "2");
+    assert_eq!(pod.read("/v/a"), "1");
+}
+
+#[test]
+fn the_controller_reads_and_rolls_for_secrets_only_in_the_listed_namespaces() {
+    let listed = Scene::alone();
+    let other = listed.neighbour();
+    let _configured = driver::configure(&format!("controller.secretNamespaces={{{}}}", listed.namespace));
+    let as_controller = "--as=system:serviceaccount:csi-cm:csi-cm-controller";
+    let refusal = try_run(&["kubectl", as_controller, "get", "secrets", "-n", &other.namespace], "").unwrap_err();
+    assert!(refusal.contains("forbidden"), "{refusal}");
+
+    let variable = json!([{"name": "PIN", "valueFrom": {"secretKeyRef": {"name": "db", "key": "pin"}}}]);
+    let [(rolling, _), (unlisted, config)] = [&listed, &other].map(|scene| {
+        set_secret(scene, "db", json!({"pin": "1"}));
+        let config = scene.config_map("c", &[]);
+        let pod = from_environment(scene, "w", &["c"]).container("env", variable.clone());
+        (pod.workload("Deployment", 0, asks("true")).reconciled(), config)
+    });
+    wait_until("it follows a Secret", || rolling.baseline().contains("secret:"));
+    [&other, &listed].iter().for_each(|scene| set_secret(scene, "db", json!({"pin": "2"})));
+    rolling.wait_for_rollouts(1);
+    config.set("a", "1");
+    assert_rolled_once(&unlisted, "NS/c (keys \"a\")");
 }

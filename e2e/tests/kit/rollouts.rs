@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{PodSpec, Scene, Workload};
+use super::{PodSpec, Scene, Workload, api};
 
 pub fn asks(value: &str) -> Value {
     json!({"csi-cm/rollout": value})
@@ -12,6 +12,13 @@ pub fn from_environment(scene: &Scene, name: &str, config_maps: &[&str]) -> PodS
     scene
         .pod(name)
         .container("envFrom", config_maps.iter().map(|name| json!({"configMapRef": {"name": name}})).collect())
+}
+
+pub fn set_secret(scene: &Scene, name: &str, data: Value) {
+    let secrets = format!("/api/v1/namespaces/{}/secrets", scene.namespace);
+    if api::create(&secrets, &json!({"metadata": {"name": name}, "stringData": data})).is_null() {
+        api::patch(&format!("{secrets}/{name}"), &json!({"stringData": data}));
+    }
 }
 
 #[track_caller]
