@@ -27,10 +27,11 @@ fn equal_read_only_volumes_share_a_copy_that_outlives_its_first_pod_and_goes_wit
 
     first.delete();
     config.set("a", "3");
+    [&second, &third].iter().for_each(|pod| pod.wait_for("/v/a", "3"));
     config.delete();
     for pod in [&second, &third] {
-        pod.wait_for("/v/a", "3");
         pod.wait_for_event("ConfigMapDeleted", &["\"v\""]);
+        assert_eq!(pod.read("/v/a"), "3");
     }
     let record: serde_json::Value =
         serde_json::from_slice(&std::fs::read(third.state("v").join("record.json")).unwrap()).unwrap();
