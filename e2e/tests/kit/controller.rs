@@ -1,5 +1,8 @@
 //! The controller's replicas, and callers of its endpoint.
 
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::{ConfigMap, Pod, Undo, Workload, api, retry, run, try_run, wait_for};
@@ -17,6 +20,9 @@ pub fn wait_until_ready(role: &str) {
     for replica in replicas(role) {
         retry(|| replica.http_get(if role == "controller" { 9809 } else { 9000 }, "/readyz"));
     }
+    // kube-proxy routes to a ready pod a moment later.
+    let service = SocketAddr::new(address_of_service(role).parse().unwrap(), 443);
+    retry(|| TcpStream::connect_timeout(&service, Duration::from_secs(2)).map_err(|error| error.to_string()));
     if role == "controller" {
         retry(|| Caller::new("default").try_send(""));
     }
@@ -42,7 +48,11 @@ pub fn remove(role: &'static str) -> Undo {
 }
 
 pub fn service_address() -> String {
-    api::text(&api::get("/api/v1/namespaces/csi-cm/services/csi-cm-controller")["spec"]["clusterIP"])
+    address_of_service("controller")
+}
+
+fn address_of_service(role: &str) -> String {
+    api::text(&api::get(&format!("/api/v1/namespaces/csi-cm/services/csi-cm-{role}"))["spec"]["clusterIP"])
 }
 
 pub fn authorities() -> String {
