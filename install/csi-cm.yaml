@@ -219,6 +219,12 @@ spec:
                           this `resourceVersion`, or of a newer one.
                         nullable: true
                         type: string
+                      members:
+                        description: 'For a snapshot: the ConfigMaps that the selector matched
+                          when it was taken.'
+                        items:
+                          type: string
+                        type: array
                       problem:
                         nullable: true
                         properties:

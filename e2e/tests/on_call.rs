@@ -85,6 +85,10 @@ fn one_wait_judges_a_manifest_a_selector_or_a_workload() {
 
     let deployment = api::get(&format!("/apis/apps/v1/namespaces/{namespace}/deployments/web")).to_string();
     assert!(csi_cm("wait -f - --timeout=150s", &deployment).unwrap().contains("All 2 are delivered"));
+    let foreign = tempfile::NamedTempFile::new().unwrap();
+    let uses = r#""configMap":"kube-root-ca.crt","namespace":"kube-system""#;
+    std::fs::write(&foreign, deployment.replace(r#""configMap":"c8""#, uses)).unwrap();
+    assert!(viewer.csi_cm(&format!("wait -f {}", foreign.path().display())).unwrap_err().contains("kube-system"));
     let with_old_key = manifest("2").replace(r#"{"a":"2"}"#, r#"{"a":"2","old":"ca"}"#);
     try_run(&["kubectl", "apply", "--server-side", "--validate=false", "-n", namespace, "-f", "-"], &with_old_key)
         .unwrap();
@@ -107,6 +111,8 @@ fn a_strict_wait_fails_until_snapshots_and_built_in_volumes_are_made_anew() {
     let scene = Scene::new();
     let viewer = Viewer::of(&scene.namespace);
     let bundle = scene.config_map("ca", &[("old", "1"), ("new", "2")]);
+    bundle.label("trusted", Some("yes"));
+    let selecting = scene.pod("selecting").read_only("v", "selector=trusted=yes").create();
     let start = |suffix: &str| {
         let snapshot = scene.pod(&format!("snapshot-{suffix}")).read_only("v", "configMap=ca").create();
         let built_in = scene.pod(&format!("built-in-{suffix}")).any_volume("v", "configMap", json!({"name": "ca"}));
@@ -115,17 +121,19 @@ fn a_strict_wait_fails_until_snapshots_and_built_in_volumes_are_made_anew() {
         [snapshot, built_in]
     };
     let old = start("old");
-    bundle.label("changes", Some("no-value"));
+    selecting.wait_until_running();
+    bundle.label("trusted", None);
     viewer.csi_cm("wait ca --strict --timeout=150s").unwrap();
 
     bundle.remove("old");
     let _new = start("new");
     viewer.csi_cm("wait ca --timeout=150s").unwrap();
-    let said = viewer.wait_for_failure("wait ca --strict --timeout=0", "2 pod(s) do not follow it");
-    assert!(said.contains("/snapshot-old") && said.contains("/built-in-old") && !said.contains("-new"), "{said}");
+    let said = viewer.wait_for_failure("wait ca --strict --timeout=0", "3 pod(s) do not follow it");
+    let named = ["/snapshot-old", "/built-in-old", "/selecting", "-new"].map(|pod| said.contains(pod));
+    assert_eq!(named, [true, true, true, false], "{said}");
     let waiting = viewer.start("wait ca --strict --timeout=150s");
     waiting.wait_for_words("Waiting for");
-    old.iter().for_each(Pod::delete);
+    old.iter().chain([&selecting]).for_each(Pod::delete);
     assert!(waiting.end().unwrap().contains("no other pod has earlier content"));
 }
 

@@ -102,6 +102,9 @@ pub struct VolumeState {
     pub config_map: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub selector: Option<String>,
+    /// For a snapshot: the ConfigMaps that the selector matched when it was taken.
+    #[serde(skip_serializing_if = "is_default")]
+    pub members: Vec<String>,
     pub follows: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub commits: bool,

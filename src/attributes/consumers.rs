@@ -21,6 +21,7 @@ impl Target {
     pub fn is_used_by(&self, state: &VolumeState) -> bool {
         match state.selector.clone().map(Selector::try_from) {
             None => state.config_map.as_ref() == Some(&self.name),
+            Some(_) if state.members.contains(&self.name) => true,
             Some(Ok(selector)) => selector.matches(|label| self.labels.get(label).map(String::as_str)),
             // A later release may know more forms. Waiting for too many volumes is the safe mistake.
             Some(Err(_)) => true,

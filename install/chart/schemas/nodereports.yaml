@@ -36,6 +36,11 @@ properties:
                 or of a newer one.
               nullable: true
               type: string
+            members:
+              description: "For a snapshot: the ConfigMaps that the selector matched when it was taken."
+              items:
+                type: string
+              type: array
             problem:
               nullable: true
               properties:

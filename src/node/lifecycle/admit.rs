@@ -18,6 +18,9 @@ use crate::node::store::{Medium, PodStart, Record};
 use crate::node::sync_error::SyncError;
 use crate::support::budget::{Budget, Charge, fixed_cost, read_only_cost, total_pages, tree_footprint};
 
+/// Each is in the node's report.
+const MOST_RECORDED_MEMBERS: usize = 100;
+
 /// The kubelet's `NodePublishVolume`.
 pub struct Request {
     pub volume_id: String,
@@ -109,6 +112,8 @@ pub async fn admit(
     let start = lineage.map(|lineage| PodStart { lineage, version: view.terms().note.versions().max() });
     let is_final = view.snapshot().is_some_and(|snapshot| snapshot.immutable);
     let version = view.snapshot().map(|snapshot| snapshot.version);
+    let members = view.snapshot().filter(|_| !options.follows).into_iter().flat_map(|it| it.members.keys());
+    let members = members.take(MOST_RECORDED_MEMBERS).cloned().collect();
     let projection = initial_files(view, options)?;
     let of_projection = Event::of_projection(&projection);
     let mut files = projection.files;
@@ -137,8 +142,19 @@ pub async fn admit(
         .collect();
     let footprint = tree_footprint(&files);
     let medium = if read_only { medium_for_read_only(budget, &pod, &options, footprint) } else { Medium::Tmpfs };
-    let record =
-        Record { pod, name: name.into(), read_only, group, footprint, version, options, medium, copy: None, start };
+    let record = Record {
+        pod,
+        name: name.into(),
+        read_only,
+        group,
+        footprint,
+        version,
+        options,
+        medium,
+        copy: None,
+        start,
+        members,
+    };
     Ok(Admitted { record, content: FirstContent { files, is_final }, warnings, feed })
 }
 

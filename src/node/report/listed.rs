@@ -60,12 +60,22 @@ impl Listed {
         let state = VolumeState {
             loaded,
             loaded_version,
+            members: self.members(),
             commits,
             read,
             rereads,
             ..VolumeState::new(&options.config_map, options.follows, version, problem).with_note(note)
         };
         if is_narrowed { self.narrowed(state) } else { state }
+    }
+
+    /// Those of this row's namespace.
+    fn members(&self) -> Vec<String> {
+        let own_name = |member: &String| match member.split_once('/') {
+            Some((namespace, name)) => (namespace == self.namespace()).then(|| name.to_owned()),
+            None => Some(member.clone()),
+        };
+        self.record.members.iter().filter_map(own_name).collect()
     }
 
     /// Leaves only what concerns this row's namespace. A message could name another's keys.

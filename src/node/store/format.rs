@@ -52,6 +52,8 @@ pub struct Record {
     pub on_disk: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<PodStart>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

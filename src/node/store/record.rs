@@ -28,6 +28,8 @@ pub struct Record {
     /// The id of the copy that an earlier release made for this read-only volume and its equals.
     pub copy: Option<String>,
     pub start: Option<PodStart>,
+    /// The ConfigMaps that a snapshot's selector matched. Their labels may no longer tell.
+    pub members: Vec<String>,
 }
 
 /// What tells a feed whether the pod has come with an edit.
@@ -40,7 +42,7 @@ pub struct PodStart {
 
 impl Record {
     pub fn load(paths: &Paths) -> io::Result<Self> {
-        let format::Record { pod, name, read_only, group, footprint, version, options, copy, on_disk, start } =
+        let format::Record { pod, name, read_only, group, footprint, version, options, copy, on_disk, start, members } =
             decode(&std::fs::read(paths.record())?)?;
         let options = load_options(options)?;
         let medium = if on_disk || options.is_adopted { Medium::Disk } else { Medium::Tmpfs };
@@ -48,12 +50,25 @@ impl Record {
             let lineage = Lineage { namespace: pod.namespace.clone(), workload, template, place, is_hook, created_at };
             PodStart { lineage, version }
         });
-        Ok(Self { pod: load_pod(pod), name, read_only, group, footprint, version, options, medium, copy, start })
+        Ok(Self {
+            pod: load_pod(pod),
+            name,
+            read_only,
+            group,
+            footprint,
+            version,
+            options,
+            medium,
+            copy,
+            start,
+            members,
+        })
     }
 
     /// A volume that never commits has nothing that could outlast a reboot, so its record need not either.
     pub fn save(&self, paths: &Paths) -> io::Result<()> {
-        let Self { pod, name, read_only, group, footprint, version, options, medium, copy, start } = self.clone();
+        let Self { pod, name, read_only, group, footprint, version, options, medium, copy, start, members } =
+            self.clone();
         let start = start.map(
             |PodStart { lineage: Lineage { workload, template, place, is_hook, created_at, .. }, version }| {
                 format::PodStart { workload, template, place, is_hook, created_at, version }
@@ -62,8 +77,19 @@ impl Record {
         let on_disk = medium == Medium::Disk;
         let pod = store_pod(pod);
         let options = store_options(options);
-        let line =
-            encode(&format::Record { pod, name, read_only, group, footprint, version, options, copy, on_disk, start })?;
+        let line = encode(&format::Record {
+            pod,
+            name,
+            read_only,
+            group,
+            footprint,
+            version,
+            options,
+            copy,
+            on_disk,
+            start,
+            members,
+        })?;
         let write = |durability| write_file(&paths.record(), durability, |mut file| file.write_all(&line));
         if self.options.commit.is_none() {
             return write(Durability::Cached);

@@ -118,6 +118,7 @@ impl Site {
         let pod = PodRef { namespace: "n".into(), name: "p".into(), uid: "u".into(), account: "s".into() };
         let record = Arc::new(Record {
             start: None,
+            members: Vec::new(),
             pod,
             name: "v".into(),
             read_only: false,
