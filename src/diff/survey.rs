@@ -122,14 +122,22 @@ fn config_maps_in<'a>(documents: &'a [Json], default_namespace: &str) -> Result<
 /// Each kind of workload, with the path of its API group and its plural.
 fn kinds() -> impl Iterator<Item = (&'static str, &'static str, String)> {
     let rolling = WorkloadKind::ALL.into_iter().map(|kind| (kind.name(), "/apis/apps/v1", kind.plural()));
-    rolling.chain([(CRON_JOB, "/apis/batch/v1", "cronjobs".into())])
+    rolling.chain([CRON_JOB, "Job"].map(|kind| (kind, "/apis/batch/v1", format!("{}s", kind.to_lowercase()))))
+}
+
+/// Any other Job is known by its pods or its CronJob, or is over.
+fn with_kind(kind: &str, object: Json) -> Option<(&str, Json)> {
+    (kind != "Job" || object["spec"]["suspend"] == true).then_some((kind, object))
 }
 
 pub(super) fn workloads_in(documents: &[Json], default_namespace: &str) -> Workloads {
     let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
     for object in objects(documents).filter(|object| is_namespace(namespace_of(object, default_namespace))) {
         if let Some((kind, ..)) = kinds().find(|(kind, ..)| object["kind"] == *kind) {
-            by_namespace.entry(namespace_of(object, default_namespace)).or_default().push((kind, object.clone()));
+            by_namespace
+                .entry(namespace_of(object, default_namespace))
+                .or_default()
+                .extend(with_kind(kind, object.clone()));
         }
     }
     by_namespace.into_iter().map(|(namespace, all)| (namespace.into(), Workload::all(all, Vec::new()))).collect()
@@ -188,7 +196,7 @@ impl Survey {
             for (kind, group, plural) in kinds() {
                 let if_user = |object: Json| {
                     let namespace = text(&object["metadata"]["namespace"]).to_owned();
-                    let workload = Workload::all(vec![(kind, object)], Vec::new()).pop()?;
+                    let workload = Workload::all(vec![with_kind(kind, object)?], Vec::new()).pop()?;
                     let has = |change: &&Change| {
                         Touch::of(&workload.template, &namespace, change).is_some()
                             || workload.rolling_kind().is_some_and(|kind| is_rolled(change, kind, &workload.object))
@@ -258,7 +266,7 @@ async fn workloads_of(api: &WholeObjects, namespace: &str, changes: &[&Change]) 
     let mut objects = Vec::new();
     for (kind, group, plural) in kinds() {
         let path = format!("{group}/namespaces/{namespace}/{plural}");
-        objects.extend(api.summaries(&path, ListParams::default(), |object| Some((kind, object))).await?);
+        objects.extend(api.summaries(&path, ListParams::default(), |object| with_kind(kind, object)).await?);
     }
     // A rollout replaces a workload's other pods too, so their names are kept.
     let slim = |mut pod: Json| {

@@ -160,6 +160,15 @@ fn each_way_to_use_a_config_map_has_its_keys_and_its_words() {
 }
 
 #[test]
+fn a_job_without_pods_is_reached_only_if_it_is_suspended() {
+    for (is_suspended, expected) in [(true, r#"0 pod, ["a"]: its next run"#), (false, "")] {
+        let spec = json!({"suspend": is_suspended, "template": {"spec": env("c", "a")}});
+        let live = super::survey::workloads_in(&[json!({"kind": "Job", "metadata": {"name": "j"}, "spec": spec})], "n");
+        assert_eq!(in_words(reach(&change(), &live, &Workloads::new(), &[])), expected);
+    }
+}
+
+#[test]
 fn an_adopted_volume_is_live_also_by_sub_path() {
     let live = r#"1 pod, ["a"]: live files, with no reread seen yet"#;
     for (sub_path, expected) in [("", live), ("a", live), ("b", "spared")] {
