@@ -21,6 +21,8 @@ const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8
 /// Mounts and events can wait for a write, so the API server must give up on a webhook that hangs sooner than it would by
 /// itself.
 const SERVER_TIMEOUT: &str = "timeout=5s";
+/// A request may wait in the API server's queue for a quarter of its timeout. This one ends just before the client's own.
+const SERVER_TIMEOUT_IN_A_CROWD: &str = "timeout=14s";
 /// Each may take more than a mebibyte.
 const WHOLE_OBJECTS_PAGE_SIZE: u32 = 50;
 
@@ -47,18 +49,29 @@ struct WithKind<K> {
 pub struct CustomApi<K> {
     client: kube::Client,
     path: String,
+    timeout: &'static str,
     kind: PhantomData<K>,
 }
 
 impl<K: CustomResource> CustomApi<K> {
     pub fn namespaced(client: &kube::Client, namespace: &str) -> Self {
         let path = format!("/apis/{API_VERSION}/namespaces/{namespace}/{}", K::PLURAL);
-        Self { client: client.clone(), path, kind: PhantomData }
+        Self { client: client.clone(), path, timeout: SERVER_TIMEOUT, kind: PhantomData }
     }
 
     /// This serves only for lists and watches.
     pub fn all(client: &kube::Client) -> Self {
-        Self { client: client.clone(), path: format!("/apis/{API_VERSION}/{}", K::PLURAL), kind: PhantomData }
+        Self {
+            client: client.clone(),
+            path: format!("/apis/{API_VERSION}/{}", K::PLURAL),
+            timeout: SERVER_TIMEOUT,
+            kind: PhantomData,
+        }
+    }
+
+    /// For writes that many nodes make together. One that leaves the queue unserved is told to stay away for up to 32 s.
+    pub fn in_a_crowd(self) -> Self {
+        Self { timeout: SERVER_TIMEOUT_IN_A_CROWD, ..self }
     }
 
     /// `None` is all.
@@ -129,7 +142,7 @@ impl<K: CustomResource> CustomApi<K> {
     async fn send(&self, method: Method, name: Option<&str>, body: Vec<u8>) -> Result<ResourceVersion, ApiError> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let path = name.map_or_else(|| self.path.clone(), |name| format!("{}/{name}", self.path));
-        let request = Request::builder().method(method).uri(format!("{path}?{SERVER_TIMEOUT}"));
+        let request = Request::builder().method(method).uri(format!("{path}?{}", self.timeout));
         let request = request.header(ACCEPT, ONLY_METADATA).header(CONTENT_TYPE, content_type).body(body);
         let reply: JsonObject<IgnoredAny> =
             timed(self.client.request(request.map_err(kube::Error::HttpError)?)).await?;

@@ -52,8 +52,10 @@ impl StatusApi for KubeStatusApi {
         namespace: &str,
         report: &Report,
         version: Option<ResourceVersion>,
+        is_crowded: bool,
     ) -> Result<Option<ResourceVersion>, StatusError> {
         let api = CustomApi::namespaced(&self.client, namespace);
+        let api = if is_crowded { api.in_a_crowd() } else { api };
         if report.is_empty() {
             if_found(api.delete(&self.node, None).await)?;
             return Ok(None);

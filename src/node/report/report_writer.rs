@@ -49,6 +49,16 @@ pub struct Connection {
     pub pace: FleetPace,
 }
 
+/// What a write has waited for.
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    Urgent,
+    /// The node's own rate.
+    Ordinary,
+    /// That, and its slot among the nodes of a large cluster.
+    InSlot,
+}
+
 impl ReportWriter {
     /// Runs until `retire` returns true. That is asked whenever there is nothing more to write.
     pub async fn run(&self, connection: &Connection, retire: impl Fn() -> bool) {
@@ -56,24 +66,22 @@ impl ReportWriter {
         let mut alarms = RateLimit::new(BURST, INTERVAL, now());
         let mut read_patience = READ_PATIENCE;
         loop {
-            let mut state = self.state.subscribe();
-            let mount_waits = async move { drop(state.wait_for(ReportState::is_urgent).await) };
-            let is_urgent = tokio::select! {
+            let turn = tokio::select! {
                 biased;
-                () = mount_waits => true,
+                () = self.mount_waits() => Turn::Urgent,
                 // An alarm has a rate of its own, since the pod's good content must be back within a second.
                 () = self.changes.alarm.notified(), if alarms.wait(now()).is_zero() => {
                     alarms.spend(now());
-                    true
+                    Turn::Urgent
                 }
-                () = async {
+                turn = async {
                     self.await_programs().await;
                     self.pause(&limit).await;
                     self.await_turn(connection).await
-                } => false,
+                } => turn,
             };
-            let has_written = self.write_until_done(connection).await;
-            if has_written && !is_urgent {
+            let has_written = self.write_until_done(connection, turn).await;
+            if has_written && turn != Turn::Urgent {
                 limit.spend(now());
             }
             if retire() {
@@ -101,14 +109,18 @@ impl ReportWriter {
         }
     }
 
-    async fn await_turn(&self, Connection { pace, kubelet_restarted_at, .. }: &Connection) {
+    async fn mount_waits(&self) {
+        drop(self.state.subscribe().wait_for(ReportState::is_urgent).await)
+    }
+
+    async fn await_turn(&self, Connection { pace, kubelet_restarted_at, .. }: &Connection) -> Turn {
         // A look that finds nothing to write must not use a slot up.
         if pace.is_small() || self.state.borrow().is_stored(*lock(kubelet_restarted_at)) {
-            return;
+            return Turn::Ordinary;
         }
         tokio::select! {
-            () = pace.wait_for_slot() => {}
-            () = async { pace.wait_among(self.changes.goes_ahead().await).await } => {}
+            () = pace.wait_for_slot() => Turn::InSlot,
+            () = async { pace.wait_among(self.changes.goes_ahead().await).await } => Turn::Ordinary,
         }
     }
 
@@ -127,7 +139,7 @@ impl ReportWriter {
     }
 
     /// Returns whether there was anything to write.
-    async fn write_until_done(&self, connection: &Connection) -> bool {
+    async fn write_until_done(&self, connection: &Connection, mut turn: Turn) -> bool {
         let mut while_unavailable = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
         let mut while_refused = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
         let mut refused_since = None;
@@ -139,7 +151,8 @@ impl ReportWriter {
             self.state.send_modify(|state| next = state.begin_write(kubelet_restarted_at));
             let Some((report, version)) = next else { return false };
             let StatusError { failure, cause, retry_after } =
-                match connection.api.write_report(&self.namespace, &report, version).await {
+                match connection.api.write_report(&self.namespace, &report, version, !connection.pace.is_small()).await
+                {
                     Ok(version) => {
                         self.state.send_modify(|state| state.note_written(version));
                         return true;
@@ -164,6 +177,14 @@ impl ReportWriter {
             }
             let backoff = if is_refused { &mut while_refused } else { &mut while_unavailable };
             backoff.after_failure(retry_after).await;
+            // The nodes that were turned away together must not come back together.
+            if turn == Turn::InSlot {
+                turn = tokio::select! {
+                    () = self.mount_waits() => Turn::Urgent,
+                    () = self.changes.alarm.notified() => Turn::Urgent,
+                    turn = self.await_turn(connection) => turn,
+                };
+            }
         }
     }
 }

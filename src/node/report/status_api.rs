@@ -17,12 +17,13 @@ pub trait StatusApi: Send + Sync {
     async fn count_nodes(&self) -> Result<usize, StatusError>;
 
     /// Takes the `resourceVersion` that the stored report is thought to have, and returns its new one. An empty report
-    /// is deleted, and has none.
+    /// is deleted, and has none. `is_crowded` says that the writes of many nodes may be queued before it.
     async fn write_report(
         &self,
         namespace: &str,
         report: &Report,
         version: Option<ResourceVersion>,
+        is_crowded: bool,
     ) -> Result<Option<ResourceVersion>, StatusError>;
 
     /// `None` if the pod has no object of its own, because it is gone or is a static pod.

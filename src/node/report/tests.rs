@@ -67,6 +67,7 @@ impl StatusApi for Api {
         namespace: &str,
         report: &Report,
         _: Option<ResourceVersion>,
+        _: bool,
     ) -> Result<Option<ResourceVersion>, StatusError> {
         let write = move |script: &mut Script| {
             let groups =
@@ -414,6 +415,26 @@ async fn in_a_fleet_news_waits_for_its_slot_but_not_that_of_a_mount_or_a_witness
         volume.reach(4);
         volume.listeners.report.as_ref().unwrap().go_ahead(100);
         assert_eq!(node.reports_within(2).await, ["v2x1 v4x1"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_a_fleet_a_write_that_was_turned_away_takes_a_new_slot_unless_it_went_ahead() {
+    for goes_ahead in [false, true] {
+        fastrand::seed(7);
+        let node = Node::new();
+        node.script().nodes = 100_000;
+        let volume = node.mount("a", "1").await.unwrap();
+        node.reports_within(60).await;
+        node.script().failure = Some(StatusFailure::Unavailable);
+        volume.reach(2);
+        if goes_ahead {
+            volume.listeners.report.as_ref().unwrap().go_ahead(1);
+        }
+        sleep(Duration::from_secs(400)).await;
+        node.script().failure = None;
+        assert_eq!(node.reports_within(6).await.len(), usize::from(goes_ahead));
+        assert_eq!(node.reports_within(700).await.len(), usize::from(!goes_ahead));
     }
 }
 
