@@ -85,6 +85,8 @@ pub fn connect(mut config: kube::Config) -> Result<kube::Client, BoxError> {
     let mut builder = hyper_util::client::legacy::Client::builder(Spawner(Handle::current()));
     builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
     builder.http2_keep_alive_interval(PING_AFTER).http2_keep_alive_timeout(PING_TIMEOUT);
+    // The pool takes a connection with only watches for idle, and would dial another beside it for the next request.
+    builder.pool_idle_timeout(None).http2_keep_alive_while_idle(true);
     builder.http2_initial_stream_window_size(STREAM_WINDOW).http2_initial_connection_window_size(CONNECTION_WINDOW);
 
     // Each request holds its connection's `Arc` until its body is dropped, so that count is the count of streams.
