@@ -223,9 +223,13 @@ fn edit(config_map: &ConfigMap, word: &str, size: usize) -> (String, Instant) {
 }
 
 impl Floor {
+    pub fn edit(&self, size: usize) -> (String, Instant) {
+        edit(&self.config_map, "", size)
+    }
+
     /// From sending an edit of this size until the last watch has it.
     pub fn time(&self, size: usize) -> Duration {
-        let (value, sent) = edit(&self.config_map, "", size);
+        let (value, sent) = self.edit(size);
         self.board.last_arrival(&value, 0) - sent
     }
 }

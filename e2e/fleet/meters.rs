@@ -59,9 +59,9 @@ fn received() -> HashMap<(String, String), u64> {
     sockets.lines().map(socket).collect()
 }
 
-/// Also returns the most bytes that any node has received during the work. A node replaces a connection on which it has
-/// begun no request for a while, so they are looked at all the time.
-pub fn counting_bytes<R>(work: impl FnOnce() -> R) -> (R, u64) {
+/// Also returns the bytes that each node has received during the work, in rising order. A connection that is closed takes its
+/// count with it, so they are looked at all the time.
+pub fn counting_bytes<R>(work: impl FnOnce() -> R) -> (R, Vec<u64>) {
     let before = received();
     let latest = Mutex::new(HashMap::new());
     let look = || latest.lock().unwrap().extend(received());
@@ -75,7 +75,9 @@ pub fn counting_bytes<R>(work: impl FnOnce() -> R) -> (R, u64) {
     for (socket, bytes) in latest.into_inner().unwrap() {
         *by_node.entry(socket.1.clone()).or_default() += bytes - before.get(&socket).unwrap_or(&0);
     }
-    (result, by_node.into_values().max().unwrap())
+    let mut bytes = Vec::from_iter(by_node.into_values());
+    bytes.sort_unstable();
+    (result, bytes)
 }
 
 /// When the nodes sent each write of a report. A watch on a busy API server would see them in bunches.

@@ -19,6 +19,9 @@ const BAKE: &str = "10s";
 const HISTORY: usize = 10;
 /// More than chance explains in a stage of any size here.
 const CRASHES: usize = 20;
+const LATE_FAILURES: usize = 3;
+/// The API server sends each watch a bookmark in this time.
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 
 fn release_path(fleet: &Fleet) -> String {
     format!("/apis/config.csi-cm/v1/namespaces/{}/configreleases", fleet.scene.namespace)
@@ -58,11 +61,16 @@ pub fn passes(fleet: &Fleet) {
         sent
     };
     let ((sent, others), bytes) = counting_bytes(|| beside_another_client(&fleet.scene, pass));
-    row("– KB to a node beyond the content, at most", format!("{:.1}", (bytes - KIB as u64) as f64 / 1e3));
+    let took = sent.elapsed();
     row("– writes of the release", writes() - writes_before);
     row("– requests of each node", format!("{:.1}", (requests() - before) / fleet.size() as f64));
     row("– report writes in a second, at most", fleet.report_writes.since(sent).1);
     row("– another client's writes, p99", time(others));
+    let ((), idle) = counting_bytes(|| std::thread::sleep(BOOKMARK_INTERVAL));
+    let idle = idle[idle.len() / 2] as f64 * took.div_duration_f64(BOOKMARK_INTERVAL);
+    let most = (bytes[bytes.len() - 1] - KIB as u64) as f64;
+    row("– KB to a node beyond the content, at most", format!("{:.1}", most / 1e3));
+    row("– of those, KB that an idle node gets in that time", format!("{:.1}", idle / 1e3));
 }
 
 /// When a watch first sees that the release has failed.
@@ -97,26 +105,40 @@ pub fn fails(fleet: &Fleet) {
     fleet.report_writes.settle(fleet.size());
     row("A bad edit: nodes that it reached beyond its one witness", fleet.board.have_ever_held(&bad).len() - 1);
 
-    // Content that does harm only once all have it.
+    let floor = fleet.floor();
+    let started = Instant::now();
+    let mut harmed = BTreeSet::new();
+    let (mut take_backs, mut from_harm, mut floors) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..LATE_FAILURES {
+        let [harmed_at, failed_at, back_at] = fail_late(fleet, &good, &mut harmed);
+        take_backs.push(back_at - failed_at);
+        from_harm.push(back_at - harmed_at);
+        floors.extend([(); 3].map(|()| floor.time(KIB)));
+    }
+    let figure = against_floor(percentile(take_backs, 50), percentile(floors, 50));
+    row("A failure in the last stage: from the verdict until no node has it; the floor", figure);
+    row("– from the first pod's crash", time(percentile(from_harm, 50)));
+    row("– report writes in a second, at most", fleet.report_writes.since(started).1);
+}
+
+/// Releases content that does harm only once all have it, to pods that are not yet among the `harmed`. Returns the times of the
+/// first crash, of the verdict, and of the good content's return to the last node.
+fn fail_late(fleet: &Fleet, good: &str, harmed: &mut BTreeSet<String>) -> [Instant; 3] {
     let (late, _) = fleet.edit("late", KIB);
     retry(|| (fleet.board.have_ever_held(&late).len() > 1).then_some(()).ok_or("it is in its first stage".into()));
     let verdict = watch_for_failure(fleet);
-    let floor = fleet.floor();
     fleet.board.last_arrival(&late, 0);
     let listed = release(fleet)["progress"]["pods"].take();
     let is_watched = |pod: &&Value| listed.as_array().unwrap().iter().any(|it| it["uid"] == pod["metadata"]["uid"]);
-    let watched = Vec::from_iter(fleet.pods.iter().filter(is_watched).take(CRASHES));
+    let is_new = |pod: &&Value| harmed.insert(api::text(&pod["metadata"]["uid"]));
+    let watched = Vec::from_iter(fleet.pods.iter().filter(is_watched).filter(is_new).take(CRASHES));
     // Its reports are then written, so that the floor and the work meet an API server that is alike at rest.
     fleet.report_writes.settle(0);
     let harmed_at = Instant::now();
     fleet.admin.set_statuses(watched.into_iter(), 2, true);
     let failed_at = verdict.recv_timeout(PATIENCE).expect("the release has not failed");
-    let back_at = fleet.board.last_arrival(&good, 0);
+    let back_at = fleet.board.last_arrival(good, 0);
     assert!(fleet.wait(&late, "").is_err());
     fleet.report_writes.settle(fleet.size());
-    let floors = [(); 5].map(|()| floor.time(KIB));
-    let figure = against_floor(back_at - failed_at, percentile(floors.into(), 50));
-    row("A failure in the last stage: from the verdict until no node has it; the floor", figure);
-    row("– from the first pod's crash", time(back_at - harmed_at));
-    row("– report writes in a second, at most", fleet.report_writes.since(failed_at).1);
+    [harmed_at, failed_at, back_at]
 }

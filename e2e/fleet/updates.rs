@@ -35,7 +35,7 @@ pub fn idle(fleet: &Fleet) {
     let ((), bytes) = counting_bytes(|| sleep(IDLE));
     let minutes = IDLE.as_secs_f64() / 60.0;
     row("Idle: requests of each node in a minute", per_node(fleet, (requests() - before) / minutes));
-    row("– KB to a node in a minute, at most", format!("{:.1}", bytes as f64 / minutes / 1e3));
+    row("– KB to a node in a minute, at most", format!("{:.1}", bytes[bytes.len() - 1] as f64 / minutes / 1e3));
 }
 
 pub fn edits(fleet: &Fleet) {
@@ -71,24 +71,32 @@ pub fn edits(fleet: &Fleet) {
     row("– from an edit to `csi-cm wait` returning", time(percentile(waits.into(), 50)));
 }
 
+/// Returns how many edits were made, and the last one.
+fn make_storm(edit: impl Fn() -> (String, Instant)) -> (usize, (String, Instant)) {
+    let (count, interval) = STORM;
+    let started = Instant::now();
+    let mut edits = Vec::new();
+    while started.elapsed() < count * interval {
+        edits.push(edit());
+        sleep((interval * edits.len() as u32).saturating_sub(started.elapsed()));
+    }
+    (edits.len(), edits.pop().unwrap())
+}
+
 pub fn storm(fleet: &Fleet) {
     let started = Instant::now();
     let ((edits, lag), others) = beside_another_client(&fleet.scene, || {
-        let (count, interval) = STORM;
-        let started = Instant::now();
-        let mut edits = Vec::new();
-        while started.elapsed() < count * interval {
-            edits.push(fleet.edit("", KIB));
-            sleep((interval * edits.len() as u32).saturating_sub(started.elapsed()));
-        }
-        let (value, sent) = edits.last().unwrap();
-        fleet.wait(value, "").unwrap();
-        (edits.len(), fleet.board.last_arrival(value, 0) - *sent)
+        let (edits, (value, sent)) = make_storm(|| fleet.edit("", KIB));
+        fleet.wait(&value, "").unwrap();
+        (edits, fleet.board.last_arrival(&value, 0) - sent)
     });
     row("Ten edits a second for 20 s: edits made; the last one to the last node", format!("{edits}; {}", time(lag)));
     row("– report writes in a second, at most", fleet.report_writes.since(started).1);
     row("– another client's writes, p99", time(others));
     fleet.report_writes.settle(fleet.size());
+    let floor = fleet.floor();
+    let ((edits, _), others) = beside_another_client(&fleet.scene, || make_storm(|| floor.edit(KIB)));
+    row("– the floor: edits made; another client's p99", format!("{edits}; {}", time(others)));
 }
 
 pub fn cut_off(fleet: &Fleet) {
