@@ -1,7 +1,9 @@
 //! ConfigAssignments. Nodes watch these in the place of the staged releases, which are large and change often.
 //!
 //! The controller derives each from the release of its name, which alone is the truth. The fields' stored names never change.
+//! An empty one is a placeholder: it tells the nodes to hold edits back, since a release is about to stage the ConfigMap.
 
+use kube::api::ListParams;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value as Json, json};
 
@@ -10,6 +12,8 @@ use super::store::ConfigRelease;
 use crate::api::{API_VERSION, CustomResource, Metadata};
 use crate::client::{CustomApi, Name, Scope, TypedEndpoint, only_named};
 use crate::model::{ContentId, Digest, ResourceVersion};
+
+const PAGE_SIZE: u32 = 100;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -56,6 +60,10 @@ impl Assignment {
         Self { release, past }
     }
 
+    pub fn is_placeholder(&self) -> bool {
+        !self.release.staged
+    }
+
     pub fn into_release(self) -> Release {
         let Self { mut release, past } = self;
         release.revisions.extend(past.into_iter().map(Revision::from));
@@ -84,14 +92,19 @@ fn without_defaults<S: Serializer>(release: &Release, serializer: S) -> Result<S
 
 impl ConfigAssignment {
     /// It goes with its release.
-    pub fn of(
-        ConfigRelease { metadata: of_release, status }: &ConfigRelease,
-        replaces: Option<ResourceVersion>,
-    ) -> Self {
+    pub fn new(name: &str, release_uid: &str, status: Assignment, replaces: Option<ResourceVersion>) -> Self {
         let owner = (API_VERSION, <ConfigRelease>::KIND);
-        let metadata = Metadata::new(&of_release.name, replaces).owned_by(owner, &of_release.name, &of_release.uid);
-        Self { metadata, status: Assignment::of(status) }
+        Self { metadata: Metadata::new(name, replaces).owned_by(owner, name, release_uid), status }
     }
+
+    pub fn placeholder(name: &str) -> Self {
+        Self { metadata: Metadata::new(name, None), status: Assignment::default() }
+    }
+}
+
+/// Those of one namespace, or of all.
+pub fn all(client: &kube::Client, namespace: Option<&str>) -> Scope<TypedEndpoint<ConfigAssignment>> {
+    CustomApi::within(client, namespace).objects(ListParams::default().limit(PAGE_SIZE))
 }
 
 pub fn scope(client: &kube::Client, (namespace, name): &Name) -> Scope<TypedEndpoint<ConfigAssignment>> {

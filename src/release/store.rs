@@ -103,7 +103,7 @@ impl Release {
 }
 
 /// The ConfigMap's labels in its last good revision and in that on trial, as in `a=1,b=2;a=1;`.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub struct LabelSets(Box<str>);
 
 impl LabelSets {
@@ -111,15 +111,11 @@ impl LabelSets {
         Self(metadata.annotations.get(SELECTED_BY).map_or("", String::as_str).into())
     }
 
-    fn annotate(metadata: &mut Metadata, release: &Release) {
-        metadata.annotations.insert(SELECTED_BY.into(), Self::text(release));
-    }
-
-    fn text(release: &Release) -> String {
+    pub fn within(release: &Release) -> Self {
         let mut sets = Vec::from_iter(release.last_good().into_iter().chain(release.trial()).flat_map(|it| &it.labels));
         sets.dedup();
         let pairs = |set: &Labels| Vec::from_iter(set.iter().map(|(name, value)| format!("{name}={value}"))).join(",");
-        sets.into_iter().map(|set| pairs(set) + ";").collect()
+        Self(sets.into_iter().map(|set| pairs(set) + ";").collect())
     }
 
     pub fn any_matches(&self, selector: &Selector) -> bool {
@@ -294,7 +290,7 @@ impl Releases {
 pub fn metadata_of(name: &str, release: &Release, replaces: Option<ResourceVersion>) -> Metadata {
     let mut metadata = Metadata::new(name, replaces).with_label(STAGED_LABEL, &release.staged.to_string());
     if release.staged {
-        LabelSets::annotate(&mut metadata, release);
+        metadata.annotations.insert(SELECTED_BY.into(), LabelSets::within(release).0.into());
     }
     if release.has_failed_content() {
         metadata = metadata.with_label(FAILED_LABEL, "true");

@@ -28,6 +28,14 @@ impl<K: Hash + Eq, V> WeakMap<K, V> {
         map.insert(key, Arc::downgrade(&value));
         value
     }
+
+    pub fn find(&self, key: &K) -> Option<Arc<V>> {
+        lock(&self.0).get(key)?.upgrade()
+    }
+
+    pub fn values(&self) -> Vec<Arc<V>> {
+        lock(&self.0).values().filter_map(Weak::upgrade).collect()
+    }
 }
 
 #[cfg(test)]

@@ -83,6 +83,20 @@ async fn defaults_cover_what_pods_use_in_any_way_and_nothing_else() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_release_tells_of_default_stages_before_the_nodes_can_know() {
+    let world = World::unprotected().await;
+    world.server.fail("create configassignments", [Fault::Status(500); 3]);
+    world.set_defaults(stages());
+    pass(20).await;
+    let created = |kind| {
+        let version = &world.server.versions(kind)[0]["metadata"]["resourceVersion"];
+        version.as_str().unwrap().parse::<u64>().unwrap()
+    };
+    assert!(created("configassignments") < created("configreleases"));
+    assert_eq!(world.server.all("configassignments")[0]["status"]["release"]["staged"], true);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_edit_before_the_controller_hears_of_the_default_or_the_pod_is_staged() {
     for (is_down, is_pod_last) in [(false, false), (true, false), (false, true), (true, true)] {
         let mut world = World::unprotected().await;

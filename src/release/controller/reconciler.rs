@@ -10,7 +10,6 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout_at;
 
 use super::announcer::Announcer;
-use super::assigner::Assigner;
 use super::coverage::{Coverage, Covered, NamespaceDefaults};
 use super::inbox::Inbox;
 use super::recording::{Recorded, Recorder};
@@ -44,7 +43,6 @@ pub struct ReleaserContext {
     pub releases: Arc<Reflector<ReleaseSummary>>,
     pub coverage: Arc<Coverage>,
     pub staging: Arc<StagingContext>,
-    pub assigner: Assigner,
     turns: WeakMap<String, Semaphore>,
 }
 
@@ -59,7 +57,6 @@ impl ReleaserContext {
         Self {
             api: Releases::with(cluster.client()),
             staging: Arc::new(StagingContext::new(cluster.clone(), releases.clone(), workloads, quiet_period)),
-            assigner: Assigner::new(cluster.clone(), releases.clone()),
             cluster,
             releases,
             coverage,
@@ -96,8 +93,9 @@ enum NextStep {
 
 impl Reconciler {
     pub fn new(context: Arc<ReleaserContext>, name: Name, inbox: Arc<Inbox>) -> Self {
+        let tenant = context.cluster.budget.tenant(&name.0);
         Self {
-            records: Records::new(context.api.clone(), name.clone(), context.cluster.budget.tenant(&name.0)),
+            records: Records::new(context.api.clone(), context.staging.assigner.clone(), name.clone(), tenant),
             stager: Stager::new(context.staging.clone(), name.clone()),
             announcer: Announcer::new(context.cluster.clone(), name.clone()),
             context,
@@ -118,7 +116,7 @@ impl Reconciler {
         loop {
             let step = Box::pin(self.step()).await;
             // No watch tells of the releases of a namespace that has too many.
-            self.context.assigner.note(Some(&self.name));
+            self.context.staging.assigner.note(Some(&self.name));
             match step {
                 Ok(NextStep::Done) => return,
                 Ok(NextStep::Wait(wake)) => {

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::assigner::Assigner;
 use crate::client::{ApiError, Name};
 use crate::model::ResourceVersion;
 use crate::release::rules::{OwnedContent, Release, Revision};
@@ -13,6 +14,7 @@ use crate::support::budget::Tenant;
 
 pub struct Records {
     api: Releases,
+    assigner: Arc<Assigner>,
     name: Name,
     tenant: Arc<Tenant>,
     pub stored: Option<StoredRelease>,
@@ -26,9 +28,18 @@ pub struct Records {
 }
 
 impl Records {
-    pub fn new(api: Releases, name: Name, tenant: Arc<Tenant>) -> Self {
-        let uids = BTreeSet::new();
-        Self { api, name, tenant, stored: None, compared_with: None, uids, was_staged: false, needs_pruning: false }
+    pub fn new(api: Releases, assigner: Arc<Assigner>, name: Name, tenant: Arc<Tenant>) -> Self {
+        Self {
+            api,
+            assigner,
+            name,
+            tenant,
+            stored: None,
+            compared_with: None,
+            uids: BTreeSet::new(),
+            was_staged: false,
+            needs_pruning: false,
+        }
     }
 
     pub fn release(&self) -> Option<&Release> {
@@ -83,8 +94,11 @@ impl Records {
         if release.staged && (self.needs_migration() || self.release().is_some_and(|stored| !stored.staged)) {
             self.api.set_owners(&self.name, &release).await?;
         }
+        if release.staged && release.inherits_stages && !self.release().is_some_and(|stored| stored.staged) {
+            self.assigner.write_placeholder(&self.name).await?;
+        }
         let version = self.stored.as_ref().map(|stored| stored.version);
-        let version = self.api.write(&self.name, &release, version).await?;
+        let version = self.assigner.write_release(&self.name, &release, version).await?;
         self.stored = Some(StoredRelease { version, release });
         self.note_stored();
         Ok(())

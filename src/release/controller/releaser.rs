@@ -38,7 +38,7 @@ impl Releaser {
 
     /// Runs for ever.
     pub async fn watch_assignments(&self) {
-        self.context.assigner.watch().await
+        self.context.staging.assigner.watch().await
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -86,7 +86,7 @@ impl Releaser {
     /// Takes the name of a release that has changed, or `None` if any may have. Its ConfigMap may have lost its
     /// annotations while no replica ran.
     pub fn note_releases(&self, name: Option<&Name>) {
-        self.context.assigner.note(name);
+        self.context.staging.assigner.note(name);
         self.context.staging.note_releases(name);
         let existing = self.context.releases.read(|entries| match name {
             Some(name) => Vec::from_iter(entries.all.contains_key(name).then(|| name.clone())),

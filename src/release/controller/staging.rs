@@ -182,7 +182,7 @@ impl Stager {
             return Ok(look_at.into_iter().chain(notable_at.filter(|at| *at > now())).min());
         }
         let weight = weigh(&stored.release, &release);
-        let version = self.context.api.write(&self.name, &release, Some(stored.version)).await?;
+        let version = self.context.assigner.write_release(&self.name, &release, Some(stored.version)).await?;
         let before = std::mem::replace(stored, StoredRelease { version, release }).release;
         match self.announcer.tell_of_step(&before, &stored.release) {
             Some(Outcome::Failed) => self.context.outcomes.add("failed", 1),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+use super::assigner::Assigner;
 use super::census::RunningCensus;
 use super::interests::Interests;
 use super::summary::ReleaseSummary;
@@ -22,6 +23,7 @@ const STEPS_AT_ONCE: usize = 2;
 pub struct StagingContext {
     pub(super) cluster: Arc<Cluster>,
     pub(super) api: Releases,
+    pub(super) assigner: Arc<Assigner>,
     pub(super) releases: Arc<Reflector<ReleaseSummary>>,
     pub(super) workloads: Arc<dyn WorkloadSource>,
     /// By namespace.
@@ -42,6 +44,7 @@ impl StagingContext {
     ) -> Self {
         Self {
             api: Releases::with(cluster.client()),
+            assigner: Assigner::new(cluster.clone(), releases.clone()).into(),
             cluster,
             releases,
             workloads,

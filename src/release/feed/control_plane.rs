@@ -20,7 +20,8 @@ pub struct StagedControlPlane {
 
 impl StagedControlPlane {
     pub fn new(plain: KubeControlPlane, cluster: Arc<Cluster>) -> Self {
-        Self { plain, indexes: Indexes::new(cluster.client()).into(), sources: ReleaseSources::new(cluster).into() }
+        let sources = Arc::new(ReleaseSources::new(cluster.clone()));
+        Self { plain, indexes: Indexes::new(cluster.client(), sources.clone()).into(), sources }
     }
 }
 

@@ -1,7 +1,5 @@
 //! Tells a node which ConfigMaps are staged by their release, whatever has become of their annotations, their labels or
-//! the objects themselves. It takes one list and one watch for each namespace in use, of the staged releases' metadata.
-//!
-//! Assignments would cost fewer bytes, but one is written after its release, and an edit between the two would reach all pods.
+//! the objects themselves. It takes one watch on the assignments of each namespace in use, which also keeps the sources current.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -11,8 +9,12 @@ use serde::de::IgnoredAny;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::client::{ApiEndpoint, ApiError, JsonEndpoint, JsonObject, Object, ObjectChange, Scope, WatchObserver};
+use super::source::{Assigned, ReleaseSources};
+use crate::client::{
+    ApiEndpoint, ApiError, JsonEndpoint, Name, Object, ObjectChange, Scope, TypedEndpoint, WatchObserver,
+};
 use crate::model::{Origin, ResourceVersion, Selector};
+use crate::release::assignment::{self, ConfigAssignment};
 use crate::release::store::{LabelSets, staged_scope};
 use crate::support::{AbortOnDropHandle, WeakMap, lock, now, restart_on_panic, spawn_owned};
 
@@ -52,6 +54,12 @@ impl StagedNames {
         })
     }
 
+    fn put_all(&mut self, others: Self) {
+        for (namespace, entries) in others.0 {
+            entries.by_name.into_iter().for_each(|(name, labels)| _ = self.put((&namespace, &name), Some(labels)));
+        }
+    }
+
     /// `None` removes the entry. Returns whether anything has changed.
     fn put(&mut self, (namespace, name): (&str, &str), labels: Option<LabelSets>) -> bool {
         let size = |labels: &LabelSets| PER_ENTRY + name.len() + labels.bytes();
@@ -71,7 +79,12 @@ impl StagedNames {
 }
 
 struct Index {
-    scope: Scope<JsonEndpoint<IgnoredAny>>,
+    /// `None` is all.
+    namespace: Option<String>,
+    assignments: Scope<TypedEndpoint<ConfigAssignment>>,
+    /// Their metadata is listed too, since they outlast an uninstall, and their assignments do not.
+    releases: Scope<JsonEndpoint<IgnoredAny>>,
+    sources: Arc<ReleaseSources>,
     /// `None` until it is listed, or given up on.
     names: watch::Sender<Option<StagedNames>>,
     started: Instant,
@@ -81,6 +94,7 @@ struct Index {
 /// The node's one index of each namespace, and that of all namespaces.
 pub struct Indexes {
     client: kube::Client,
+    sources: Arc<ReleaseSources>,
     all: WeakMap<String, Index>,
 }
 
@@ -91,13 +105,16 @@ pub struct IndexUse {
 }
 
 impl Indexes {
-    pub fn new(client: kube::Client) -> Self {
-        Self { client, all: WeakMap::default() }
+    pub fn new(client: kube::Client, sources: Arc<ReleaseSources>) -> Self {
+        Self { client, sources, all: WeakMap::default() }
     }
 
     pub fn get(&self, origin: &Origin) -> IndexUse {
         let index = self.all.get(origin.namespace.clone(), || Index {
-            scope: staged_scope(&self.client, origin.one_namespace()),
+            namespace: origin.one_namespace().map(Into::into),
+            assignments: assignment::all(&self.client, origin.one_namespace()),
+            releases: staged_scope(&self.client, origin.one_namespace()),
+            sources: self.sources.clone(),
             names: watch::Sender::new(None),
             started: now(),
             task: Mutex::default(),
@@ -125,58 +142,96 @@ impl IndexUse {
 
 impl Index {
     async fn run(self: Arc<Self>) {
-        restart_on_panic(&*self, |_| self.scope.keep_watching(&*self, now())).await
+        restart_on_panic(&*self, |_| self.assignments.keep_watching(&*self, now())).await
     }
 
     fn is_lasting(&self, error: &ApiError) -> bool {
         error.code == Some(404) || (error.code == Some(403) && now() >= self.started + DENIAL_PATIENCE)
     }
 
-    /// What is known from an earlier list stays.
-    fn give_up(&self) {
-        self.names.send_if_modified(|names| {
-            let was_unknown = names.is_none();
-            names.get_or_insert_default();
-            was_unknown
-        });
+    /// After a failure that lasts, volumes go by these names. What is known from an earlier list stays.
+    fn note_failure(&self, error: &ApiError, found: StagedNames) {
+        let is_busy = matches!(error.code, None | Some(429 | 504));
+        if self.is_lasting(error) || now() >= self.started + if is_busy { PATIENCE_WHILE_BUSY } else { PATIENCE } {
+            self.names.send_if_modified(|names| {
+                let was_unknown = names.is_none();
+                names.get_or_insert(found);
+                was_unknown
+            });
+        }
+    }
+
+    /// Also brings each source up to the list's version, from which the watch goes on.
+    async fn list_assignments(&self, found: &mut StagedNames) -> Result<ResourceVersion, ApiError> {
+        let sources = || self.sources.within(self.namespace.as_deref());
+        let mut versions = BTreeMap::from_iter(sources().map(|source| (source.name.clone(), source.version())));
+        let mut listed = BTreeMap::new();
+        let note = |object| {
+            let (name, assigned) = decode(object);
+            found.put((&name.0, &name.1), Some(labels_of(&assigned)));
+            if let (Some(before), Some(_)) = (versions.remove(&name), &assigned.release) {
+                listed.insert(name, (assigned, before));
+            }
+        };
+        let version = self.assignments.for_each(note).await?;
+        for source in sources() {
+            match listed.remove(&source.name) {
+                Some((assigned, before)) => source.advance(version, assigned, before),
+                None => source.refresh(now()).await?,
+            }
+        }
+        Ok(version)
     }
 }
 
-impl WatchObserver<JsonObject<IgnoredAny>> for Index {
+fn decode(ConfigAssignment { metadata, status }: ConfigAssignment) -> (Name, Assigned) {
+    ((metadata.namespace, metadata.name), status.into())
+}
+
+fn labels_of(assigned: &Assigned) -> LabelSets {
+    assigned.release.as_ref().map(LabelSets::within).unwrap_or_default()
+}
+
+impl WatchObserver<ConfigAssignment> for Index {
     async fn relist(&self, _: Instant) -> Result<ResourceVersion, ApiError> {
-        let mut found = StagedNames::default();
-        let listed = self.scope.for_each(|object| _ = found.put(object.name(), Some(LabelSets::of(&object.metadata))));
-        match listed.await {
-            Ok(version) => {
+        let (mut found, mut assigned) = (StagedNames::default(), StagedNames::default());
+        let releases = self.releases.for_each(|it| _ = found.put(it.name(), Some(LabelSets::of(&it.metadata))));
+        let (releases, assignments) = tokio::join!(releases, self.list_assignments(&mut assigned));
+        found.put_all(assigned);
+        match (releases, assignments) {
+            (Ok(_), Ok(version)) => {
                 self.names.send_if_modified(|names| names.replace(found) != *names);
                 Ok(version)
             }
-            Err(error) if self.is_lasting(&error) => {
-                self.give_up();
+            (Err(error), _) if self.is_lasting(&error) => {
+                self.note_failure(&error, found);
                 Err(error.retry_in(REFUSAL_PAUSE))
             }
-            Err(error) => {
-                let is_busy = matches!(error.code, None | Some(429 | 504));
-                if now() >= self.started + if is_busy { PATIENCE_WHILE_BUSY } else { PATIENCE } {
-                    self.give_up();
-                }
+            (Err(error), _) | (_, Err(error)) => {
+                self.note_failure(&error, found);
                 Err(error)
             }
         }
     }
 
-    fn observe(&self, change: ObjectChange<JsonObject<IgnoredAny>>) -> Result<(), ApiError> {
-        let (object, labels) = match &change {
-            ObjectChange::Applied(object) => (object, Some(LabelSets::of(&object.metadata))),
-            ObjectChange::Deleted(object) => (object, None),
+    fn observe(&self, change: ObjectChange<ConfigAssignment>) -> Result<(), ApiError> {
+        let (ObjectChange::Applied(object) | ObjectChange::Deleted(object)) = &change;
+        let version = object.version();
+        let ((name, assigned), exists) = match change {
+            ObjectChange::Applied(object) => (decode(object), true),
+            ObjectChange::Deleted(object) => ((decode(object).0, Assigned::default()), false),
         };
-        self.names.send_if_modified(|names| names.get_or_insert_default().put(object.name(), labels));
+        let labels = exists.then(|| labels_of(&assigned));
+        if let Some(source) = self.sources.find(&name) {
+            source.advance(version, assigned, None);
+        }
+        self.names.send_if_modified(|names| names.get_or_insert_default().put((&name.0, &name.1), labels));
         Ok(())
     }
 }
 
 impl std::fmt::Display for Index {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.scope.endpoint.path())
+        f.write_str(self.assignments.endpoint.path())
     }
 }

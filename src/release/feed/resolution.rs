@@ -64,6 +64,8 @@ pub struct KnownRelease {
     /// That of the release, or of the list that lacked it. `None` until the first read.
     pub version: Option<ResourceVersion>,
     pub release: Option<Release>,
+    /// A placeholder tells of a release that is about to stage the ConfigMap.
+    pub is_announced: bool,
     /// The ConfigMap as the volumes last saw it, and since when it has had that content.
     pub current: Option<(StagedVersion, Instant)>,
     /// The ConfigMap's latest content is here too, since it may be the good one when the next edit comes.
@@ -182,7 +184,7 @@ impl KnownRelease {
 
     /// `None` if the ConfigMap is not staged, or is none of this volume's concern.
     pub fn resolve(&self, question: Question) -> Result<Option<StageResolution>, Unaffordable> {
-        let is_unread = self.version.is_none();
+        let is_unread = self.version.is_none() || self.is_announced;
         match (self.staging(), question.seen) {
             (Some(release), Some(seen)) => self.resolve_present(release, seen, question).map(Some),
             (Some(release), None) => self.resolve_absent(release, question),

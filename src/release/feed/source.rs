@@ -1,26 +1,28 @@
 //! A node's view of one staged ConfigMap's release, and the revisions' contents that its volumes need.
+//!
+//! It reads its assignment once. The index, which each of its volumes holds, then keeps it current.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use futures::TryFutureExt;
 use tokio::sync::{Notify, watch};
 
 use super::resolution::{
     CONTROLLER_PATIENCE, KeptContent, KnownRelease, Question, SeenConfigMap, StageResolution, Unaffordable,
 };
 use crate::client::{
-    ApiError, Cluster, Coalesced, Events, Name, Object, ObjectChange, Payers, Scope, Shortage, Subject, TypedEndpoint,
-    WatchObserver, if_found,
+    ApiError, Cluster, Coalesced, Events, Name, Payers, Scope, Shortage, Subject, TypedEndpoint, if_found,
 };
 use crate::model::{ContentId, ResourceVersion, Severity, Values};
-use crate::release::assignment::{self, ConfigAssignment};
+use crate::release::assignment::{self, Assignment, ConfigAssignment};
 use crate::release::rules::{HoldReason, Release};
 use crate::release::store::{self, Releases};
 use crate::support::budget::{Charge, Tenant};
 use crate::support::{AbortOnDropHandle, Backoff, WeakMap, lock, now, restart_on_panic, sleep_until, spawn_owned};
 
 pub struct ReleaseSource {
-    name: Name,
+    pub name: Name,
     scope: Scope<TypedEndpoint<ConfigAssignment>>,
     releases: Releases,
     events: Arc<Events>,
@@ -30,9 +32,23 @@ pub struct ReleaseSource {
     changes: watch::Sender<()>,
     /// Tells the task that the state has changed.
     work: Notify,
-    read: Coalesced<ResourceVersion>,
+    read: Coalesced<()>,
     fetching: tokio::sync::Mutex<()>,
     task: Mutex<Weak<AbortOnDropHandle<()>>>,
+}
+
+/// What an assignment says, or the lack of one.
+#[derive(Default)]
+pub struct Assigned {
+    pub release: Option<Release>,
+    is_announced: bool,
+}
+
+impl From<Assignment> for Assigned {
+    fn from(assignment: Assignment) -> Self {
+        let is_announced = assignment.is_placeholder();
+        Self { is_announced, release: (!is_announced).then(|| assignment.into_release()) }
+    }
 }
 
 /// One volume's use of the source. The namespaces that use it pay for its memory.
@@ -55,7 +71,16 @@ impl ReleaseSources {
         Self { cluster, all: WeakMap::default() }
     }
 
-    /// `watches` keeps the release watched, from a read at that time or later.
+    pub fn find(&self, name: &Name) -> Option<Arc<ReleaseSource>> {
+        self.all.find(name)
+    }
+
+    /// Those of one namespace, or of all.
+    pub fn within(&self, namespace: Option<&str>) -> impl Iterator<Item = Arc<ReleaseSource>> {
+        self.all.values().into_iter().filter(move |source| namespace.is_none_or(|it| it == source.name.0))
+    }
+
+    /// `watches` keeps the release's contents at hand, from a read at that time or later.
     pub fn get(&self, name: Name, for_namespace: &str, watches: Option<Instant>) -> ReleaseUse {
         let tenant = self.cluster.budget.tenant(for_namespace);
         let source = self.all.get(name.clone(), || ReleaseSource::new(&self.cluster, name, &tenant));
@@ -118,6 +143,11 @@ impl ReleaseSource {
         self.changes.subscribe()
     }
 
+    /// That of its assignment, or of the list that told of it.
+    pub fn version(&self) -> Option<ResourceVersion> {
+        lock(&self.state).version
+    }
+
     /// When the release last changed.
     pub fn received_at(&self) -> Option<Instant> {
         lock(&self.state).received_at
@@ -154,7 +184,8 @@ impl ReleaseSource {
     }
 
     pub fn is_known_to_stage(&self) -> bool {
-        lock(&self.state).staging().is_some()
+        let state = lock(&self.state);
+        state.staging().is_some() || state.is_announced
     }
 
     fn note_current(&self, state: &mut KnownRelease, seen: &SeenConfigMap) {
@@ -217,18 +248,17 @@ impl ReleaseSource {
     }
 
     async fn run(self: Arc<Self>, since: Instant) {
-        let watch = |follows_panic| self.scope.keep_watching(&*self, if follows_panic { now() } else { since });
-        tokio::join!(restart_on_panic(&*self, watch), restart_on_panic(&*self, |_| self.keep_fetching()));
+        restart_on_panic(&*self, |_| self.keep_fetching(since)).await
     }
 
-    async fn keep_fetching(&self) {
+    async fn keep_fetching(&self, since: Instant) {
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
         let mut retry_at = None;
         let mut has_failed = false;
         loop {
             // News may replace a revision that is gone, but it cures no failure.
             if !has_failed || retry_at <= Some(now()) {
-                let fetched = self.fetch_needed().await;
+                let fetched = self.refresh(since).and_then(|()| self.fetch_needed()).await;
                 has_failed = fetched.is_err();
                 retry_at = match fetched {
                     Ok(true) => {
@@ -269,7 +299,8 @@ impl ReleaseSource {
     }
 
     /// A read that began after the latest version arrived is believed whatever its own, as a ConfigMap's is.
-    fn advance(&self, version: ResourceVersion, release: Option<Release>, read_after: Option<ResourceVersion>) {
+    pub fn advance(&self, version: ResourceVersion, assigned: Assigned, read_after: Option<ResourceVersion>) {
+        let Assigned { release, is_announced } = assigned;
         let mut state = lock(&self.state);
         if Some(version) > state.version || read_after == state.version {
             // News of a deleted release can outrun that of its ConfigMap.
@@ -284,6 +315,7 @@ impl ReleaseSource {
             }
             state.version = Some(version);
             state.release = release;
+            state.is_announced = is_announced;
             state.received_at = Some(now());
             self.drop_unneeded(&mut state);
             self.changes.send_replace(());
@@ -291,40 +323,23 @@ impl ReleaseSource {
         }
     }
 
-    async fn list(&self) -> Result<ResourceVersion, ApiError> {
-        let before = lock(&self.state).version;
-        let mut found = None;
-        let listed = self.scope.for_each(|object| found = Some(object.status.into_release())).await;
+    async fn list(&self) -> Result<(), ApiError> {
+        let before = self.version();
+        let mut assigned = Assigned::default();
+        let listed = self.scope.for_each(|object| assigned = object.status.into()).await;
         // Without assignments installed, there is none.
-        let version = if_found(listed.clone())?.unwrap_or_default();
+        let version = if_found(listed)?.unwrap_or_default();
         // A release outlasts an uninstall, and may be older than any controller that derives assignments.
-        if found.is_none() {
+        if assigned.release.is_none() {
             let release = store::scope(self.releases.client.clone(), &self.name);
-            if_found(release.for_each(|object| found = Some(object.status.for_nodes())).await)?;
+            if_found(release.for_each(|object| assigned.release = Some(object.status.for_nodes())).await)?;
         }
-        self.advance(version, found, before);
-        listed
-    }
-
-    async fn refresh(&self, since: Instant) -> Result<(), ApiError> {
-        match self.read.ask(since, self.list()).await {
-            Err(error) if error.code != Some(404) => Err(error),
-            _ => Ok(()),
-        }
-    }
-}
-
-impl WatchObserver<ConfigAssignment> for ReleaseSource {
-    async fn relist(&self, since: Instant) -> Result<ResourceVersion, ApiError> {
-        Ok(self.read.ask(since, self.list()).await?.0)
-    }
-
-    fn observe(&self, change: ObjectChange<ConfigAssignment>) -> Result<(), ApiError> {
-        match change {
-            ObjectChange::Applied(object) => self.advance(object.version(), Some(object.status.into_release()), None),
-            ObjectChange::Deleted(object) => self.advance(object.version(), None, None),
-        }
+        self.advance(version, assigned, before);
         Ok(())
+    }
+
+    pub async fn refresh(&self, since: Instant) -> Result<(), ApiError> {
+        self.read.ask(since, self.list()).await.map(drop)
     }
 }
 

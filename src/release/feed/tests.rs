@@ -12,8 +12,8 @@ use crate::feed::KubeControlPlane;
 use crate::feed::testing::{FeedReader, edit};
 use crate::model::testing::{snapshot, value};
 use crate::model::{ALL_NAMESPACES, Choice, ContentId, Origin, ResourceVersion};
-use crate::release::assignment::ConfigAssignment;
-use crate::release::store::metadata_of;
+use crate::release::assignment::{Assignment, ConfigAssignment};
+use crate::release::store::{ConfigRelease, metadata_of};
 use crate::release::stored_content::encode_content;
 use crate::support::now;
 
@@ -89,11 +89,14 @@ impl StagedNode {
         let metadata = metadata_of("c", &serde_json::from_value(status.clone()).unwrap(), None);
         let mut object = json!({"metadata": metadata, "status": status});
         object["metadata"]["namespace"] = "owner".into();
-        let release = serde_json::from_value(self.server.put("configreleases", object)).unwrap();
-        if self.is_assignment_late {
-            return;
+        let release: ConfigRelease = serde_json::from_value(self.server.put("configreleases", object)).unwrap();
+        if !self.is_assignment_late {
+            self.assign(ConfigAssignment::new("c", &release.metadata.uid, Assignment::of(&release.status), None));
         }
-        let mut assignment = json!(ConfigAssignment::of(&release, None));
+    }
+
+    fn assign(&self, assignment: ConfigAssignment) {
+        let mut assignment = json!(assignment);
         assignment["metadata"]["namespace"] = "owner".into();
         self.server.put("configassignments", assignment);
     }
@@ -166,9 +169,7 @@ async fn an_edit_is_held_until_the_release_gives_it_to_the_pod() {
     node.decide("Complete");
     assert_eq!(other.follow(1).await, ["good", "new"]);
     assert_eq!(other.feed.view().terms().note.held_back_at(), None);
-    assert_eq!(node.server.requests("watch configassignments").len(), 1);
-    // That is of the namespace's metadata.
-    assert_eq!(node.server.requests("watch configreleases").len(), 1);
+    assert_eq!(["watch configassignments", "watch configreleases"].map(|it| node.server.requests(it).len()), [1, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -234,7 +235,7 @@ async fn an_immutable_config_map_is_final_only_with_its_latest_content() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn config_maps_without_stages_cost_one_list_and_one_watch_for_their_namespace() {
+async fn config_maps_without_stages_cost_two_lists_and_one_watch_for_their_namespace() {
     let node = StagedNode::new();
     edit(&node.server, "plain", json!({"csi-cm/history": "10"}));
     for _ in 0..5 {
@@ -245,7 +246,8 @@ async fn config_maps_without_stages_cost_one_list_and_one_watch_for_their_namesp
     let mut reader = node.reader("other");
     assert_eq!(reader.settle().await, "plain");
     assert!(reader.feed.view().terms().note.is_empty());
-    assert_eq!(["list configreleases", "watch configreleases"].map(|it| node.server.requests(it).len()), [1, 1]);
+    let requests = ["list configreleases", "list configassignments", "watch configassignments"];
+    assert_eq!(requests.map(|it| node.server.requests(it).len()), [1, 1, 1]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -495,16 +497,61 @@ async fn a_default_holds_edits_back_without_the_controller_until_the_config_map_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_default_holds_edits_back_as_soon_as_the_release_is_written() {
+async fn a_default_holds_edits_back_from_its_placeholder_on() {
     let mut node = StagedNode::new();
     let version = node.replace("good");
     let mut reader = node.started("other").await;
     node.more_status = json!({"defaults": {"csi-cm/stages": "1"}, "inheritsStages": true});
+    node.assign(ConfigAssignment::placeholder("c"));
+    assert_eq!(reader.settle().await, "good undecided");
     node.is_assignment_late = true;
     node.take_up("good", version, "Complete");
-    assert_eq!(reader.settle().await, "good");
     node.replace("bad");
-    assert_eq!(reader.follow(1).await, ["good"]);
+    assert_eq!(reader.settle().await, "bad undecided");
+    assert_eq!(node.reader("new").first_read().await, "good");
+    node.is_assignment_late = false;
+    node.decide("Complete");
+    assert_eq!(reader.settle().await, "good");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_goes_on_once_a_placeholder_without_a_release_is_deleted() {
+    let node = StagedNode::new();
+    node.replace("good");
+    let mut reader = node.started("other").await;
+    node.assign(ConfigAssignment::placeholder("c"));
+    reader.settle().await;
+    node.replace("new");
+    assert_eq!(reader.settle().await, "new undecided");
+    node.server.delete("configassignments", "owner", "c");
+    assert_eq!(reader.settle().await, "new");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_verdict_that_a_broken_watch_has_missed_comes_with_the_next_list() {
+    for has_assignment in [true, false] {
+        let mut node = StagedNode::with_release();
+        node.take_up("bad", node.edit("bad"), "Releasing");
+        node.server.fail("watch configassignments", [Fault::Status(410); 1000]);
+        let mut canary = node.reader("canary");
+        assert_eq!(canary.settle().await, "bad");
+        node.decide("Failed");
+        if !has_assignment {
+            node.server.delete("configassignments", "owner", "c");
+        }
+        assert_eq!(canary.follow(10).await, ["bad", "good"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_content_is_held_back_until_assignments_are_installed_again() {
+    let mut node = StagedNode::with_release();
+    node.take_up("bad", node.replace("bad"), "Failed");
+    node.server.fail("list configassignments", [Fault::Status(404); 6]);
+    let mut canary = node.reader("canary");
+    assert_eq!(canary.first_read().await, "good");
+    node.decide("Releasing");
+    assert_eq!(canary.follow(25).await.pop().unwrap(), "bad");
 }
 
 #[tokio::test(start_paused = true)]
