@@ -15,6 +15,8 @@ use crate::model::{Choice, Origin, PodUid, Problem, ProblemReason, ResourceVersi
 const HALF_OF_LARGEST: usize = 384 << 10;
 /// Pods write these texts, and must not crowd other volumes' groups out with them.
 const ROOM_FOR_ERRORS: usize = 32 << 10;
+/// The members of snapshots must not crowd out the volumes that follow.
+const ROOM_FOR_MEMBERS: usize = 32 << 10;
 
 /// A label of a report whose `committing` is not empty. Its value is `true`.
 pub const COMMITS_LABEL: &str = "csi-cm/commits";
@@ -210,7 +212,11 @@ impl Report {
         let mut by_state = BTreeMap::<_, Vec<_>>::new();
         let mut told = BTreeSet::new();
         let mut room_for_errors = Room(HALF_OF_LARGEST - ROOM_FOR_ERRORS);
+        let mut room_for_members = Room(HALF_OF_LARGEST - ROOM_FOR_MEMBERS);
         for (mut state, name) in volumes {
+            if !state.members.is_empty() && !by_state.contains_key(&state) && !room_for_members.take(&state.members) {
+                state.members.clear();
+            }
             let rejection = state.problem.as_mut().filter(|problem| problem.reason == ProblemReason::Rejected);
             if let Some(Problem { message, .. }) = rejection.filter(|problem| !told.contains(&problem.message)) {
                 let fits = room_for_errors.take(message);
@@ -268,6 +274,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn the_members_of_snapshots_take_only_their_own_room() {
+        let snapshot = |version| {
+            let members = vec!["m".repeat(250); 100];
+            let state = VolumeState { members, version: Some(ResourceVersion(version)), ..VolumeState::default() };
+            (state, VolumeName { namespace: "n".into(), pod: "p".into(), name: "v".into(), copy: None, uid: None })
+        };
+        let report = Report::of([1].into_iter().chain(1..100).map(snapshot));
+        let with_members = report.groups.iter().filter(|group| !group.state.members.is_empty());
+        assert_eq!(Vec::from_iter(with_members.map(|group| group.volumes.len())), [2]);
+        assert!(!report.incomplete);
+    }
 
     fn follower(config_map: &str, version: &str) -> VolumeState {
         VolumeState::new(&Origin::named("platform", config_map), true, version.parse().ok(), None)

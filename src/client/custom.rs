@@ -21,8 +21,8 @@ const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8
 /// Mounts and events can wait for a write, so the API server must give up on a webhook that hangs sooner than it would by
 /// itself.
 const SERVER_TIMEOUT: &str = "timeout=5s";
-/// A request may wait in the API server's queue for a quarter of its timeout. This one ends just before the client's own.
-const SERVER_TIMEOUT_IN_A_CROWD: &str = "timeout=14s";
+/// A request may wait in the API server's queue for a quarter of its timeout. This one still ends before a mount gives up.
+const SERVER_TIMEOUT_IN_A_CROWD: &str = "timeout=12s";
 /// Each may take more than a mebibyte.
 const WHOLE_OBJECTS_PAGE_SIZE: u32 = 50;
 
@@ -152,6 +152,6 @@ impl<K: CustomResource> CustomApi<K> {
 
 impl Summarised for Arc<Report> {
     fn weight(&self) -> u64 {
-        self.groups.iter().map(|group| 256 + 160 * group.volumes.len() as u64).sum()
+        self.groups.iter().map(|group| 256 + 160 * (group.volumes.len() + group.state.members.len()) as u64).sum()
     }
 }
