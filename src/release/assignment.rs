@@ -14,6 +14,7 @@ use crate::client::{CustomApi, Name, Scope, TypedEndpoint, only_named};
 use crate::model::{ContentId, Digest, ResourceVersion};
 
 const PAGE_SIZE: u32 = 100;
+const RENEWS: &str = "config.csi-cm/renews";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -97,8 +98,11 @@ impl ConfigAssignment {
         Self { metadata: Metadata::new(name, replaces).owned_by(owner, name, release_uid), status }
     }
 
-    pub fn placeholder(name: &str) -> Self {
-        Self { metadata: Metadata::new(name, None), status: Assignment::default() }
+    pub fn placeholder(name: &str, replaces: Option<ResourceVersion>) -> Self {
+        let mut metadata = Metadata::new(name, replaces);
+        // A write that changes nothing would not give it a new version.
+        metadata.annotations.extend(replaces.map(|version| (RENEWS.into(), version.to_string())));
+        Self { metadata, status: Assignment::default() }
     }
 }
 

@@ -4,8 +4,11 @@
 //! takes one backwards.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use tokio::sync::Notify;
+use tokio::time::timeout_at;
 
 use super::summary::ReleaseSummary;
 use crate::client::{ApiError, Cluster, CustomApi, Name, Reflector, Subject, Summarised, if_found};
@@ -16,13 +19,13 @@ use crate::release::rules::Release;
 use crate::release::store::{ConfigRelease, Releases};
 use crate::support::{Backoff, Job, Supervisor, now};
 
-/// A placeholder is deleted if its release has not come in this time, which no write outlasts.
+/// A placeholder is deleted if its release has not come in this time. Each attempt at the release renews it.
 const PLACEHOLDER_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Assigner {
     caches: Arc<AssignerCaches>,
     /// Each inbox tells whether the two may differ anew.
-    tasks: Supervisor<Name, AtomicBool>,
+    tasks: Supervisor<Name, Notify>,
 }
 
 struct AssignerCaches {
@@ -73,8 +76,12 @@ impl Assigner {
     /// Call this before a release begins to stage a ConfigMap that has no annotation to tell the nodes so. An edit between
     /// that release and its first assignment would else reach all pods.
     pub async fn write_placeholder(&self, (namespace, name): &Name) -> Result<(), ApiError> {
-        let api = CustomApi::namespaced(&self.caches.cluster.client(), namespace);
-        api.create_if_absent(ConfigAssignment::placeholder(name)).await
+        let api = CustomApi::<ConfigAssignment>::namespaced(&self.caches.cluster.client(), namespace);
+        let stored = if_found(api.get(name).await)?;
+        if stored.as_ref().is_none_or(|stored| stored.status.is_placeholder()) {
+            api.write(ConfigAssignment::placeholder(name, stored.map(|it| it.metadata.resource_version))).await?;
+        }
+        Ok(())
     }
 
     /// As `Releases::write`. The assignment follows without a read, so that a failure is taken back at once.
@@ -103,7 +110,7 @@ impl Assigner {
         let AssignerCaches { releases, assignments, .. } = &*self.caches;
         let names = name.map_or_else(|| [releases.names(), assignments.names()].concat(), |name| vec![name.clone()]);
         for name in names.iter().filter(|name| self.caches.may_differ(name)) {
-            self.tasks.deliver(name, AtomicBool::default, |has_news| has_news.store(true, Ordering::Relaxed));
+            self.tasks.deliver(name, Notify::new, |news| news.notify_one());
         }
     }
 }
@@ -119,20 +126,21 @@ impl AssignerCaches {
             .is_some_and(|((is_unseen, wanted), (is_left_out, stored))| is_unseen || is_left_out || wanted != stored)
     }
 
-    async fn keep(self: Arc<Self>, job: Job<Name, AtomicBool>) {
+    async fn keep(self: Arc<Self>, job: Job<Name, Notify>) {
         let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(5));
         let mut last_failure = LastFailure::default();
         let mut placeholder: Option<(ResourceVersion, Instant)> = None;
         loop {
-            job.inbox.store(false, Ordering::Relaxed);
+            job.inbox.notified().now_or_never();
             let mut config_map_uid = None;
             let abandoned = placeholder.filter(|(_, seen)| now() >= *seen + PLACEHOLDER_PATIENCE).map(|it| it.0);
             match self.bring_in_line(&job.key, abandoned, &mut config_map_uid).await {
-                Ok(Alignment::Done) if job.retire_if(|has_news| !has_news.load(Ordering::Relaxed)) => return,
+                Ok(Alignment::Done) if job.retire_if(|news| news.notified().now_or_never().is_none()) => return,
                 Ok(Alignment::Done) => backoff.reset(),
                 Ok(Alignment::Placeholder(version)) => {
-                    placeholder = placeholder.filter(|(seen, _)| *seen == version).or(Some((version, now())));
-                    tokio::time::sleep(backoff.next_delay()).await
+                    let since = placeholder.filter(|(seen, _)| *seen == version).map_or_else(now, |(_, since)| since);
+                    placeholder = Some((version, since));
+                    _ = timeout_at((since + PLACEHOLDER_PATIENCE).into(), job.inbox.notified()).await
                 }
                 Err(error) => {
                     let cause = (error.code != Some(409)).then(|| error.to_string());
@@ -253,7 +261,9 @@ mod tests {
         let server = FakeApiServer::default();
         let (assigner, _watches) = replica(&server);
         assigner.write_placeholder(&name()).await.unwrap();
-        for (seconds, count) in [(14, 1), (10, 0)] {
+        tokio::time::sleep(Duration::from_secs(14)).await;
+        assigner.write_placeholder(&name()).await.unwrap();
+        for (seconds, count) in [(14, 1), (2, 0)] {
             tokio::time::sleep(Duration::from_secs(seconds)).await;
             assert_eq!(server.all("configassignments").len(), count);
         }

@@ -32,6 +32,7 @@ const LINGER: Duration = Duration::from_secs(60);
 const LARGEST_NAMESPACE: usize = 1 << 20;
 const PER_ENTRY: usize = 128;
 
+/// A name stays until the next list, since its assignment may be deleted while its release still holds failed content back.
 #[derive(Default, PartialEq)]
 pub struct StagedNames(BTreeMap<String, NamespaceEntries>);
 
@@ -54,27 +55,25 @@ impl StagedNames {
         })
     }
 
-    fn put_all(&mut self, others: Self) {
+    fn put_all(&mut self, others: Self) -> bool {
+        let mut has_changed = false;
         for (namespace, entries) in others.0 {
-            entries.by_name.into_iter().for_each(|(name, labels)| _ = self.put((&namespace, &name), Some(labels)));
+            entries.by_name.into_iter().for_each(|(name, labels)| has_changed |= self.put((&namespace, &name), labels));
         }
+        has_changed
     }
 
-    /// `None` removes the entry. Returns whether anything has changed.
-    fn put(&mut self, (namespace, name): (&str, &str), labels: Option<LabelSets>) -> bool {
+    /// Returns whether anything has changed.
+    fn put(&mut self, (namespace, name): (&str, &str), labels: LabelSets) -> bool {
         let size = |labels: &LabelSets| PER_ENTRY + name.len() + labels.bytes();
         let entries = self.0.entry(namespace.into()).or_default();
         let earlier = entries.by_name.remove(name);
         entries.bytes -= earlier.as_ref().map_or(0, size);
-        if let Some(labels) = labels.filter(|labels| entries.bytes + size(labels) <= LARGEST_NAMESPACE) {
+        if entries.bytes + size(&labels) <= LARGEST_NAMESPACE {
             entries.bytes += size(&labels);
             entries.by_name.insert(name.into(), labels);
         }
-        let has_changed = entries.by_name.get(name) != earlier.as_ref();
-        if entries.by_name.is_empty() {
-            self.0.remove(namespace);
-        }
-        has_changed
+        entries.by_name.get(name) != earlier.as_ref()
     }
 }
 
@@ -149,35 +148,32 @@ impl Index {
         error.code == Some(404) || (error.code == Some(403) && now() >= self.started + DENIAL_PATIENCE)
     }
 
-    /// After a failure that lasts, volumes go by these names. What is known from an earlier list stays.
+    /// After a failure that lasts, volumes go by these names, and by those of an earlier list.
     fn note_failure(&self, error: &ApiError, found: StagedNames) {
         let is_busy = matches!(error.code, None | Some(429 | 504));
         if self.is_lasting(error) || now() >= self.started + if is_busy { PATIENCE_WHILE_BUSY } else { PATIENCE } {
-            self.names.send_if_modified(|names| {
-                let was_unknown = names.is_none();
-                names.get_or_insert(found);
-                was_unknown
-            });
+            self.names.send_if_modified(|names| names.is_none() | names.get_or_insert_default().put_all(found));
         }
     }
 
     /// Also brings each source up to the list's version, from which the watch goes on.
     async fn list_assignments(&self, found: &mut StagedNames) -> Result<ResourceVersion, ApiError> {
         let sources = || self.sources.within(self.namespace.as_deref());
-        let mut versions = BTreeMap::from_iter(sources().map(|source| (source.name.clone(), source.version())));
+        let before = BTreeMap::from_iter(sources().map(|source| (source.name.clone(), source.version())));
         let mut listed = BTreeMap::new();
         let note = |object| {
             let (name, assigned) = decode(object);
-            found.put((&name.0, &name.1), Some(labels_of(&assigned)));
-            if let (Some(before), Some(_)) = (versions.remove(&name), &assigned.release) {
-                listed.insert(name, (assigned, before));
+            found.put((&name.0, &name.1), labels_of(&assigned));
+            if assigned.release.is_some() && before.contains_key(&name) {
+                listed.insert(name, assigned);
             }
         };
         let version = self.assignments.for_each(note).await?;
         for source in sources() {
+            let read_after = before.get(&source.name).copied().flatten();
             match listed.remove(&source.name) {
-                Some((assigned, before)) => source.advance(version, assigned, before),
-                None => source.refresh(now()).await?,
+                Some(assigned) => source.advance(version, assigned, read_after),
+                None => source.note_unassigned(version, read_after),
             }
         }
         Ok(version)
@@ -195,7 +191,7 @@ fn labels_of(assigned: &Assigned) -> LabelSets {
 impl WatchObserver<ConfigAssignment> for Index {
     async fn relist(&self, _: Instant) -> Result<ResourceVersion, ApiError> {
         let (mut found, mut assigned) = (StagedNames::default(), StagedNames::default());
-        let releases = self.releases.for_each(|it| _ = found.put(it.name(), Some(LabelSets::of(&it.metadata))));
+        let releases = self.releases.for_each(|it| _ = found.put(it.name(), LabelSets::of(&it.metadata)));
         let (releases, assignments) = tokio::join!(releases, self.list_assignments(&mut assigned));
         found.put_all(assigned);
         match (releases, assignments) {
@@ -217,15 +213,21 @@ impl WatchObserver<ConfigAssignment> for Index {
     fn observe(&self, change: ObjectChange<ConfigAssignment>) -> Result<(), ApiError> {
         let (ObjectChange::Applied(object) | ObjectChange::Deleted(object)) = &change;
         let version = object.version();
-        let ((name, assigned), exists) = match change {
-            ObjectChange::Applied(object) => (decode(object), true),
-            ObjectChange::Deleted(object) => ((decode(object).0, Assigned::default()), false),
-        };
-        let labels = exists.then(|| labels_of(&assigned));
-        if let Some(source) = self.sources.find(&name) {
-            source.advance(version, assigned, None);
+        match change {
+            ObjectChange::Applied(object) => {
+                let (name, assigned) = decode(object);
+                let labels = labels_of(&assigned);
+                if let Some(source) = self.sources.find(&name) {
+                    source.advance(version, assigned, None);
+                }
+                self.names.send_if_modified(|names| names.get_or_insert_default().put((&name.0, &name.1), labels));
+            }
+            ObjectChange::Deleted(object) => {
+                if let Some(source) = self.sources.find(&decode(object).0) {
+                    source.note_unassigned(version, None);
+                }
+            }
         }
-        self.names.send_if_modified(|names| names.get_or_insert_default().put((&name.0, &name.1), labels));
         Ok(())
     }
 }

@@ -66,6 +66,8 @@ pub struct KnownRelease {
     pub release: Option<Release>,
     /// A placeholder tells of a release that is about to stage the ConfigMap.
     pub is_announced: bool,
+    /// When it was last found to have no assignment. Only a later read of the release tells whether that has ended.
+    pub unassigned_at: Option<Instant>,
     /// The ConfigMap as the volumes last saw it, and since when it has had that content.
     pub current: Option<(StagedVersion, Instant)>,
     /// The ConfigMap's latest content is here too, since it may be the good one when the next edit comes.

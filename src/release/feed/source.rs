@@ -258,6 +258,7 @@ impl ReleaseSource {
         loop {
             // News may replace a revision that is gone, but it cures no failure.
             if !has_failed || retry_at <= Some(now()) {
+                let since = lock(&self.state).unassigned_at.map_or(since, |at| at.max(since));
                 let fetched = self.refresh(since).and_then(|()| self.fetch_needed()).await;
                 has_failed = fetched.is_err();
                 retry_at = match fetched {
@@ -323,6 +324,17 @@ impl ReleaseSource {
         }
     }
 
+    /// As `advance`. What is known holds until the release has been read, since anyone may have deleted the assignment.
+    pub fn note_unassigned(&self, version: ResourceVersion, read_after: Option<ResourceVersion>) {
+        let mut state = lock(&self.state);
+        // An unread source must stay so.
+        if state.version.is_some() && (Some(version) > state.version || read_after == state.version) {
+            state.version = Some(version);
+        }
+        state.unassigned_at = Some(now());
+        self.work.notify_one();
+    }
+
     async fn list(&self) -> Result<(), ApiError> {
         let before = self.version();
         let mut assigned = Assigned::default();
@@ -338,7 +350,7 @@ impl ReleaseSource {
         Ok(())
     }
 
-    pub async fn refresh(&self, since: Instant) -> Result<(), ApiError> {
+    async fn refresh(&self, since: Instant) -> Result<(), ApiError> {
         self.read.ask(since, self.list()).await.map(drop)
     }
 }

@@ -502,7 +502,7 @@ async fn a_default_holds_edits_back_from_its_placeholder_on() {
     let version = node.replace("good");
     let mut reader = node.started("other").await;
     node.more_status = json!({"defaults": {"csi-cm/stages": "1"}, "inheritsStages": true});
-    node.assign(ConfigAssignment::placeholder("c"));
+    node.assign(ConfigAssignment::placeholder("c", None));
     assert_eq!(reader.settle().await, "good undecided");
     node.is_assignment_late = true;
     node.take_up("good", version, "Complete");
@@ -519,7 +519,7 @@ async fn an_edit_goes_on_once_a_placeholder_without_a_release_is_deleted() {
     let node = StagedNode::new();
     node.replace("good");
     let mut reader = node.started("other").await;
-    node.assign(ConfigAssignment::placeholder("c"));
+    node.assign(ConfigAssignment::placeholder("c", None));
     reader.settle().await;
     node.replace("new");
     assert_eq!(reader.settle().await, "new undecided");
@@ -576,4 +576,19 @@ async fn a_default_lets_only_the_keys_through_that_pods_are_known_to_have_commit
             assert_eq!(reader.follow(10).await.pop().unwrap(), expected);
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn deleting_an_assignment_frees_no_failed_content_but_deleting_its_release_does() {
+    let mut node = StagedNode::with_default();
+    let mut reader = node.started("other").await;
+    node.take_up("bad", node.replace("bad"), "Failed");
+    reader.settle().await;
+    node.server.delete("configassignments", "owner", "c");
+    assert_eq!(reader.follow(60).await, ["good"]);
+    drop(reader);
+    let mut reader = node.started("new").await;
+    node.decide("Failed");
+    ["configreleases", "configassignments"].iter().for_each(|kind| node.server.delete(kind, "owner", "c"));
+    assert_eq!(reader.settle().await, "bad");
 }
