@@ -89,7 +89,7 @@ pub fn thousand_private(report: &mut Report) {
         alone.floor.0.push(editor.read(&config));
         alone.work.0.extend(Volumes::of(&host).publish(1, false, Duration::from_millis(50), follows).0);
     }
-    report.peer("One publish, alone; the floor is one API read", &alone);
+    report.ratio("One publish, alone; the floor is one API read", &alone, 3.0);
 
     let mut volumes = Volumes::of(&host);
     let mut back_to_back = Paired::default();
