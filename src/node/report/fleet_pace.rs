@@ -15,6 +15,10 @@ use crate::support::{between, now};
 const PER_NODE: Duration = Duration::from_millis(3);
 /// The API server first has this part of a slot to itself, to send the edit to the other nodes.
 const HEAD_START: u32 = 5;
+/// A write that takes longer has queued.
+const USUAL_WRITE: Duration = Duration::from_millis(30);
+/// More would let `csi-cm wait` time out among 5,000 nodes.
+const MOST_SLOTS_LEFT_OUT: f64 = 2.0;
 /// So few nodes write at once.
 const SMALL_CLUSTER: usize = 20;
 
@@ -37,16 +41,29 @@ impl FleetPace {
         self.nodes.store(nodes, Ordering::Relaxed);
     }
 
+    fn slot(&self) -> Duration {
+        slot(self.nodes.load(Ordering::Relaxed))
+    }
+
     pub fn is_small(&self) -> bool {
-        slot(self.nodes.load(Ordering::Relaxed)).is_zero()
+        self.slot().is_zero()
+    }
+
+    pub fn head_start(&self) -> Duration {
+        self.slot() / HEAD_START
+    }
+
+    /// How long to stay away after a write that took this long. A busy API server so gets fewer, and keeps time for others.
+    pub fn rest_after(&self, write: Duration) -> Duration {
+        let slots = write.saturating_sub(USUAL_WRITE).div_duration_f64(USUAL_WRITE);
+        self.slot().mul_f64(slots.min(MOST_SLOTS_LEFT_OUT))
     }
 
     /// For a write that any node may have a reason to make. A wait that is cancelled uses no slot up.
     pub async fn wait_for_slot(&self) {
-        let slot = slot(self.nodes.load(Ordering::Relaxed));
-        let earliest = now() + slot / HEAD_START;
+        let slot = self.slot();
         let mut free_at = self.free_at.lock().await;
-        let start = earliest.max(*free_at).max(now());
+        let start = now().max(*free_at);
         sleep_until((start + between(Duration::ZERO, slot)).into()).await;
         *free_at = start + slot;
     }

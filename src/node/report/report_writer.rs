@@ -3,10 +3,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{SetOnce, watch};
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 
 use super::fleet_pace::FleetPace;
 use super::report_state::ReportState;
@@ -65,6 +65,7 @@ impl ReportWriter {
         let mut limit = RateLimit::new(BURST, INTERVAL, now());
         let mut alarms = RateLimit::new(BURST, INTERVAL, now());
         let mut read_patience = READ_PATIENCE;
+        let mut rests_until = now();
         loop {
             let turn = tokio::select! {
                 biased;
@@ -77,10 +78,12 @@ impl ReportWriter {
                 turn = async {
                     self.await_programs().await;
                     self.pause(&limit).await;
-                    self.await_turn(connection).await
+                    self.await_turn(connection, rests_until).await
                 } => turn,
             };
+            let started = now();
             let has_written = self.write_until_done(connection, turn).await;
+            rests_until = rests_until.max(now() + connection.pace.rest_after(now() - started));
             if has_written && turn != Turn::Urgent {
                 limit.spend(now());
             }
@@ -113,13 +116,21 @@ impl ReportWriter {
         drop(self.state.subscribe().wait_for(ReportState::is_urgent).await)
     }
 
-    async fn await_turn(&self, Connection { pace, kubelet_restarted_at, .. }: &Connection) -> Turn {
-        // A look that finds nothing to write must not use a slot up.
-        if pace.is_small() || self.state.borrow().is_stored(*lock(kubelet_restarted_at)) {
+    async fn await_turn(&self, Connection { pace, kubelet_restarted_at, .. }: &Connection, earliest: Instant) -> Turn {
+        if pace.is_small() {
             return Turn::Ordinary;
         }
+        let in_slot = async {
+            sleep_until(earliest.max(now() + pace.head_start()).into()).await;
+            // A look that finds nothing to write must not use a slot up.
+            if self.state.borrow().is_stored(*lock(kubelet_restarted_at)) {
+                return Turn::Ordinary;
+            }
+            pace.wait_for_slot().await;
+            Turn::InSlot
+        };
         tokio::select! {
-            () = pace.wait_for_slot() => Turn::InSlot,
+            turn = in_slot => turn,
             () = async { pace.wait_among(self.changes.goes_ahead().await).await } => Turn::Ordinary,
         }
     }
@@ -182,7 +193,7 @@ impl ReportWriter {
                 turn = tokio::select! {
                     () = self.mount_waits() => Turn::Urgent,
                     () = self.changes.alarm.notified() => Turn::Urgent,
-                    turn = self.await_turn(connection) => turn,
+                    turn = self.await_turn(connection, now()) => turn,
                 };
             }
         }

@@ -29,6 +29,8 @@ struct Script {
     panics: bool,
     nodes: usize,
     throttles_count: bool,
+    /// Beyond `LATENCY`.
+    write_delay: Duration,
     /// Each write, as the version and the size of each group.
     reports: Vec<String>,
     versions: BTreeMap<String, ResourceVersion>,
@@ -80,6 +82,10 @@ impl StatusApi for Api {
             script.versions.extend(version.map(|version| (namespace.into(), version)));
             version
         };
+        let delay = lock(&self.0).write_delay;
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
         self.answer(write).await
     }
 
@@ -435,6 +441,37 @@ async fn in_a_fleet_a_write_that_was_turned_away_takes_a_new_slot_unless_it_went
         node.script().failure = None;
         assert_eq!(node.reports_within(6).await.len(), usize::from(goes_ahead));
         assert_eq!(node.reports_within(700).await.len(), usize::from(!goes_ahead));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_a_fleet_slow_writes_thin_a_storms_reports_out_but_not_those_of_a_witness() {
+    fastrand::seed(7);
+    let node = Node::new();
+    node.script().nodes = 1000;
+    let volume = node.mount("a", "1").await.unwrap();
+    let mut versions = 2..;
+    let mut writes_in_a_storm = async |delay: u64, is_witness: bool| {
+        node.script().write_delay = Duration::from_millis(delay);
+        node.reports_within(60).await;
+        for version in versions.by_ref().take(300) {
+            volume.reach(version);
+            if is_witness {
+                volume.listeners.report.as_ref().unwrap().go_ahead(1);
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+        node.reports_within(0).await.len()
+    };
+    for (delay, is_witness, expected) in [
+        (0, false, 80..=100),
+        (200, false, 30..=40),
+        (2000, false, 25..=33),
+        (0, false, 80..=100),
+        (200, true, 280..=300),
+    ] {
+        let writes = writes_in_a_storm(delay, is_witness).await;
+        assert!(expected.contains(&writes), "{writes} writes of {delay} ms");
     }
 }
 
