@@ -1,11 +1,12 @@
 //! One namespace, as a user's kubeconfig reaches it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use kube::api::ObjectMeta;
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
 
 use super::config::ClientConfig;
 use super::error::{ApiError, timed};
@@ -17,14 +18,18 @@ pub struct NamespacedClient {
     client: kube::Client,
     name: String,
     changes: watch::Sender<()>,
+    watches_are_wanted: Arc<SetOnce<()>>,
 }
 
 impl NamespacedClient {
     /// By default this is the namespace of the kubeconfig's context.
     pub async fn connect(config: ClientConfig, name: Option<String>) -> Result<Self, ApiError> {
-        let client = config.client().await?;
+        Ok(Self::with(config.client().await?, name))
+    }
+
+    fn with(client: kube::Client, name: Option<String>) -> Self {
         let name = name.unwrap_or_else(|| client.default_namespace().into());
-        Ok(Self { client, name, changes: watch::Sender::default() })
+        Self { client, name, changes: watch::Sender::default(), watches_are_wanted: Arc::default() }
     }
 
     pub fn name(&self) -> &str {
@@ -39,9 +44,11 @@ impl NamespacedClient {
         Self { name: name.into(), ..self.clone() }
     }
 
-    /// Tells of the changes in all of its informers, from now on.
+    /// Tells of the changes in all of its informers. Until this is called they stay as listed, so one look costs no watch.
     pub fn changes(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
+        let changes = self.changes.subscribe();
+        _ = self.watches_are_wanted.set(());
+        changes
     }
 
     /// Returns once the objects are listed.
@@ -50,7 +57,7 @@ impl NamespacedClient {
         scope: Scope<E>,
         summarise: impl Fn(E::Object) -> Option<T> + Send + Sync + 'static,
     ) -> Result<Informer<T>, ApiError> {
-        Informer::spawn(scope, summarise, self.changes.clone()).listed().await
+        Informer::spawn(scope, summarise, self.changes.clone(), self.watches_are_wanted.clone()).listed().await
     }
 }
 
@@ -62,4 +69,23 @@ pub async fn namespace_labels(client: &kube::Client, name: &str) -> Result<Optio
 /// `None` if the namespace does not exist.
 pub async fn namespace_metadata(client: &kube::Client, name: &str) -> Result<Option<ObjectMeta>, ApiError> {
     Ok(timed(Api::<Namespace>::all(client.clone()).get_metadata_opt(name)).await?.map(|found| found.metadata))
+}
+
+#[cfg(test)]
+#[tokio::test(start_paused = true)]
+async fn an_informer_watches_only_once_changes_are_asked_for_and_then_misses_none() {
+    use super::{CustomApi, fake::FakeApiServer};
+    use crate::api::NodeReport;
+
+    let server = FakeApiServer::default();
+    let put = |name: &str| server.put("nodereports", serde_json::json!({"metadata": {"namespace": "n", "name": name}}));
+    put("listed");
+    let client = NamespacedClient::with(server.client(), None);
+    let scope = CustomApi::<NodeReport>::namespaced(&server.client(), "n").objects(Default::default());
+    let reports = client.other("n").informer(scope, |report| Some(Arc::new(report.status))).await.unwrap();
+    put("later");
+    tokio::time::sleep(std::time::Duration::from_secs(10)).await;
+    assert_eq!((server.requests("watch nodereports").len(), reports.all().unwrap().len()), (0, 1));
+    client.changes().changed().await.unwrap();
+    assert_eq!((server.requests("watch nodereports").len(), reports.all().unwrap().len()), (1, 2));
 }

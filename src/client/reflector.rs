@@ -94,11 +94,18 @@ pub struct Reflector<T> {
     entries: Mutex<Option<Entries<T>>>,
     first_list: SetOnce<Result<(), ApiError>>,
     is_listing: AtomicBool,
+    /// If there is one, no watch follows the first list until it is set.
+    watch_is_wanted: Option<Arc<SetOnce<()>>>,
 }
 
 impl<T> Default for Reflector<T> {
     fn default() -> Self {
-        Self { entries: Mutex::default(), first_list: SetOnce::new(), is_listing: AtomicBool::new(false) }
+        Self {
+            entries: Mutex::default(),
+            first_list: SetOnce::new(),
+            is_listing: AtomicBool::new(false),
+            watch_is_wanted: None,
+        }
     }
 }
 
@@ -180,13 +187,14 @@ pub struct Informer<T> {
 }
 
 impl<T: Summarised + 'static> Informer<T> {
-    /// It sends on `changes` after each change.
+    /// It lists at once, and watches once that is wanted. It sends on `changes` after each change.
     pub fn spawn<E: ApiEndpoint + Send + 'static>(
         scope: Scope<E>,
         summarise: impl Fn(E::Object) -> Option<T> + Send + Sync + 'static,
         changes: watch::Sender<()>,
+        watch_is_wanted: Arc<SetOnce<()>>,
     ) -> Self {
-        let reflector = Arc::new(Reflector::default());
+        let reflector = Arc::new(Reflector { watch_is_wanted: Some(watch_is_wanted), ..Reflector::default() });
         let filled = reflector.clone();
         let watch = spawn_owned(async move { filled.run(scope, summarise, |_| changes.send_replace(())).await });
         Self { reflector, _watch: watch }
@@ -242,6 +250,9 @@ where
         *lock(&self.reflector.entries) = Some(entries);
         (self.changed)(None);
         _ = self.reflector.first_list.set(Ok(()));
+        if let Some(is_wanted) = &self.reflector.watch_is_wanted {
+            is_wanted.wait().await;
+        }
         Ok(version)
     }
 

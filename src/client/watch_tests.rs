@@ -36,12 +36,13 @@ async fn in_both_encodings(before: impl Fn(&FakeApiServer), test: impl AsyncFn(R
         before(&server);
         let pages = ListParams::default().limit(2);
         let changes = watch::Sender::default();
+        let at_once = std::sync::Arc::new(tokio::sync::SetOnce::new_with(Some(())));
         let informer = if is_protobuf {
             let all = ConfigMaps::new(server.client(), Some("n"), &Budget::fixed().tenant("n"));
-            Informer::spawn(Scope::new(all, pages), summarise, changes)
+            Informer::spawn(Scope::new(all, pages), summarise, changes, at_once)
         } else {
             let all = JsonEndpoint::<IgnoredAny>::new(server.client(), "/api/v1/namespaces/n/configmaps".into());
-            Informer::spawn(Scope::new(all, pages), summarise, changes)
+            Informer::spawn(Scope::new(all, pages), summarise, changes, at_once)
         };
         pass(15).await;
         test(Rig { server, informer }).await;

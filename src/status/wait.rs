@@ -49,7 +49,7 @@ pub async fn wait(
     let mut lookout = Lookout::new(client, subjects.iter().map(|subject| subject.config_map.0.clone()).collect());
     let mut waiters = start(client, &subjects, is_strict).await?;
     let watched_since = Instant::now();
-    let mut changes = client.changes();
+    let mut changes = None;
     let mut probe = None;
     let mut probe_at = Instant::now() + PROBE_INTERVAL;
     loop {
@@ -67,6 +67,7 @@ pub async fn wait(
         if has_reached(&all) {
             return Ok(all);
         }
+        let changes = changes.get_or_insert_with(|| client.changes());
         let judging = started.elapsed();
         if is_over(&all) || watched_since.elapsed() >= USUAL_WAIT {
             let signs = lookout.signs().await;
