@@ -51,7 +51,10 @@ fn stage(fleet: &Fleet) {
 pub fn passes(fleet: &Fleet) {
     stage(fleet);
     let before = requests();
-    let writes = || api::get(&format!("{}/c0", release_path(fleet)))["metadata"]["generation"].as_u64().unwrap();
+    let writes = || {
+        let paths = [release_path(fleet), release_path(fleet).replace("configreleases", "configassignments")];
+        paths.map(|path| api::get(&format!("{path}/c0"))["metadata"]["generation"].as_u64().unwrap())
+    };
     let writes_before = writes();
     let pass = || {
         let (value, sent) = fleet.edit("", KIB);
@@ -62,14 +65,16 @@ pub fn passes(fleet: &Fleet) {
     };
     let ((sent, others), bytes) = counting_bytes(|| beside_another_client(&fleet.scene, pass));
     let took = sent.elapsed();
-    row("– writes of the release", writes() - writes_before);
+    let [release, assignment] = writes();
+    let figure = format!("{}; {}", release - writes_before[0], assignment - writes_before[1]);
+    row("– writes of the release; of its assignment", figure);
     row("– requests of each node", format!("{:.1}", (requests() - before) / fleet.size() as f64));
     row("– report writes in a second, at most", fleet.report_writes.since(sent).1);
     row("– another client's writes, p99", time(others));
     let ((), idle) = counting_bytes(|| std::thread::sleep(BOOKMARK_INTERVAL));
     let idle = idle[idle.len() / 2] as f64 * took.div_duration_f64(BOOKMARK_INTERVAL);
-    let most = (bytes[bytes.len() - 1] - KIB as u64) as f64;
-    row("– KB to a node beyond the content, at most", format!("{:.1}", most / 1e3));
+    let [median, most] = [bytes.len() / 2, bytes.len() - 1].map(|rank| (bytes[rank] - KIB as u64) as f64 / 1e3);
+    row("– KB to a node beyond the content: the median; at most", format!("{median:.1}; {most:.1}"));
     row("– of those, KB that an idle node gets in that time", format!("{:.1}", idle / 1e3));
 }
 

@@ -41,8 +41,8 @@ pub fn idle(fleet: &Fleet) {
 pub fn edits(fleet: &Fleet) {
     let floor = fleet.floor();
     let mut most_writes = 0;
-    let ((), others) = beside_another_client(&fleet.scene, || {
-        for (size, rounds) in [(KIB, 9), (100 * KIB, 5)] {
+    for (size, rounds) in [(KIB, 9), (100 * KIB, 5)] {
+        let ((), others) = beside_another_client(&fleet.scene, || {
             let (mut works, mut floors) = (Vec::new(), Vec::new());
             for _ in 0..rounds {
                 floors.push(floor.time(size));
@@ -54,10 +54,10 @@ pub fn edits(fleet: &Fleet) {
             }
             let figure = against_floor(percentile(works, 50), percentile(floors, 50));
             row(&format!("An edit of {} KiB to the last node; the floor", size / KIB), figure);
-        }
-    });
+        });
+        row("– another client's writes, p99", time(others));
+    }
     row("– report writes in a second, at most", most_writes);
-    row("– another client's writes, p99", time(others));
     drop(floor);
     let before = requests();
     let waits = [(); 3].map(|()| {
