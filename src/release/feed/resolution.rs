@@ -66,6 +66,8 @@ pub struct KnownRelease {
     pub release: Option<Release>,
     /// A placeholder tells of a release that is about to stage the ConfigMap.
     pub is_announced: bool,
+    /// For lack of an assignment.
+    pub is_read_from_release: bool,
     /// When it was last found to have no assignment. Only a later read of the release tells whether that has ended.
     pub unassigned_at: Option<Instant>,
     /// The ConfigMap as the volumes last saw it, and since when it has had that content.
@@ -128,6 +130,10 @@ impl<'a> SeenConfigMap<'a> {
 impl KnownRelease {
     pub fn staging(&self) -> Option<&Release> {
         self.release.as_ref().filter(|release| release.staged)
+    }
+
+    pub fn has_unassigned_trial(&self) -> bool {
+        self.is_read_from_release && self.staging().is_some_and(Release::is_under_way)
     }
 
     /// The revisions that a volume may need at any moment, so that a restore waits for no read.

@@ -19,7 +19,12 @@ use crate::release::assignment::{self, Assignment, ConfigAssignment};
 use crate::release::rules::{HoldReason, Release};
 use crate::release::store::{self, Releases};
 use crate::support::budget::{Charge, Tenant};
-use crate::support::{AbortOnDropHandle, Backoff, WeakMap, lock, now, restart_on_panic, sleep_until, spawn_owned};
+use crate::support::{
+    AbortOnDropHandle, Backoff, WeakMap, between, lock, now, restart_on_panic, sleep_until, spawn_owned,
+};
+
+/// No watch brings the verdict on a trial that has no assignment, as under a full quota. So it is read again this often.
+const UNASSIGNED_TRIAL_POLL: Duration = Duration::from_secs(5);
 
 pub struct ReleaseSource {
     pub name: Name,
@@ -42,12 +47,13 @@ pub struct ReleaseSource {
 pub struct Assigned {
     pub release: Option<Release>,
     is_announced: bool,
+    is_read_from_release: bool,
 }
 
 impl From<Assignment> for Assigned {
     fn from(assignment: Assignment) -> Self {
         let is_announced = assignment.is_placeholder();
-        Self { is_announced, release: (!is_announced).then(|| assignment.into_release()) }
+        Self { is_announced, release: (!is_announced).then(|| assignment.into_release()), is_read_from_release: false }
     }
 }
 
@@ -255,6 +261,7 @@ impl ReleaseSource {
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
         let mut retry_at = None;
         let mut has_failed = false;
+        let mut poll_at = None;
         loop {
             // News may replace a revision that is gone, but it cures no failure.
             if !has_failed || retry_at <= Some(now()) {
@@ -270,8 +277,11 @@ impl ReleaseSource {
                     Err(error) => Some(now() + backoff.next_delay() + error.retry_after),
                 };
             }
+            let next_poll = || now() + between(UNASSIGNED_TRIAL_POLL, 2 * UNASSIGNED_TRIAL_POLL);
+            poll_at = lock(&self.state).has_unassigned_trial().then(|| poll_at.unwrap_or_else(next_poll));
             tokio::select! {
                 () = self.work.notified() => {}
+                () = sleep_until(poll_at) => lock(&self.state).unassigned_at = poll_at.take(),
                 () = sleep_until(retry_at.into_iter().chain(self.note_delay()).min()) => {}
             }
         }
@@ -301,7 +311,7 @@ impl ReleaseSource {
 
     /// A read that began after the latest version arrived is believed whatever its own, as a ConfigMap's is.
     pub fn advance(&self, version: ResourceVersion, assigned: Assigned, read_after: Option<ResourceVersion>) {
-        let Assigned { release, is_announced } = assigned;
+        let Assigned { release, is_announced, is_read_from_release } = assigned;
         let mut state = lock(&self.state);
         if Some(version) > state.version || read_after == state.version {
             // News of a deleted release can outrun that of its ConfigMap.
@@ -317,6 +327,7 @@ impl ReleaseSource {
             state.version = Some(version);
             state.release = release;
             state.is_announced = is_announced;
+            state.is_read_from_release = is_read_from_release;
             state.received_at = Some(now());
             self.drop_unneeded(&mut state);
             self.changes.send_replace(());
@@ -343,6 +354,7 @@ impl ReleaseSource {
         let version = if_found(listed)?.unwrap_or_default();
         // A release outlasts an uninstall, and may be older than any controller that derives assignments.
         if assigned.release.is_none() {
+            assigned.is_read_from_release = true;
             let release = store::scope(self.releases.client.clone(), &self.name);
             if_found(release.for_each(|object| assigned.release = Some(object.status.for_nodes())).await)?;
         }

@@ -544,6 +544,28 @@ async fn a_verdict_that_a_broken_watch_has_missed_comes_with_the_next_list() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_trial_is_taken_back_although_its_assignment_cannot_be_written_and_then_nothing_more_is_asked() {
+    for is_lost_during_the_trial in [true, false] {
+        let mut node = StagedNode::new();
+        node.is_assignment_late = !is_lost_during_the_trial;
+        node.take_up("good", ResourceVersion(1), "Complete");
+        node.take_up("bad", node.edit("bad"), "Releasing");
+        let mut canary = node.reader("canary");
+        assert_eq!(canary.settle().await, "bad");
+        if is_lost_during_the_trial {
+            node.is_assignment_late = true;
+            node.server.delete("configassignments", "owner", "c");
+        }
+        assert_eq!(canary.follow(30).await, ["bad"]);
+        node.decide("Failed");
+        assert_eq!(canary.follow(11).await, ["bad", "good"]);
+        let lists = node.server.requests("list configreleases").len();
+        canary.follow(60).await;
+        assert_eq!(node.server.requests("list configreleases").len(), lists);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn failed_content_is_held_back_until_assignments_are_installed_again() {
     let mut node = StagedNode::with_release();
     node.take_up("bad", node.replace("bad"), "Failed");
