@@ -92,10 +92,10 @@ data:
     admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-crds 45248d
     admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-events c14ba2 5fec25
     admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-failed-content f41085
-    admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-node f19e37 768a4f 24c7e7 a8688a
+    admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-node f19e37 768a4f 24c7e7 6d96b0
     admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-pins 4e27f4 bdd9f3 d8300e
     admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-pod-condition fe964e b8a3b9
-    admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-releases 7da2e1
+    admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-releases e343a7 f27224
     admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-reports 07dd64 7ebe2a 327d14
     admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-rescued 543a2b 298a3c f5a2e1
     admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy csi-cm-rescued-webhook 30f299
@@ -1782,7 +1782,7 @@ spec:
         !request.userInfo.username.endsWith(':csi-cm-node') || (variables.node != '' &&
         authorizer.group('commits.csi-cm').resource(request.name).namespace(request.namespace).name(variables.node).check('commit').allowed())
       reason: Forbidden
-      message: the Role csi-cm-commits does not name this node; if its pod has the grant and is no static pod, see that the controller runs, and its log
+      message: the Role csi-cm-commits does not name this node; see that the controller runs, and its log. It names no node for a pod that lacks the grant, is static, or was deleted before the controller saw it
 ---
 # Source: csi-cm/templates/node-commits.yaml
 # Without this, the controller could pass its other rights on.
@@ -2067,16 +2067,27 @@ spec:
         apiVersions: ["*"]
         resources: [configreleases, configrevisions, configassignments]
         operations: [CREATE, UPDATE]
+      - apiGroups: [config.csi-cm]
+        apiVersions: ["*"]
+        resources: [configreleases]
+        operations: [DELETE]
   matchConditions:
     - name: not-by-the-controller
       expression: request.userInfo.username != 'system:serviceaccount:csi-cm:csi-cm-controller'
   validations:
     # The garbage collector and storage migration must get through.
     - expression: >-
-        request.operation == 'UPDATE' &&
+        request.operation == 'DELETE' || request.operation == 'UPDATE' &&
         dyn(object).?status == dyn(oldObject).?status && dyn(object).?content == dyn(oldObject).?content
       reason: Forbidden
       message: only the controller writes releases and revisions; use csi-cm promote or csi-cm undo
+    - expression: >-
+        request.operation != 'DELETE' || has(namespaceObject.metadata.deletionTimestamp) ||
+        dyn(oldObject).?status.?conditions.orValue([]).all(it, it.status == 'True' || it.reason == 'Ending')
+      reason: Forbidden
+      message: >-
+        deleting this release would send an edit that has not passed its stages to all pods; correct the ConfigMap,
+        or use csi-cm undo or csi-cm promote --full
 ---
 # Source: csi-cm/templates/adoption.yaml
 apiVersion: admissionregistration.k8s.io/v1

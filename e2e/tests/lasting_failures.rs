@@ -90,6 +90,23 @@ fn a_forced_replace_that_drops_the_annotations_is_staged() {
 }
 
 #[test]
+fn a_release_that_holds_an_edit_back_can_be_deleted_only_with_its_namespace() {
+    let scene = Scene::new();
+    let (site, pods) = staged(&scene, ["configMap=site"; 2]);
+    let delete = |flag| try_run(&["kubectl", "-n", &scene.namespace, "delete", "configreleases", "--all", flag], "");
+    delete("--dry-run=server").unwrap();
+    site.set("a", "bad");
+    let first = only_one_gets(&pods, "bad");
+    assert!(delete("--cascade=orphan").unwrap_err().contains("csi-cm undo"));
+    first.acknowledge("v", "rejected", "sha256sum a", "it is bad");
+    first.wait_for("/v/a", "good");
+    assert!(delete("--cascade=background").unwrap_err().contains("csi-cm undo"));
+    api::delete(&format!("/api/v1/namespaces/{}", scene.namespace));
+    retry(|| delete("--dry-run=server"));
+    wait_for(Value::Null, || release(&site));
+}
+
+#[test]
 fn a_deletion_during_a_bake_takes_the_edit_back_and_the_records_go_with_the_pods() {
     let scene = Scene::new();
     let (site, pods) = staged(&scene, ["configMap=site"; 2]);

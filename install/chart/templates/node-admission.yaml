@@ -73,7 +73,7 @@ spec:
         !request.userInfo.username.endsWith(':csi-cm-node') || (variables.node != '' &&
         authorizer.group('commits.csi-cm').resource(request.name).namespace(request.namespace).name(variables.node).check('commit').allowed())
       reason: Forbidden
-      message: the Role csi-cm-commits does not name this node; if its pod has the grant and is no static pod, see that the controller runs, and its log
+      message: the Role csi-cm-commits does not name this node; see that the controller runs, and its log. It names no node for a pod that lacks the grant, is static, or was deleted before the controller saw it
     {{- end }}
 ---
 {{ include "csi-cm.nodePolicyBinding" "csi-cm-node" }}

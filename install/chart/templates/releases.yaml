@@ -97,16 +97,29 @@ spec:
         apiVersions: ["*"]
         resources: [configreleases, configrevisions, configassignments]
         operations: [CREATE, UPDATE]
+      {{- if include "csi-cm.hasController" . }}
+      - apiGroups: [config.csi-cm]
+        apiVersions: ["*"]
+        resources: [configreleases]
+        operations: [DELETE]
+      {{- end }}
   matchConditions:
     - name: not-by-the-controller
       expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:csi-cm-controller'
   validations:
     # The garbage collector and storage migration must get through.
     - expression: >-
-        request.operation == 'UPDATE' &&
+        request.operation == 'DELETE' || request.operation == 'UPDATE' &&
         dyn(object).?status == dyn(oldObject).?status && dyn(object).?content == dyn(oldObject).?content
       reason: Forbidden
       message: only the controller writes releases and revisions; use csi-cm promote or csi-cm undo
+    - expression: >-
+        request.operation != 'DELETE' || has(namespaceObject.metadata.deletionTimestamp) ||
+        dyn(oldObject).?status.?conditions.orValue([]).all(it, it.status == 'True' || it.reason == 'Ending')
+      reason: Forbidden
+      message: >-
+        deleting this release would send an edit that has not passed its stages to all pods; correct the ConfigMap,
+        or use csi-cm undo or csi-cm promote --full
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
