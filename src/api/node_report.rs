@@ -72,6 +72,11 @@ impl Committing {
         self.0.is_empty()
     }
 
+    /// Empty if they are too many to name.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str).filter(|name| *name != ALL_CONFIG_MAPS)
+    }
+
     pub fn may_have(&self, config_map: &str) -> bool {
         self.0.contains(config_map) || self.0.contains(ALL_CONFIG_MAPS)
     }

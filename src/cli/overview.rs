@@ -6,6 +6,7 @@ use super::flags::Failure;
 use super::output::{Format, print_to_reader, table};
 use crate::client::NamespacedClient;
 use crate::model::ALL_NAMESPACES;
+use crate::rescue::RescuedEdits;
 use crate::status::{OverviewRow, Share, WorkloadName, overview};
 
 /// Each look lists all pods.
@@ -23,6 +24,13 @@ pub async fn show(client: &NamespacedClient, only: Option<WorkloadName>, view: V
         None if client.name() == ALL_NAMESPACES => "of any namespace".into(),
         None => format!("of namespace {}", client.name()),
     };
+    // Without the right to list them, there is nothing that this user could do about them.
+    if only.is_none()
+        && let Ok(edits @ [_, ..]) = RescuedEdits::with(client.client()).stored(client.one_namespace()).await.as_deref()
+    {
+        let flag = client.one_namespace().map_or("-A".into(), |namespace| format!("-n {namespace}"));
+        eprintln!("warning: {} edit(s) were rescued; see `csi-cm rescued list {flag}`", edits.len());
+    }
     let mut shown = None::<Vec<OverviewRow>>;
     loop {
         let mut found = overview(client, only.as_ref()).await?;

@@ -22,6 +22,8 @@ use crate::status::{
 const POD_INTERVAL: Duration = Duration::from_secs(1);
 /// Keeps a storm of edits from flooding the terminal.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const AFTER_FAILURE: &str =
+    "Correct the ConfigMap, or run `csi-cm undo`. If the config was not the cause, run `csi-cm retry`.";
 const GENERATED: &str = "\nIts name is generated, so it is safe without stages: an edit makes another ConfigMap and a rollout, and old pods keep this one.\n";
 
 #[derive(Args)]
@@ -37,7 +39,7 @@ pub struct Arguments {
     /// Show only the rows that have a problem, as in `csi-cm status -A --problems`
     #[arg(long)]
     problems: bool,
-    /// Go on, and print what changes
+    /// Go on, and print what changes. A table of ConfigMaps is read again every 10 s
     #[arg(short, long)]
     watch: bool,
     #[arg(short, long, value_enum, ignore_case = true, default_value = "table", value_name = "FORMAT")]
@@ -136,7 +138,11 @@ async fn show_config_map(namespace: &NamespacedClient, name: &str, view: View) -
         }
         let away = signs.explain(&edit, &mut consumers);
         let notes = match &releasing {
-            Some(it) => release_notes(&it.state.summary, &it.details(), &consumers, &survey.other_users()),
+            Some(it) => {
+                let mut details = it.details();
+                details.extend((it.state.outcome == Outcome::Failed).then(|| AFTER_FAILURE.into()));
+                release_notes(&it.state.summary, &details, &consumers, &survey.other_users())
+            }
             None => String::new(),
         };
         if !printer.print(consumers, if is_generated_name(name) { notes + GENERATED } else { notes }, away)? {

@@ -205,6 +205,10 @@ impl Teller<'_> {
                 listed(&one.revoked)
             ));
         }
+        let is_unsaved = |problem: &Problem| problem.reason == ProblemReason::CommitDelayed;
+        if let Some(row) = one.consumers.iter().find(|row| row.problem.as_ref().is_some_and(is_unsaved)) {
+            warn(&format!("what pod {} has saved is not in the ConfigMap yet; see its events", row.pod.escape_debug()));
+        }
         if one.consumers.is_empty() && one.rollouts.is_empty() && one.pinned.is_empty() {
             warn("no running pod follows it; pods that have yet to mount it are not waited for");
         }

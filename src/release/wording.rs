@@ -42,12 +42,12 @@ impl Release {
         }
     }
 
-    /// What pods have, now that the trial has failed.
+    /// What pods are to have, now that the trial has failed.
     pub fn after_failure(&self) -> String {
         if self.rollouts().any(|rollout| rollout.stall.is_some()) {
             format!("all but the failed pods of its rollout have revision {}", self.good)
         } else {
-            format!("pods have revision {} again", self.good)
+            format!("pods are given revision {} again", self.good)
         }
     }
 
@@ -177,7 +177,7 @@ mod tests {
         assert!(stalled.summary().ends_with("all but the failed pods of its rollout have revision 1: why"));
         assert!(stalled.details()[0].ends_with("these pods keep revision 2: \"shop/web-b\""));
         let freed = failed(Json::Null);
-        assert!(freed.summary().ends_with("pods have revision 1 again: why"));
+        assert!(freed.summary().ends_with("pods are given revision 1 again: why"));
         assert!(freed.details()[0].ends_with("all of its pods get revision 1."));
     }
 

@@ -12,7 +12,7 @@ use super::consumers::{ConsumerRow, consumers};
 use super::edition::Edition;
 use super::releasing::Releasing;
 use super::starts::Starts;
-use crate::api::{Group, LoadState, Report};
+use crate::api::{Committing, Group, LoadState, Report};
 use crate::attributes::consumers::origin_of;
 use crate::client::{CsiPod, Name, PodHealth};
 use crate::model::{ALL_NAMESPACES, Choice, Origin, ProblemReason, is_generated_name};
@@ -66,6 +66,8 @@ pub struct Usage {
     groups: BTreeMap<(String, Option<String>), Vec<GroupOnNode>>,
     /// The nodes whose reports are incomplete, by namespace.
     incomplete: BTreeMap<String, Vec<String>>,
+    /// The nodes that may still commit to a ConfigMap for which they list no committing volume.
+    undelivered: BTreeMap<Name, BTreeSet<String>>,
     releases: BTreeMap<Name, Release>,
     /// The namespaces of whose ConfigMaps every consumer counts, and not only the pods that were added.
     whole: Option<String>,
@@ -102,6 +104,10 @@ impl Usage {
     pub fn add_report(&mut self, namespace: &str, node: &str, report: Report) {
         if report.incomplete {
             self.incomplete.entry(namespace.into()).or_default().push(node.into());
+        } else {
+            for name in without_volume(&report.committing, &report.groups) {
+                self.undelivered.entry((namespace.into(), name.into())).or_default().insert(node.into());
+            }
         }
         for group in report.groups {
             self.groups
@@ -154,18 +160,21 @@ impl Usage {
         users.extend(others.iter().map(|pod| full_name(pod)));
         let halt = release.and_then(Release::halt).filter(|halt| halt.applies_at(signs.now));
         let is_used = !lists.is_empty() || !users.is_empty() || rows.iter().any(|row| !row.volume.is_empty());
-        if !(is_used || (is_whole && halt.is_some())) {
+        let undelivered = self.undelivered.get(&name).and_then(of_ended_pods);
+        if !(is_used || (is_whole && (halt.is_some() || undelivered.is_some()))) {
             return None;
         }
 
         let state = releasing.as_ref().map(|releasing| &releasing.state);
         let edit = AwaitedEdit { watched_for, ..AwaitedEdit::of(edition, state) };
-        let is_doubtful = signs.need_second_look(&edit, &rows) || rows.iter().any(ConsumerRow::is_unreported);
+        let is_doubtful = signs.need_second_look(&edit, &rows)
+            || rows.iter().any(ConsumerRow::is_unreported)
+            || undelivered.is_some();
         let away = signs.explain(&edit, &mut rows);
         let of_release = halt.zip(release).map(|(halt, release)| of_release(halt, release));
         let all_pods = Vec::from_iter(pods().chain(others.iter().map(Arc::as_ref)));
         let failing = if halt.is_none() { failing(&all_pods, edition) } else { None };
-        let of_pods = failing.into_iter().chain(unmounted(pods(), &rows, signs.now));
+        let of_pods = failing.into_iter().chain(unmounted(pods(), &rows, signs.now)).chain(undelivered);
         let problems =
             away.iter().map(ToString::to_string).chain(of_release).chain(of_pods).chain(of_volumes(&rows)).collect();
         let is_bypassed = others.iter().any(|pod| !pod.pins.contains_key(&name.1))
@@ -276,6 +285,19 @@ fn unmounted<'p>(pods: impl Iterator<Item = &'p CsiPod>, rows: &[ConsumerRow], n
     };
     let pod = pods.filter(waits).map(full_name).min()?;
     Some(format!("NotMounted: pod {pod} has not got its volume; see its events"))
+}
+
+fn without_volume<'c>(committing: &'c Committing, groups: &[Group]) -> impl Iterator<Item = &'c str> {
+    let running = groups.iter().filter(|group| group.state.commits).filter_map(|it| it.state.config_map.as_deref());
+    let running = HashSet::<_>::from_iter(running);
+    committing.names().filter(move |name| !running.contains(name))
+}
+
+fn of_ended_pods(nodes: &BTreeSet<String>) -> Option<String> {
+    let node = nodes.first()?;
+    Some(format!(
+        "CommitDelayed: a pod has ended on node {node}, and its edits may not be delivered yet; see `kubectl get events` in its namespace"
+    ))
 }
 
 /// A Job needs none, since it shows harm by failing.

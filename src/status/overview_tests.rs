@@ -72,6 +72,22 @@ fn a_row_counts_each_pod_once_however_it_uses_the_config_map() {
 }
 
 #[test]
+fn edits_that_outlast_their_pod_are_a_problem() {
+    let problems = |report: Json| {
+        let mut usage = Usage::new(Some("n"));
+        usage.add_report("n", "a", serde_json::from_value(report).unwrap());
+        judged(&usage, "c").map(|row| row.problems.concat()).unwrap_or_default()
+    };
+    let [reader, writer] = [false, true].map(|commits| group("n/p", json!({"commits": commits})));
+    for groups in [json!([]), json!([reader])] {
+        assert!(problems(json!({"committing": ["c"], "groups": groups})).contains("a pod has ended on node a"));
+    }
+    assert_eq!(problems(json!({"committing": ["c"], "groups": [writer]})), "");
+    assert_eq!(problems(json!({"committing": ["other", "*"]})), "");
+    assert!(!problems(json!({"committing": ["c"], "incomplete": true})).contains("has ended"));
+}
+
+#[test]
 fn stages_protect_a_workload_only_partly_if_nothing_but_an_exit_shows_its_harm() {
     let protected = |workload: &str, probe_seconds, state| {
         let mut pod = pod("n/web", json!({"configMap": "c"}));

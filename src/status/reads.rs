@@ -128,7 +128,7 @@ impl NamespacedClient {
     }
 
     /// `None` for the client of all namespaces.
-    pub(super) fn one_namespace(&self) -> Option<&str> {
+    pub fn one_namespace(&self) -> Option<&str> {
         (self.name() != ALL_NAMESPACES).then(|| self.name())
     }
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::kit::controller::{self, Caller, replicas};
+use crate::kit::manual::shell;
 use crate::kit::rollouts::{asks, assert_rolled_once, from_environment};
 use crate::kit::webhook::{Verdict, Webhook};
 use crate::kit::*;
@@ -307,10 +308,21 @@ fn while_it_is_away_commits_go_on_and_a_new_volumes_edits_wait_or_are_rescued() 
     [&running, &waiting, &ended].iter().for_each(|pod| drop(pod.sh("printf 2 >/v/a")));
     old.wait_for("a", "2");
     ended.delete();
+    let problems = || {
+        let status = format!("csi-cm status --problems -n {} 2>&1", scene.namespace);
+        shell(&status).unwrap()
+    };
+    wait_until("status tells of the ended pod's edit", || problems().contains("a pod has ended on node"));
     waiting.wait_for_event("CommitDelayed", &["see that the controller runs"]);
+    let wait = format!("csi-cm wait cm/new -n {} 2>&1", scene.namespace);
+    wait_until("wait warns", || shell(&wait).unwrap().contains("has saved is not in the ConfigMap yet"));
     // Its denial has by then stood for longer than any other that is final.
     ended.wait_for_event("CommitRefused", &["csi-cm rescued show"]);
     assert_eq!(driver::rescued(&ended), ["a rejected: 2"]);
+    wait_until("status tells of the rescue instead", || {
+        let said = problems();
+        said.contains("1 edit(s) were rescued") && !said.contains("a pod has ended")
+    });
     assert_eq!((new.get("a"), waiting.events("CommitRefused")), ("0".into(), vec![]));
 
     drop(removed);

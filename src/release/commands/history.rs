@@ -75,7 +75,7 @@ impl History<'_> {
 
     pub async fn content(&self, release: &Release, revision: &Revision) -> Result<OwnedContent, String> {
         let content = self.content_if_kept(release, revision).await?;
-        content.ok_or_else(|| format!("the content of revision {} is no longer kept; choose another", revision.number))
+        content.ok_or_else(|| format!("the content of revision {} is no longer kept; choose another with --to-revision, or correct the ConfigMap by hand", revision.number))
     }
 
     pub async fn content_if_kept(
