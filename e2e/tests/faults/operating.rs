@@ -55,6 +55,8 @@ fn metrics_count_what_happens_and_logs_can_be_json() {
     assert!(
         lines.iter().any(|line| line["message"] == "committed" && line["keys"] == "lines" && line["level"] == "INFO")
     );
+    // This count comes from a column of the API server's table, which only a real one can vouch for.
+    assert!(lines.iter().any(|line| line["message"] == "pacing reports by the cluster's size"));
     [pod, invalid].iter().for_each(Pod::delete);
 }
 

@@ -38,7 +38,9 @@ impl FleetPace {
     }
 
     pub fn set_nodes(&self, nodes: usize) {
-        self.nodes.store(nodes, Ordering::Relaxed);
+        if self.nodes.swap(nodes, Ordering::Relaxed) != nodes {
+            tracing::info!(nodes, "pacing reports by the cluster's size");
+        }
     }
 
     fn slot(&self) -> Duration {

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use k8s_openapi::api::apps::v1::DaemonSet;
+use hyper::Request;
+use hyper::header::ACCEPT;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use kube::api::{GetParams, Patch, PatchParams, PostParams};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::status_api::{StatusApi, StatusError, StatusFailure};
 use crate::api::{COMMITS_LABEL, Metadata, NodeReport, Report};
@@ -20,6 +21,8 @@ use crate::support::budget::Budget;
 use crate::support::lock;
 
 const DAEMON_SET: &str = "csi-cm-node";
+/// Every node reads the DaemonSet, and its row in a table has a third of the bytes.
+const AS_TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 
 pub struct KubeStatusApi {
     client: kube::Client,
@@ -42,9 +45,11 @@ impl StatusApi for KubeStatusApi {
     }
 
     async fn count_nodes(&self) -> Result<usize, StatusError> {
-        let drivers = Api::<DaemonSet>::default_namespaced(self.client.clone());
-        let status = timed(drivers.get_status(DAEMON_SET)).await?.status.unwrap_or_default();
-        Ok(status.desired_number_scheduled.try_into().unwrap_or(0))
+        let namespace = self.client.default_namespace();
+        let path = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/{DAEMON_SET}/status?includeObject=None");
+        let request = Request::get(path).header(ACCEPT, AS_TABLE).body(Vec::new());
+        let table = timed(async { self.client.request(request.map_err(kube::Error::HttpError)?).await }).await?;
+        Ok(desired_nodes(&table).ok_or_else(ApiError::unreadable)?)
     }
 
     async fn write_report(
@@ -150,6 +155,11 @@ impl KubeStatusApi {
     fn pods(&self, pod: &PodRef) -> Pods {
         Pods::new(self.client.clone(), Some(&pod.namespace), &self.budget.tenant(&pod.namespace))
     }
+}
+
+fn desired_nodes(table: &Json) -> Option<usize> {
+    let column = table["columnDefinitions"].as_array()?.iter().position(|column| column["name"] == "Desired")?;
+    table["rows"][0]["cells"][column].as_u64()?.try_into().ok()
 }
 
 impl From<ApiError> for StatusError {
